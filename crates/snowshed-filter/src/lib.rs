@@ -1,0 +1,1 @@
+//! Bloom, counting Bloom and cuckoo filters that never lose a member.

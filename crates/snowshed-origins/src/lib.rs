@@ -1,0 +1,1 @@
+//! PostgreSQL, MySQL, SQLite and HTTP origins for snowshed.

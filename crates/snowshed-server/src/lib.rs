@@ -1,0 +1,1 @@
+//! The RESP and HTTP server of snowshed.
