@@ -20,13 +20,13 @@ const MIN_LOAD: f64 = 0.7;
 /// The most fingerprints that one insert moves.
 const MAX_MOVES: u8 = 5;
 
-/// How many seeds a build tries.
+/// How many seeds a build tries, each with more room than the last.
 const SEEDS: u8 = 16;
 
 /// A filter that can remove keys and is about as small as a [`Bloom`](crate::Bloom) filter.
 ///
 /// It fills up a little past the keys it was sized for. It then refuses inserts, and keeps every
-/// key it has. Its false-positive rate is at most 3%, even when a higher one is asked for.
+/// key it has. Its false-positive rate is at most about 3%, even when a higher one is asked for.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Cuckoo {
     buckets: Buckets,
@@ -54,8 +54,10 @@ impl Cuckoo {
     ///
     /// A hash that is repeated takes a slot each time, so many repeats give [`Error::Full`].
     pub fn build(hashes: &[KeyHash], false_positive_rate: f64) -> Result<Self, Error> {
+        limits::check(Kind::Cuckoo, hashes.len(), false_positive_rate)?;
         for seed in 0..SEEDS {
             let room = hashes.len() + hashes.len() / 16 * usize::from(seed);
+            let room = room.min(limits::MAX_KEYS as usize);
             let mut filter = Self::seeded(Self::new(room, false_positive_rate)?.buckets, seed);
             if hashes.iter().all(|&hash| filter.insert(hash).is_ok()) {
                 return Ok(filter);

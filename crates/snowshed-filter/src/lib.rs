@@ -1,4 +1,5 @@
-//! Bloom, counting Bloom and cuckoo filters that never lose a member.
+#![doc = include_str!("../README.md")]
+#![doc = include_str!("../FORMAT.md")]
 
 mod block;
 mod bloom;
