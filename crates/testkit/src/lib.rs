@@ -1,1 +1,31 @@
 //! Real servers and fault injection for tests.
+//!
+//! Every server listens on a free loopback port, keeps its files in a temporary folder, and ends when it is dropped
+//! or when the test process ends, however that happens. Calls block, and panic with the server's output on failure.
+
+mod certificates;
+mod folder;
+mod mariadb;
+mod pgbouncer;
+mod port;
+mod postgres;
+mod process;
+mod redis;
+mod server;
+mod sql;
+mod wait;
+
+pub use self::redis::Redis;
+pub use certificates::Certificates;
+pub use folder::Folder;
+pub use mariadb::{MariaDatabase, MariaDb};
+pub use pgbouncer::PgBouncer;
+pub use port::free_port;
+pub use postgres::{Postgres, PostgresDatabase, Usage};
+pub use process::{Process, Signal};
+pub use wait::{PATIENCE, eventually, eventually_async};
+
+/// The user that the databases, and Redis with an ACL, let in.
+pub const USER: &str = "shed_user";
+/// The password of [`USER`]. It is distinctive, so that a test can look for it in logs and errors.
+pub const PASSWORD: &str = "powder-and-slab";

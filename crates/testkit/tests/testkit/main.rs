@@ -1,0 +1,4 @@
+//! The kit's servers really start, fail and fail over, so the tests built on them mean something.
+
+mod databases;
+mod redis;
