@@ -7,9 +7,29 @@ use xxhash_rust::xxh3::xxh3_64;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     read(data);
-    // The fuzzer can't guess a checksum, so it is given one to reach the code behind it.
-    read(&[data, &xxh3_64(data).to_le_bytes()].concat());
+    // The fuzzer can't guess a checksum, and rarely a table's exact size. It is given them, to
+    // reach the code behind those checks.
+    read(&with_checksum(data));
+    if let [kind, width, seed, ref table @ ..] = *data {
+        read(&with_checksum(&with_header(kind, width, seed, table)));
+    }
 });
+
+fn with_checksum(body: &[u8]) -> Vec<u8> {
+    [body, &xxh3_64(body).to_le_bytes()].concat()
+}
+
+/// As many whole blocks or buckets as `table` has, behind a header that counts them.
+fn with_header(kind: u8, width: u8, seed: u8, table: &[u8]) -> Vec<u8> {
+    let bits_each = match kind {
+        1 => 256,
+        2 => 4 * 256,
+        _ => 4 * usize::from(width.max(1)),
+    };
+    let len = table.len() * 8 / bits_each;
+    let table = &table[..(len * bits_each).div_ceil(8)];
+    [b"SHDF", &[1, kind, width, seed][..], &(len as u64).to_le_bytes(), table].concat()
+}
 
 fn read(bytes: &[u8]) {
     let Ok(mut filter) = Filter::from_bytes(bytes) else { return };
