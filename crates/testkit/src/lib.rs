@@ -4,25 +4,38 @@
 //! or when the test process ends, however that happens. Calls block, and panic with the server's output on failure.
 
 mod certificates;
+mod cluster;
 mod folder;
+mod gate;
+mod http_origin;
+mod listener;
 mod mariadb;
+mod origin;
 mod pgbouncer;
 mod port;
 mod postgres;
 mod process;
+mod proxy;
 mod redis;
+mod sentinel;
 mod server;
 mod sql;
 mod wait;
 
 pub use self::redis::Redis;
 pub use certificates::Certificates;
+pub use cluster::{Cluster, Migration};
 pub use folder::Folder;
+pub use gate::Gate;
+pub use http_origin::HttpOrigin;
 pub use mariadb::{MariaDatabase, MariaDb};
+pub use origin::{CountingOrigin, OriginDown};
 pub use pgbouncer::PgBouncer;
 pub use port::free_port;
 pub use postgres::{Postgres, PostgresDatabase, Usage};
 pub use process::{Process, Signal};
+pub use proxy::{Proxy, Tripwire};
+pub use sentinel::Sentinel;
 pub use wait::{PATIENCE, eventually, eventually_async};
 
 /// The user that the databases, and Redis with an ACL, let in.

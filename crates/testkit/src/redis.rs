@@ -1,6 +1,8 @@
 //! One Redis server. `SNOWSHED_TEST_REDIS` names another binary to run, such as Valkey's.
 
+use std::io::Write;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use redis::{FromRedisValue, RedisResult, Value};
 
@@ -10,6 +12,8 @@ use crate::server::Server;
 use crate::{Certificates, Folder, PASSWORD, PATIENCE, USER};
 
 const ADMIN: &str = "testkit";
+const CONFIG_FILE: &str = "redis.conf";
+const DEFAULTS: &str = "save \"\"\nenable-debug-command local\nrepl-diskless-sync-delay 0\n";
 
 /// A Redis server that saves nothing unless told to. The test's own commands go over a plain connection, as a user
 /// with every right, whatever [`url`](Self::url) needs.
@@ -17,6 +21,7 @@ pub struct Redis {
     server: Server,
     tls_port: Option<Port>,
     login: String,
+    paused: AtomicBool,
 }
 
 impl Redis {
@@ -27,10 +32,7 @@ impl Redis {
 
     /// Starts a server with more arguments, such as `["--maxmemory", "2mb"]`.
     pub fn with(args: &[&str]) -> Self {
-        Self::from_config(
-            &format!("save \"\"\nenable-debug-command local\nuser {ADMIN} on nopass ~* &* +@all\n"),
-            args,
-        )
+        Self::from_config(DEFAULTS, args)
     }
 
     /// Starts a server whose [`port`](Self::port) speaks only TLS, with [`Certificates::shared`].
@@ -64,14 +66,12 @@ impl Redis {
         let (folder, port) = (Folder::new(), Port::claim());
         let mut command =
             Command::new(std::env::var_os("SNOWSHED_TEST_REDIS").unwrap_or("redis-server".into()));
-        command
-            .arg(
-                folder
-                    .write("redis.conf", format!("bind 127.0.0.1\nport {}\n{config}", port.number)),
-            )
-            .args(args);
+        let access =
+            format!("bind 127.0.0.1\nport {}\nuser {ADMIN} on nopass ~* &* +@all\n", port.number);
+        command.arg(folder.write(CONFIG_FILE, access + config)).args(args);
         let server = Server::spawn(command, Signal::KILL, folder, port);
-        let redis = Self { server, tls_port: None, login: String::new() };
+        let redis =
+            Self { server, tls_port: None, login: String::new(), paused: AtomicBool::new(false) };
         redis.wait_until_ready();
         redis
     }
@@ -103,10 +103,14 @@ impl Redis {
 
     /// Runs a command that may fail, or whose reply is wanted as a type.
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        self.send(redis::Cmd::new().arg(words))
+    }
+
+    pub(crate) fn send<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
         let url = format!("redis://{ADMIN}:any@127.0.0.1:{}", self.server.port.number);
         let mut connection = redis::Client::open(url)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;
-        redis::Cmd::new().arg(words).query(&mut connection)
+        command.query(&mut connection)
     }
 
     /// A field of `INFO`, such as `master_replid` or `cmdstat_get`.
@@ -135,17 +139,43 @@ impl Redis {
     /// [`save`](Self::save).
     pub fn restart(&self) {
         self.server.respawn();
+        self.paused.store(false, Ordering::Relaxed);
         self.wait_until_ready();
     }
 
     /// Freezes the server with SIGSTOP: connections stay open, and nothing is answered.
     pub fn pause(&self) {
+        self.paused.store(true, Ordering::Relaxed);
         self.server.process().pause();
     }
 
     /// Undoes [`pause`](Self::pause).
     pub fn resume(&self) {
         self.server.process().resume();
+        self.paused.store(false, Ordering::Relaxed);
+    }
+
+    /// Whether it is neither killed nor paused.
+    pub(crate) fn is_up(&self) -> bool {
+        self.is_running() && !self.paused.load(Ordering::Relaxed)
+    }
+
+    /// Whether it is a replica that has caught up with its primary once, and is still linked.
+    pub(crate) fn is_following(&self) -> bool {
+        let info = self.query::<String>(&["INFO", "replication"]);
+        info.is_ok_and(|info| info.contains("master_link_status:up"))
+    }
+
+    /// Adds a line to the config that the next start reads.
+    pub(crate) fn add_config(&self, line: &str) {
+        let file =
+            std::fs::File::options().append(true).open(self.server.folder.path().join(CONFIG_FILE));
+        writeln!(file.expect("open the config"), "\n{line}").expect("write the config");
+    }
+
+    /// Undoes a kill or a pause.
+    pub(crate) fn revive(&self) {
+        if self.is_running() { self.resume() } else { self.restart() }
     }
 
     fn wait_until_ready(&self) {
@@ -160,4 +190,13 @@ fn text(reply: Value) -> String {
         Value::Array(items) => items.into_iter().map(text).collect::<Vec<_>>().join("\n"),
         other => redis::from_redis_value(other).expect("a status or a number"),
     }
+}
+
+/// `HOST:PORT,HOST:PORT`, as in the URL of a group of servers.
+pub(crate) fn addresses(servers: &[Redis]) -> String {
+    servers
+        .iter()
+        .map(|server| format!("127.0.0.1:{}", server.port()))
+        .collect::<Vec<_>>()
+        .join(",")
 }
