@@ -1,0 +1,24 @@
+-- Each script is run after preludes, whose locals it sees as if they were globals.
+std = "lua51"
+max_line_length = 120
+read_globals = {
+  "redis", "struct", "cmsgpack", "KEYS", "ARGV",
+  "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
+  "replication_id", "now",
+}
+
+local folder = "crates/snowshed/src/store/redis/"
+for _, prelude in ipairs {"primary", "entry", "control"} do
+  files[folder .. prelude .. ".lua"] = {ignore = {"211"}}
+end
+for _, script in ipairs {"claim", "extend", "settle"} do
+  files[folder .. script .. ".lua"] = {
+    read_globals = {"NO_TOKEN", "header", "now_ms", "parse", "slots_of", "save", "bare_lease"},
+  }
+end
+for _, script in ipairs {"renew", "leave", "append", "permits"} do
+  files[folder .. script .. ".lua"] = {
+    globals = {"fleet"},
+    read_globals = {"channel", "age", "load", "save", "load_permits"},
+  }
+end

@@ -1,0 +1,105 @@
+//! Keeping and ending leases. A lease is extended only while its holder lives, and never grows longer.
+
+use std::sync::Arc;
+
+use crate::Error;
+use crate::cache::Core;
+use crate::merge::{self, Merges, Queue};
+use crate::node::Node;
+use crate::signal::until;
+use crate::store::{Claim, Claimed, Ending, Lease, Settlement, StoreKey};
+
+/// Extensions in each `liveness`. With ten, a stall of most of `liveness` loses no lease.
+const EXTENSIONS: u32 = 10;
+
+/// The weight of fills that may wait for the store: 256 MiB of large values. Past it, leases end
+/// without their values.
+const MAX_WAITING: usize = 16_384;
+
+pub(crate) type Settler = Queue<Settlement>;
+
+fn weight(ending: &Ending) -> usize {
+    match ending {
+        Ending::Fill(fill) => merge::weight_of(fill.value.as_ref().map_or(0, Vec::len)),
+        _ => 1,
+    }
+}
+
+impl Merges<Settlement> for Node {
+    const WORKERS: usize = 2;
+
+    fn queue(&self) -> &Settler {
+        &self.settler
+    }
+
+    fn node(&self) -> &Node {
+        self
+    }
+
+    fn weight(&self, settlement: &Settlement) -> usize {
+        weight(&settlement.ending)
+    }
+
+    async fn send(self: &Arc<Self>, settlements: Vec<Settlement>) {
+        // A lease that can't be ended runs out by itself.
+        let answers = until(self.detachment(), self.store.settle(&settlements)).await;
+        if let Some(Err(error)) = answers.into_iter().flatten().find(Result::is_err) {
+            tracing::debug!(%error, "a fill was not stored");
+        }
+    }
+}
+
+impl Node {
+    pub fn settle(self: &Arc<Self>, mut settlements: Vec<Settlement>) {
+        if self.settler.weight() > MAX_WAITING {
+            let large = settlements.iter_mut().filter(|settlement| weight(&settlement.ending) > 1);
+            large.for_each(|settlement| settlement.ending = Ending::Release);
+        }
+        merge::submit(self, settlements);
+    }
+
+    /// Runs `work` as the only node of the fleet that does. `None` if another holds the lease on
+    /// `key`, or takes it over meanwhile.
+    pub async fn alone<T>(
+        self: &Arc<Self>,
+        key: StoreKey,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Error> {
+        let lease = Lease { key, stamp: 0, token: self.random.next() };
+        let claim = [Claim { lease, fresh_for: Default::default(), failures_seen: None }];
+        if self.store.claim(&claim, self.liveness).await.remove(0)? != Claimed::Leased {
+            return Ok(None);
+        }
+        let [Claim { lease, .. }] = claim;
+        let held = Held(self, [lease]);
+        let lost = async {
+            while self.store.extend(&held.1, self.liveness).await[0].as_ref().ok() != Some(&false) {
+                tokio::time::sleep(self.liveness / EXTENSIONS).await;
+            }
+        };
+        Ok(until(lost, work).await)
+    }
+}
+
+struct Held<'a>(&'a Arc<Node>, [Lease; 1]);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        let lease = self.1[0].clone();
+        self.0.settle(vec![Settlement { lease, ending: Ending::Release, for_waiters: true }]);
+    }
+}
+
+impl Core {
+    /// The watchdog: extends the leases of this cache's flights, each of which ends by its deadline.
+    pub async fn extend_leases(&self) {
+        loop {
+            tokio::time::sleep(self.node.liveness / EXTENSIONS).await;
+            let leases = self.flights.lock().leases_held_since_last_asked();
+            for leases in leases.chunks(1000) {
+                // A lost lease shows when its fill is refused.
+                self.node.store.extend(leases, self.node.liveness).await;
+            }
+        }
+    }
+}

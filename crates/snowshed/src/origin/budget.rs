@@ -1,0 +1,206 @@
+//! A node's line for an origin's permits, and the one place where the origin is called.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::Limits;
+use crate::clock::{Time, micros};
+use crate::node::Node;
+use crate::{BoxError, Call, Error, OriginStatus, RetryAfter};
+
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+
+pub(crate) struct Budget {
+    pub name: Arc<str>,
+    pub limits: Limits,
+    pub(super) node: Arc<Node>,
+    pub(super) state: Mutex<State>,
+    pub(super) changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// By when each began to wait, and then in order of arrival.
+    pub line: BTreeMap<(Time, u64), Waiter>,
+    pub arrivals: u64,
+    pub running: usize,
+    /// Permits asked of the store and not yet answered.
+    pub asking: usize,
+    pub dispatching: bool,
+    /// The time spent waiting for a stalled store, which doesn't count against `queue_wait`.
+    pub stalled: u64,
+    pub stalled_since: Option<Time>,
+    /// For a detached node's share of `max_per_second`.
+    pub due: Time,
+    pub serial: u64,
+    /// The origin asked to be left alone until this time.
+    paused: Option<(Time, Error)>,
+    calls: u64,
+    failures: u64,
+    busy: u64,
+}
+
+pub(super) struct Waiter {
+    pub priority: Priority,
+    pub granted: oneshot::Sender<Permit>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Priority {
+    Caller,
+    /// After callers' loads, unless this count of callers who wait for such loads is above zero.
+    Background(Arc<AtomicUsize>),
+}
+
+impl Priority {
+    pub(super) fn is_urgent(&self) -> bool {
+        match self {
+            Self::Caller => true,
+            Self::Background(joined) => joined.load(Relaxed) > 0,
+        }
+    }
+}
+
+impl Budget {
+    pub(super) fn new(node: Arc<Node>, name: Arc<str>, limits: Limits) -> Self {
+        Self { name, limits, node, state: Mutex::default(), changed: Notify::new() }
+    }
+
+    pub fn is_on(&self, node: &Arc<Node>) -> bool {
+        Arc::ptr_eq(&self.node, node)
+    }
+
+    /// The time on the clock that `queue_wait` runs on, which stands still while the store is stalled.
+    pub fn queue_time(&self) -> Time {
+        self.state.lock().queue_time(self.node.clock.now())
+    }
+
+    /// Waits for a permit, as one who has waited `since` that queue time.
+    pub async fn permit(
+        self: &Arc<Self>,
+        since: Time,
+        priority: Priority,
+    ) -> Result<Permit, Error> {
+        self.check_pause()?;
+        let (granted, permit) = oneshot::channel();
+        let idle = {
+            let mut state = self.state.lock();
+            state.arrivals += 1;
+            let place = (since, state.arrivals);
+            state.line.insert(place, Waiter { priority, granted });
+            !std::mem::replace(&mut state.dispatching, true)
+        };
+        if idle {
+            self.node.spawn(self.clone().dispatch());
+        }
+        self.poke();
+        let permit = permit.await.map_err(|_| Error::Overloaded)?;
+        self.check_pause().map(|()| permit)
+    }
+
+    /// Waits for a permit, then calls the origin.
+    pub async fn call<T, F: Future<Output = Result<T, BoxError>>>(
+        self: &Arc<Self>,
+        as_of: Timestamp,
+        timeout: Duration,
+        call: impl FnOnce(Call) -> F,
+    ) -> Result<T, Error> {
+        self.permit(self.queue_time(), Priority::Caller).await?.call(as_of, timeout, call).await
+    }
+
+    fn check_pause(&self) -> Result<(), Error> {
+        match &self.state.lock().paused {
+            Some((until, error)) if self.node.clock.now() < *until => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn poke(&self) {
+        self.changed.notify_one();
+    }
+
+    /// The origin's name and the most permits that this node may hold, if it may hold any.
+    pub fn held(&self) -> Option<(Arc<str>, u32)> {
+        let state = self.state.lock();
+        let held = state.running + state.asking;
+        (held > 0).then(|| (self.name.clone(), held as u32))
+    }
+
+    pub fn status(&self, breaker_open: bool) -> OriginStatus {
+        let breaker_open = breaker_open || self.check_pause().is_err();
+        let state = self.state.lock();
+        OriginStatus {
+            name: self.name.to_string(),
+            running: state.running,
+            queued: state.line.len(),
+            max_concurrency: self.limits.max_concurrency,
+            breaker_open,
+            calls: state.calls,
+            failures: state.failures,
+            seconds: state.busy as f64 / 1e6,
+        }
+    }
+}
+
+impl State {
+    pub fn queue_time(&self, now: Time) -> Time {
+        self.stalled_since.map_or(now, |since| since.min(now)) - self.stalled
+    }
+}
+
+/// The right to make one call to the origin. Dropping it gives it back.
+pub(crate) struct Permit(pub(super) Arc<Budget>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.state.lock().running -= 1;
+        self.0.poke();
+    }
+}
+
+impl Permit {
+    /// Calls the origin, turning a hang or a panic into an error.
+    pub async fn call<T, F: Future<Output = Result<T, BoxError>>>(
+        self,
+        as_of: Timestamp,
+        timeout: Duration,
+        call: impl FnOnce(Call) -> F,
+    ) -> Result<T, Error> {
+        let budget = self.0.clone();
+        let clock = &budget.node.clock;
+        let started = clock.now();
+        budget.state.lock().calls += 1;
+        let held = Call::new(as_of, self);
+        let work = AssertUnwindSafe(async { call(held.clone()).await }).catch_unwind();
+        let outcome =
+            crate::signal::until(clock.sleep_until(started + micros(timeout)), work).await;
+
+        let mut pause = None;
+        let outcome = match outcome {
+            None => Err(Error::Timeout),
+            Some(Err(_)) => Err(Error::origin("the loader panicked")),
+            Some(Ok(outcome)) => outcome.map_err(|error| {
+                pause = error.downcast_ref::<RetryAfter>().map(|asked| asked.pause.min(MAX_PAUSE));
+                Error::origin(error)
+            }),
+        };
+        let now = clock.now();
+        let mut state = budget.state.lock();
+        state.busy += now - started;
+        state.failures += u64::from(outcome.is_err());
+        if let (Some(pause), Err(error)) = (pause, &outcome) {
+            state.paused = Some((now + micros(pause), error.clone()));
+        }
+        drop(state);
+        drop(held);
+        outcome
+    }
+}

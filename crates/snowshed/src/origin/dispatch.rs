@@ -1,0 +1,191 @@
+//! Hands out an origin's permits on one node: those that the store grants while the node is attached,
+//! and its last equal share while it is detached.
+
+use std::sync::Arc;
+
+use super::budget::{Budget, Permit, State, Waiter};
+use crate::clock::{Time, micros};
+use crate::fleet::Standing;
+use crate::rate::Rate;
+use crate::signal::until;
+use crate::store::{Grant, PermitRequest};
+
+/// How often to ask again when refused, in case the push was lost or the limit is a rate.
+const POLL: u64 = 25_000;
+/// A store that takes longer than this to answer is stalled.
+const STALL: u64 = 100_000;
+
+/// What the store last heard from this node.
+#[derive(Clone, Copy, PartialEq)]
+struct Report {
+    arrivals: u64,
+    held: usize,
+    waiting: bool,
+}
+
+enum Turn {
+    Ask(PermitRequest, u64),
+    /// Nothing to do before this time, unless something changes.
+    Rest(Time),
+    Done,
+}
+
+impl Budget {
+    /// Runs while anybody waits for or holds a permit.
+    pub(super) async fn dispatch(self: Arc<Self>) {
+        let mut reported = None;
+        let mut not_before = 0;
+        loop {
+            // Tasks that are ready to run join the line, or give their permits back, first.
+            tokio::task::yield_now().await;
+            let rest_until = match self.next_turn(reported, not_before) {
+                Turn::Done => return,
+                Turn::Rest(time) => time,
+                Turn::Ask(request, arrivals) => {
+                    let granted = self.ask(&request).await;
+                    let wanted = request.wanted as usize;
+                    reported = granted.map(|granted| Report {
+                        arrivals,
+                        held: request.held as usize + granted,
+                        waiting: granted < wanted,
+                    });
+                    if granted == Some(wanted) {
+                        continue;
+                    }
+                    let now = self.node.clock.now();
+                    not_before = if granted.is_none() { now + POLL } else { 0 };
+                    now + POLL
+                }
+            };
+            let changed = until(self.node.presence.changed.notified(), self.changed.notified());
+            until(self.node.clock.sleep_until(rest_until), changed).await;
+        }
+    }
+
+    fn next_turn(self: &Arc<Self>, reported: Option<Report>, not_before: Time) -> Turn {
+        let node = &self.node;
+        let (epoch, arrivals, nodes, regrouping_until) = {
+            let followed = node.follower.lock();
+            (followed.at.epoch, followed.arrivals, followed.nodes.max(1), followed.regrouping_until)
+        };
+        let (standing, now) = (node.standing(), node.clock.now());
+        let mut state = self.state.lock();
+        let regrouping = now < regrouping_until;
+        let limit = self.limits.max_concurrency;
+
+        if standing == Standing::Detached {
+            state.end_stall(now);
+            let room = (limit / nodes).max(1).saturating_sub(state.running).min(state.line.len());
+            let rate =
+                self.limits.max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));
+            let granted =
+                rate.map_or(room, |rate| rate.take(&mut state.due, now, room as u64) as usize);
+            let next_due = rate.filter(|_| granted < room).map(|rate| rate.next(state.due));
+            let permits = self.grant(&mut state, granted);
+            let expiry = self.expire(&mut state, now);
+            let idle = state.running == 0 && state.line.is_empty();
+            state.dispatching = !idle;
+            drop(state);
+            hand_over(permits);
+            return if idle {
+                Turn::Done
+            } else {
+                Turn::Rest(expiry.min(next_due.unwrap_or(Time::MAX)))
+            };
+        }
+
+        let blocked = standing != Standing::Attached || now < not_before;
+        if blocked || regrouping {
+            state.stalled_since.get_or_insert(now);
+        }
+        if blocked {
+            return Turn::Rest(now + POLL);
+        }
+        let wanted =
+            if regrouping { 0 } else { state.line.len().min(limit.saturating_sub(state.running)) };
+        let settled = Report { arrivals, held: state.running, waiting: false };
+        if wanted > 0 || reported != Some(settled) {
+            state.serial += 1;
+            state.asking = wanted;
+            let request = PermitRequest {
+                origin: self.name.clone(),
+                node: node.id,
+                epoch,
+                serial: state.serial,
+                held: state.running as u32,
+                wanted: wanted as u32,
+                limit: limit as u32,
+                per_second: self.limits.max_per_second,
+            };
+            state.stalled_since.get_or_insert(now + STALL);
+            return Turn::Ask(request, arrivals);
+        }
+        if regrouping {
+            return Turn::Rest(regrouping_until);
+        }
+        state.end_stall(now);
+        let expiry = self.expire(&mut state, now);
+        state.dispatching = state.running > 0 || !state.line.is_empty();
+        if state.dispatching { Turn::Rest(expiry.min(node.presence.until())) } else { Turn::Done }
+    }
+
+    /// Asks the store, and hands out what it grants. `None` if it gave no answer that counts.
+    async fn ask(self: &Arc<Self>, request: &PermitRequest) -> Option<usize> {
+        let node = &self.node;
+        let reply = until(node.detachment(), node.store.permits(request)).await;
+        // After a pause the grant may have lapsed with the node's presence.
+        let granted = match reply.filter(|_| node.is_attached()) {
+            Some(Ok(Grant::Permits(granted))) => Some(granted as usize),
+            _ => None,
+        };
+        let now = node.clock.now();
+        let mut state = self.state.lock();
+        state.asking = 0;
+        let permits = self.grant(&mut state, granted.unwrap_or(0));
+        if let Some(granted) = granted {
+            state.end_stall(now);
+            // Those who came during the request are owed one of their own, if there is room.
+            let no_room = state.running + state.line.len() > self.limits.max_concurrency;
+            if no_room || granted < request.wanted as usize {
+                self.expire(&mut state, now);
+            }
+        }
+        drop(state);
+        hand_over(permits);
+        granted
+    }
+
+    fn grant(self: &Arc<Self>, state: &mut State, count: usize) -> Vec<(Waiter, Permit)> {
+        let mut next = || {
+            let urgent = state.line.iter().find(|(_, waiter)| waiter.priority.is_urgent());
+            let place = *urgent.or(state.line.first_key_value())?.0;
+            state.running += 1;
+            Some((state.line.remove(&place)?, Permit(self.clone())))
+        };
+        std::iter::from_fn(&mut next).take(count).collect()
+    }
+
+    /// Turns away those who have waited too long, and returns when the next will have.
+    fn expire(&self, state: &mut State, now: Time) -> Time {
+        let time = state.queue_time(now);
+        while let Some(first) = state.line.first_entry() {
+            let deadline = first.key().0 + micros(self.limits.queue_wait);
+            if deadline > time {
+                return now + (deadline - time);
+            }
+            first.remove();
+        }
+        Time::MAX
+    }
+}
+
+/// Outside the lock, which a permit that nobody takes needs when it is dropped.
+fn hand_over(permits: Vec<(Waiter, Permit)>) {
+    permits.into_iter().for_each(|(waiter, permit)| drop(waiter.granted.send(permit)));
+}
+
+impl State {
+    fn end_stall(&mut self, now: Time) {
+        self.stalled += self.stalled_since.take().map_or(0, |since| now.saturating_sub(since));
+    }
+}

@@ -1,0 +1,117 @@
+//! One key of the embedded store: a slot for each stamp, with a value, a lease, or both.
+
+use std::time::Duration;
+
+use crate::clock::{Time, micros};
+use crate::store::*;
+
+#[derive(Clone)]
+pub struct Entry {
+    pub replication_id: u64,
+    /// The most recently leased is last.
+    slots: Vec<Slot>,
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    stamp: u64,
+    token: Option<u64>,
+    lease_until: Time,
+    has_waiters: bool,
+    /// The fill, and when it expires.
+    fill: Option<(Fill, Time)>,
+    failures: u8,
+    error: Vec<u8>,
+    pause_until: Time,
+}
+
+impl Slot {
+    fn is_needed(&self, now: Time) -> bool {
+        self.fill.as_ref().is_some_and(|(_, expires)| *expires > now)
+            || (self.token.is_some() && self.lease_until + micros(GRACE) > now)
+            || (self.failures > 0 && self.pause_until + micros(GRACE) > now)
+    }
+
+    /// The answer to a claim that can't take the lease.
+    fn answer(&mut self, claim: &Claim, now: Time) -> Option<Claimed> {
+        if let Some((fill, expires)) = &self.fill
+            && *expires > now + if fill.firm { 0 } else { micros(claim.fresh_for) }
+        {
+            return Some(Claimed::Hit(Fill {
+                life: Duration::from_micros(expires - now),
+                ..fill.clone()
+            }));
+        }
+        let failed_since = claim.failures_seen.is_some_and(|seen| seen != self.failures);
+        if self.failures > 0 && (failed_since || self.pause_until > now) {
+            return Some(Claimed::Failed(self.error.clone()));
+        }
+        let token = self.token.filter(|_| self.lease_until > now)?;
+        self.has_waiters = true;
+        let remaining = Duration::from_micros(self.lease_until - now);
+        Some(Claimed::Busy { token, remaining, failures: self.failures })
+    }
+}
+
+impl Entry {
+    pub fn new(replication_id: u64) -> Self {
+        Self { replication_id, slots: Vec::new() }
+    }
+
+    /// Drops the slots that have expired, and says whether any are left.
+    pub fn prune(&mut self, now: Time) -> bool {
+        self.slots.retain(|slot| slot.is_needed(now));
+        !self.slots.is_empty()
+    }
+
+    pub fn claim(&mut self, claim: &Claim, length: Duration, now: Time) -> Claimed {
+        let Lease { stamp, token, .. } = claim.lease;
+        let index = self.slots.iter().position(|slot| slot.stamp == stamp);
+        if let Some(answer) = index.and_then(|index| self.slots[index].answer(claim, now)) {
+            return answer;
+        }
+        let slot = index.map(|index| self.slots.remove(index)).unwrap_or_default();
+        if self.slots.len() == SLOTS {
+            self.slots.remove(0);
+        }
+        self.slots.push(Slot {
+            stamp,
+            token: Some(token),
+            lease_until: now + micros(length),
+            ..slot
+        });
+        Claimed::Leased
+    }
+
+    fn leased(&mut self, lease: &Lease) -> Option<&mut Slot> {
+        let held = |slot: &&mut Slot| slot.stamp == lease.stamp && slot.token == Some(lease.token);
+        self.slots.iter_mut().find(held)
+    }
+
+    pub fn extend(&mut self, lease: &Lease, until: Time) -> bool {
+        self.leased(lease).map(|slot| slot.lease_until = until).is_some()
+    }
+
+    /// Whether the lease had waiters, or `None` if it was lost.
+    pub fn settle(&mut self, settlement: &Settlement, now: Time) -> Option<bool> {
+        let slot = self.leased(&settlement.lease)?;
+        slot.token = None;
+        let had_waiters = std::mem::take(&mut slot.has_waiters);
+        let wanted = had_waiters || !settlement.for_waiters;
+        match &settlement.ending {
+            Ending::Fill(fill) => {
+                let most = if settlement.for_waiters { WAITERS_LIFE } else { Duration::MAX };
+                slot.fill = wanted.then(|| (fill.clone(), now + micros(fill.life.min(most))));
+                slot.failures = 0;
+            }
+            Ending::Fail(error) if wanted => {
+                slot.failures = slot.failures % 250 + 1;
+                let pause = (25_000 << (slot.failures - 1).min(6)).min(1_000_000);
+                slot.pause_until = if slot.failures == 1 { now } else { now + pause };
+                slot.error.clone_from(error);
+            }
+            Ending::Fail(_) | Ending::Release => {}
+        }
+        Some(had_waiters)
+    }
+}

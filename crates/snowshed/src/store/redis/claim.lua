@@ -1,0 +1,48 @@
+-- Reads each entry, or takes its lease if nobody holds it.
+-- KEYS: the entries.
+-- ARGV: the lease's length in ms; then for each key its stamp (8 bytes), token (8), the life in ms
+--   that a value must have left (6), and the failures seen by an earlier claim (1; 255 for none).
+-- Reply, for each key: 0 leased; {1, kind, life, value} hit; {2, token, remaining, failures} busy;
+--   {3, error} failed.
+
+local lease_until = now_ms + ARGV[1]
+local lease_life = string.format('%d', ARGV[1] + GRACE_MS)
+local lease_tail = bare_lease(lease_until)
+
+local function claim(i, entry, request)
+  local stamp, token, fresh_for, seen = struct.unpack('<c8c8I6B', request)
+  local slots, index = slots_of(entry, stamp)
+  local slot = slots[index]
+  if slot then
+    if slot.kind > 0 and slot.expires > now_ms + (slot.kind > 4 and 0 or fresh_for) then
+      return {1, slot.kind, slot.expires - now_ms, slot.value}
+    end
+    if slot.failures > 0 and (seen ~= 255 and seen ~= slot.failures or slot.pause_until > now_ms) then
+      return {3, slot.error}
+    end
+    if slot.token ~= NO_TOKEN and slot.lease_until > now_ms then
+      if slot.has_waiters == 0 then
+        slot.has_waiters = 1
+        save(i, slots)
+      end
+      return {2, slot.token, slot.lease_until - now_ms, slot.failures}
+    end
+    table.remove(slots, index)
+  else
+    slot = parse(header .. stamp .. token .. lease_tail)[1]
+    if #slots >= SLOTS then table.remove(slots, 1) end
+  end
+  slot.token, slot.lease_until = token, lease_until
+  slots[#slots + 1] = slot
+  save(i, slots)
+  return 0
+end
+
+local replies = {}
+for i = 1, #KEYS do
+  local request = ARGV[i + 1]
+  local lease = header .. string.sub(request, 1, 16) .. lease_tail
+  local entry = redis.call('SET', KEYS[i], lease, 'NX', 'GET', 'PX', lease_life)
+  replies[i] = entry and claim(i, entry, request) or 0
+end
+return replies

@@ -1,0 +1,97 @@
+//! The store on Redis 7.0 or later, or Valkey: one server, Sentinel or Cluster.
+
+mod address;
+mod entries;
+mod fleet;
+mod link;
+mod peek;
+mod push;
+mod script;
+mod topology;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use redis::{FromRedisValue, Value};
+
+use self::address::Address;
+pub use self::address::Settings;
+use self::link::Link;
+use self::topology::{Topology, slot_of};
+use crate::Error;
+
+/// The Redis store.
+pub struct Redis {
+    /// Starts every key, and ends with `:`.
+    prefix: Vec<u8>,
+    /// The fleet's channel. Each node's own is this, `/` and its id.
+    channel: String,
+    /// For entries, appends, permits and blobs.
+    work: Link,
+    /// For renewals and acknowledgements, which must not queue behind large values.
+    presence: Link,
+    /// Whether the last claims mostly hit, so that a plain read first is worth its round trip.
+    mostly_hits: AtomicBool,
+}
+
+impl Redis {
+    /// Checks the settings. Connections are made when first needed.
+    pub fn new(settings: &Settings, namespace: &str, liveness: Duration) -> Result<Self, Error> {
+        let topology = Arc::new(Topology::new(Address::new(settings)?));
+        Ok(Self {
+            prefix: format!("{namespace}:").into_bytes(),
+            // Unlike keys, channels are shared by all of a server's databases.
+            channel: format!("{namespace}:push/{}", topology.address.database),
+            work: Link::new(topology.clone(), liveness),
+            presence: Link::new(topology, liveness / 3),
+            mostly_hits: AtomicBool::new(true),
+        })
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.work.topology.is_cluster()
+    }
+
+    /// Shows `visit` a key with its namespace, and its slot.
+    fn with_key<R>(&self, key: &[u8], visit: impl FnOnce(&[u8], u16) -> R) -> R {
+        let mut whole = smallvec::SmallVec::<[u8; 128]>::from_slice(&self.prefix);
+        whole.extend_from_slice(key);
+        visit(&whole, if self.is_cluster() { slot_of(&whole) } else { 0 })
+    }
+
+    /// Adds a key to a command, and returns its slot.
+    fn add_key(&self, command: &mut redis::Cmd, key: &[u8]) -> u16 {
+        self.with_key(key, |key, slot| {
+            command.arg(key);
+            slot
+        })
+    }
+
+    /// The most keys in one command. On a cluster, keys of one command would have to share a slot,
+    /// and would fail together while it moves.
+    fn keys_per_command(&self) -> usize {
+        if self.is_cluster() { 1 } else { 500 }
+    }
+}
+
+fn parse<T: FromRedisValue>(reply: Value) -> Result<T, Error> {
+    T::from_redis_value(reply).map_err(|_| unexpected())
+}
+
+fn unexpected() -> Error {
+    Error::store("Redis gave an unexpected reply")
+}
+
+/// A little-endian number of up to eight bytes.
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+fn node_name(node: u64) -> String {
+    format!("{node:016x}")
+}
+
+fn node_id(name: &[u8]) -> Option<u64> {
+    u64::from_str_radix(str::from_utf8(name).ok()?, 16).ok()
+}
