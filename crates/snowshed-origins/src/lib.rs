@@ -1,1 +1,50 @@
-//! PostgreSQL, MySQL, SQLite and HTTP origins for snowshed.
+//! PostgreSQL, MySQL, SQLite and HTTP origins for snowshed, each behind a feature.
+//!
+//! An [`Origin`] owns the connections to one database or service. A [`Source`] is one cache's query
+//! or path on it, and is a [`snowshed::Loader`]. Only `async` functions do I/O, and dropping their
+//! future cancels the work at the origin.
+//!
+//! ```no_run
+//! use snowshed::{Call, Loader, Timestamp};
+//! use snowshed_origins::{Origin, SourceSettings};
+//!
+//! # async fn example() -> Result<(), snowshed::BoxError> {
+//! let shop = Origin::from_url("postgres://app@localhost/shop")?;
+//! let products = shop.source(&SourceSettings {
+//!     query: Some("SELECT id, name FROM products WHERE id IN (:keys)".into()),
+//!     ..SourceSettings::default()
+//! })?;
+//! let rows = products.load(&[b"42".to_vec()], &Call::new(Timestamp::now(), ())).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+// The drivers share code, and no single one uses all of it.
+#![cfg_attr(
+    not(all(feature = "http", feature = "mysql", feature = "postgres", feature = "sqlite")),
+    allow(unused, irrefutable_let_patterns)
+)]
+
+#[cfg(feature = "tls")]
+mod address;
+mod census;
+mod error;
+#[cfg(feature = "http")]
+mod http;
+mod key;
+mod origin;
+mod source;
+mod sql;
+#[cfg(feature = "tls")]
+mod tls;
+
+pub use error::Error;
+pub use key::{Case, KeyRule, KeySettings, KeyType};
+pub use origin::{Kind, Origin, OriginSettings};
+pub use source::{BigNumbers, ChangeFeed, KeyScan, ReadyCheck, Source, SourceSettings};
+pub use sql::schema::{Column, Table};
+
+/// How long opening a connection may take.
+const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+const MAX_KEY_BYTES: usize = 1024;
+const MAX_VALUE_BYTES: usize = 16 << 20;

@@ -1,0 +1,50 @@
+//! What an origin reports. No message holds a password or a token.
+
+use std::fmt::Display;
+
+/// A wrong setting, or a call that failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    pub(crate) fault: Fault,
+}
+
+/// What the code that made a call can do about its error.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    /// Nothing.
+    Final,
+    /// The connection is gone, and another may work.
+    Lost,
+    /// Some key or row of the batch is the cause, and the others may load without it.
+    Key,
+    /// The reader has all the rows it wants.
+    Enough,
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self::with_fault(Fault::Final, message)
+    }
+
+    pub(crate) fn with_fault(fault: Fault, message: impl Display) -> Self {
+        Self { message: message.to_string(), fault }
+    }
+
+    pub(crate) fn lost(cause: impl Display) -> Self {
+        Self::with_fault(Fault::Lost, format_args!("the connection failed: {cause}"))
+    }
+
+    pub(crate) fn context(self, context: impl Display) -> Self {
+        Self::with_fault(self.fault, format_args!("{context}: {}", self.message))
+    }
+}
+
+/// Returns an [`Error`] with a formatted message.
+macro_rules! bail {
+    ($($message:tt)*) => {
+        return Err($crate::Error::new(format!($($message)*)))
+    };
+}
+pub(crate) use bail;

@@ -1,0 +1,181 @@
+//! HTTP origins. Requests go to the configured host and nowhere else: no redirect is followed and
+//! no proxy is used.
+
+mod path;
+mod service;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::header::RETRY_AFTER;
+use hyper::{Response, StatusCode};
+use jiff::Timestamp;
+use snowshed::{BoxError, Call, Loaded, RetryAfter};
+
+pub(crate) use self::path::Path;
+pub(crate) use self::service::Service;
+use self::service::next_chunk;
+use crate::census::Census;
+use crate::error::bail;
+use crate::{BigNumbers, Error, KeyRule, MAX_VALUE_BYTES, SourceSettings};
+
+const MAX_LINE_BYTES: usize = 64 << 10;
+
+/// One cache's path on a service.
+pub(crate) struct Lookup {
+    service: Arc<Service>,
+    pub(crate) path: Path,
+    pub(crate) rule: KeyRule,
+}
+
+impl Lookup {
+    pub(crate) fn new(service: &Arc<Service>, settings: &SourceSettings) -> Result<Self, Error> {
+        let SourceSettings { query, path, key, many, valid_until, big_numbers } = settings;
+        let (None, Some(path)) = (query, path) else {
+            bail!(
+                "a cache on an HTTP origin needs a `path`, such as \"/products/{{key}}\", and no `query`"
+            );
+        };
+        if *many || valid_until.is_some() || *big_numbers != BigNumbers::Number {
+            bail!("`many`, `valid_until` and `big_numbers` are only for SQL origins");
+        }
+        Ok(Self { service: service.clone(), path: Path::with_key(path)?, rule: key.clone() })
+    }
+
+    pub(crate) fn shape(&self) -> String {
+        format!("http {} {}", self.rule.spelling(), self.path.text)
+    }
+
+    pub(crate) async fn load(
+        &self,
+        keys: &[Vec<u8>],
+        call: &Call,
+    ) -> Result<Vec<Loaded<Vec<u8>>>, BoxError> {
+        let mut outcomes = Vec::with_capacity(keys.len());
+        for key in keys {
+            outcomes.push(self.load_one(key, call.as_of()).await?);
+        }
+        Ok(outcomes)
+    }
+
+    async fn load_one(&self, key: &[u8], as_of: Timestamp) -> Result<Loaded<Vec<u8>>, BoxError> {
+        if !self.path.holds(key) {
+            return Ok(Loaded::Absent);
+        }
+        let mut response = self.service.get(&self.path.fill(key, as_of)).await?;
+        if response.status() == StatusCode::OK {
+            return Ok(match body(&mut response).await? {
+                Some(value) => Loaded::Row(value),
+                None => Loaded::Failed("the origin's answer is larger than 16 MiB".into()),
+            });
+        }
+        // Reading the body to its end lets the connection be used again.
+        let _ = body(&mut response).await;
+        let error = self.refusal(&response).into();
+        match (response.status().as_u16(), pause(&response)) {
+            (404 | 410, _) => Ok(Loaded::Absent),
+            (_, Some(pause)) => Err(RetryAfter { pause, error }.into()),
+            // These are about the origin or our use of it. The rest can be about one key, and a
+            // caller who sends such keys must not open the breaker.
+            (401 | 407 | 408 | 429 | 500.., None) => Err(error),
+            (_, None) => Ok(Loaded::Failed(error)),
+        }
+    }
+
+    pub(crate) async fn check(&self) -> Result<Vec<String>, Error> {
+        match self.load_one(&self.rule.example(), Timestamp::now()).await {
+            Ok(Loaded::Failed(error)) => Ok(vec![format!("for a made-up key, {error}")]),
+            Ok(_) => Ok(Vec::new()),
+            Err(error) => Err(Error::new(error)),
+        }
+    }
+
+    pub(crate) async fn ready(&self, path: &Path, call: &Call) -> Result<bool, Error> {
+        let mut response = self.service.get(&path.fill(b"", call.as_of())).await?;
+        body(&mut response).await?;
+        match response.status().as_u16() {
+            200 => Ok(true),
+            404 | 410 => Ok(false),
+            _ => Err(self.refusal(&response)),
+        }
+    }
+
+    pub(crate) async fn scan(
+        &self,
+        path: &Path,
+        mut census: Census,
+        call: &Call,
+    ) -> Result<(), Error> {
+        let mut response = self.service.get(&path.fill(b"", call.as_of())).await?;
+        if response.status() != StatusCode::OK {
+            return Err(self.refusal(&response));
+        }
+        let kind = response.headers().get("content-type").and_then(|kind| kind.to_str().ok());
+        if kind.is_some_and(|kind| kind.starts_with("text/html")) {
+            bail!("the filter's `keys` gave an HTML page, not one key a line");
+        }
+        let mut line = Vec::new();
+        while !census.is_full()
+            && let Some(chunk) = next_chunk(&mut response).await?
+        {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if line.len() > MAX_LINE_BYTES {
+                    bail!("the filter's `keys` gave a line longer than 64 KiB, not one key a line");
+                }
+                if line.ends_with(b"\n") {
+                    count_line(&mut census, &line)?;
+                    line.clear();
+                }
+            }
+        }
+        count_line(&mut census, &line)?;
+        census.finish()
+    }
+
+    fn refusal(&self, response: &Response<Incoming>) -> Error {
+        let status = response.status();
+        let note = if status.is_redirection() { ", and redirects are not followed" } else { "" };
+        Error::new(format!("{} answered {status}{note}", self.service.name))
+    }
+}
+
+fn count_line(census: &mut Census, line: &[u8]) -> Result<(), Error> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let trimmed = line.trim_ascii();
+    if trimmed == b"[" || trimmed.starts_with(b"[\"") {
+        bail!("the filter's `keys` gave a JSON array, not one key a line");
+    }
+    if !trimmed.is_empty() {
+        census.count(trimmed);
+    }
+    // The spaces may be stray or part of the key, and a filter can hold both readings.
+    if !trimmed.is_empty() && trimmed != line {
+        census.count(line);
+    }
+    Ok(())
+}
+
+/// The whole body, or `None` if it is too large for a value.
+async fn body(response: &mut Response<Incoming>) -> Result<Option<Vec<u8>>, Error> {
+    let mut body = Vec::new();
+    while let Some(chunk) = next_chunk(response).await? {
+        if body.len() + chunk.len() > MAX_VALUE_BYTES {
+            return Ok(None);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Some(body))
+}
+
+/// What `Retry-After` asks for, in seconds or as a date.
+fn pause(response: &Response<Incoming>) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    text.parse().map(Duration::from_secs).ok().or_else(|| {
+        let until = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+        Timestamp::now().duration_until(until).try_into().ok()
+    })
+}

@@ -1,0 +1,104 @@
+//! The connections to one HTTP service.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue, USER_AGENT};
+use hyper::{HeaderMap, Request, Response, Uri};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::sync::OnceCell;
+
+use crate::address::Address;
+use crate::error::bail;
+use crate::tls::{Mode, Tls};
+use crate::{CONNECT_TIMEOUT, Error};
+
+/// Shorter than common servers keep an idle connection, so that they don't close one under us.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+
+type Pool = Client<HttpsConnector<HttpConnector>, Empty<Bytes>>;
+
+pub(crate) struct Service {
+    /// The scheme, host and port. A path could hold a token.
+    pub(crate) name: String,
+    base: String,
+    headers: HeaderMap,
+    tls: Tls,
+    pool: OnceCell<Pool>,
+}
+
+impl Service {
+    pub(crate) fn new(url: &str, headers: &BTreeMap<String, String>) -> Result<Self, Error> {
+        let mut address = Address::parse(url, 80)?;
+        if address.take(&["sslmode", "ssl-mode"]).is_some() {
+            bail!("an https:// origin's certificate is always checked, so it takes no `sslmode`");
+        }
+        let mut tls = Tls::take(&mut address)?;
+        tls.mode = if address.url.scheme() == "https" { Mode::VerifyFull } else { Mode::Disable };
+        address
+            .finish()
+            .map_err(|error| Error::new(format!("{error}; put it in the cache's `path`")))?;
+
+        let mut map = HeaderMap::new();
+        map.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("snowshed/", env!("CARGO_PKG_VERSION"))),
+        );
+        if address.user.is_some() || address.password.is_some() {
+            let login = [address.user, address.password].map(Option::unwrap_or_default).join(":");
+            let basic = format!("Basic {}", BASE64_STANDARD.encode(login));
+            map.insert(AUTHORIZATION, basic.try_into().map_err(Error::new)?);
+        }
+        for (name, value) in headers {
+            let Ok(name) = HeaderName::try_from(name.trim()) else {
+                bail!("a name in `headers` has a character that HTTP doesn't allow");
+            };
+            let Ok(value) = HeaderValue::try_from(value.trim()) else {
+                bail!("the header `{name}` has a line break or a control character in its value");
+            };
+            map.insert(name, value);
+        }
+        let name = address.url.origin().ascii_serialization();
+        let base = format!("{name}{}", address.url.path().trim_end_matches('/'));
+        Ok(Self { name, base, headers: map, tls, pool: OnceCell::new() })
+    }
+
+    pub(super) async fn get(&self, path: &str) -> Result<Response<Incoming>, Error> {
+        let pool = self.pool.get_or_try_init(|| async { self.new_pool() }).await?;
+        let mut request = Request::new(Empty::new());
+        *request.uri_mut() = Uri::try_from(format!("{}{path}", self.base)).map_err(Error::new)?;
+        *request.headers_mut() = self.headers.clone();
+        let response = pool.request(request).await;
+        response
+            .map_err(|error| root_cause(&error).context(format_args!("can't reach {}", self.name)))
+    }
+
+    fn new_pool(&self) -> Result<Pool, Error> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Ok(Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build(HttpsConnector::from((tcp, self.tls.client_config()?))))
+    }
+}
+
+/// The next bytes of a body. One that is cut short is an error.
+pub(super) async fn next_chunk(response: &mut Response<Incoming>) -> Result<Option<Bytes>, Error> {
+    let frame = response.body_mut().frame().await.transpose();
+    let frame =
+        frame.map_err(|error| root_cause(&error).context("the origin's answer broke off"))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::new(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
+}

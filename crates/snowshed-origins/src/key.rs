@@ -1,0 +1,277 @@
+//! Key rules. Every spelling that a rule accepts for one key has the same canonical form, and a key
+//! that is already canonical is checked without allocating.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::error::bail;
+use crate::{Error, MAX_KEY_BYTES};
+
+const MAX_PARTS: usize = 16;
+
+/// A cache's `key` setting, as written.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeySettings {
+    /// Text, if left out.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<KeyType>,
+    /// The least integer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<i128>,
+    /// The greatest integer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<i128>,
+    /// A regular expression that the whole text must match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    /// The most characters in the text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_length: Option<usize>,
+    /// Whether texts that differ in case are different keys, as they are by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<Case>,
+    /// The parts of a composite key, which are joined by `:`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<KeySettings>,
+}
+
+/// The type of a key, or of one of its parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyType {
+    /// UTF-8 text.
+    Text,
+    /// A decimal integer. Its canonical form has no `+` and no leading zero.
+    Int,
+    /// A UUID. Its canonical form has hyphens and is in lower case.
+    Uuid,
+}
+
+/// Whether case tells text keys apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Case {
+    /// `Alice` and `alice` are two keys.
+    Sensitive,
+    /// `Alice` and `alice` are one key, whose canonical form is in lower case.
+    Insensitive,
+}
+
+/// Which keys a cache has, and how they are spelt. The default takes any text.
+#[derive(Clone, Debug)]
+pub struct KeyRule {
+    pub(crate) parts: Vec<Part>,
+    /// The one part that may contain `:`, which keeps a composite key unambiguous.
+    wide: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Part {
+    Int(RangeInclusive<i128>),
+    Uuid,
+    Text { pattern: Option<Regex>, max_length: usize, caseless: bool },
+}
+
+impl Default for KeyRule {
+    fn default() -> Self {
+        let text = Part::Text { pattern: None, max_length: usize::MAX, caseless: false };
+        Self { parts: vec![text], wide: 0 }
+    }
+}
+
+impl KeyRule {
+    /// Checks the settings.
+    pub fn new(settings: &KeySettings) -> Result<Self, Error> {
+        if settings.parts.is_empty() {
+            return Ok(Self { parts: vec![Part::new(settings)?], wide: 0 });
+        }
+        if *settings != (KeySettings { parts: settings.parts.clone(), ..KeySettings::default() }) {
+            bail!("a key with `parts` takes no other setting; put it in the part it is meant for");
+        }
+        if settings.parts.len() > MAX_PARTS {
+            bail!("a key has at most {MAX_PARTS} parts");
+        }
+        let parts = settings.parts.iter().map(Part::new).collect::<Result<Vec<_>, _>>()?;
+        let wide = parts.iter().rposition(|part| matches!(part, Part::Text { .. })).unwrap_or(0);
+        Ok(Self { parts, wide })
+    }
+
+    /// The number of columns that make up a key.
+    pub fn parts(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// The canonical form of `key`, or `None` if it breaks the rule.
+    #[inline]
+    pub fn canonical<'a>(&self, key: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        if key.len() > MAX_KEY_BYTES {
+            return None;
+        }
+        match &self.parts[..] {
+            [only] => only.canonical(key),
+            _ => self.canonical_composite(key),
+        }
+    }
+
+    fn canonical_composite<'a>(&self, key: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        let (mut found, mut respelt) = (0, false);
+        for (part, text) in self.parts.iter().zip(self.split(key)) {
+            respelt |= matches!(part.canonical(text)?, Cow::Owned(_));
+            found += 1;
+        }
+        if found < self.parts.len() {
+            return None;
+        }
+        if !respelt {
+            return Some(Cow::Borrowed(key));
+        }
+        let parts = self.parts.iter().zip(self.split(key)).map(|(part, text)| part.canonical(text));
+        Some(Cow::Owned(parts.collect::<Option<Vec<_>>>()?.join(&b':')))
+    }
+
+    /// The parts of `key`. There are too few if it lacks a `:`.
+    pub(crate) fn split<'a>(&self, key: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let mut rest = Some(key);
+        (0..self.parts.len()).map_while(move |index| {
+            let text = rest.take()?;
+            let mut colons = (0..text.len()).filter(|&at| text[at] == b':');
+            let end = match self.parts.len() - 1 - index {
+                0 => return Some(text),
+                later if index == self.wide => colons.nth_back(later - 1)?,
+                _ => colons.next()?,
+            };
+            rest = Some(&text[end + 1..]);
+            Some(&text[..end])
+        })
+    }
+
+    /// A key of the right types, to try a query with.
+    pub(crate) fn example(&self) -> Vec<u8> {
+        let example = |part: &Part| match part {
+            Part::Int(range) => 0.clamp(*range.start(), *range.end()).to_string(),
+            Part::Uuid => Uuid::nil().to_string(),
+            Part::Text { .. } => "0".into(),
+        };
+        self.parts.iter().map(example).collect::<Vec<_>>().join(":").into()
+    }
+
+    /// The settings that decide a key's canonical form, for a cache's `version`.
+    pub(crate) fn spelling(&self) -> String {
+        let letter = |part: &Part| match part {
+            Part::Int(_) => 'i',
+            Part::Uuid => 'u',
+            Part::Text { caseless: true, .. } => 'c',
+            Part::Text { caseless: false, .. } => 't',
+        };
+        self.parts.iter().map(letter).collect()
+    }
+}
+
+impl Part {
+    fn new(settings: &KeySettings) -> Result<Self, Error> {
+        let KeySettings { kind, min, max, pattern, max_length, case, parts } = settings;
+        let kind = kind.unwrap_or(KeyType::Text);
+        if !parts.is_empty() {
+            bail!("a part of a key can't have `parts` of its own");
+        }
+        if kind != KeyType::Int && (min.is_some() || max.is_some()) {
+            bail!("`min` and `max` need a key of `type = \"int\"`");
+        }
+        if kind != KeyType::Text && (pattern.is_some() || max_length.is_some() || case.is_some()) {
+            bail!("`pattern`, `max_length` and `case` need a key of `type = \"text\"`");
+        }
+        let range = min.unwrap_or(i128::MIN)..=max.unwrap_or(i128::MAX);
+        if range.is_empty() {
+            bail!("the key's `min` is greater than its `max`");
+        }
+        if *max_length == Some(0) {
+            bail!("the key's `max_length` must be at least 1");
+        }
+        let caseless = *case == Some(Case::Insensitive);
+        Ok(match kind {
+            KeyType::Int => Self::Int(range),
+            KeyType::Uuid => Self::Uuid,
+            KeyType::Text => Self::Text {
+                pattern: pattern.as_deref().map(|text| whole_match(text, caseless)).transpose()?,
+                max_length: max_length.unwrap_or(usize::MAX),
+                caseless,
+            },
+        })
+    }
+
+    pub(crate) fn is_caseless(&self) -> bool {
+        matches!(self, Self::Text { caseless: true, .. })
+    }
+
+    #[inline]
+    fn canonical<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        match self {
+            Self::Int(range) => canonical_int(text, range),
+            Self::Uuid => canonical_uuid(text),
+            Self::Text { pattern, max_length, caseless } => {
+                let (text, length) = canonical_text(text, *caseless)?;
+                let fits = length <= *max_length;
+                (fits && pattern.as_ref().is_none_or(|regex| regex.is_match(&text))).then_some(text)
+            }
+        }
+    }
+}
+
+fn whole_match(pattern: &str, caseless: bool) -> Result<Regex, Error> {
+    // Compiling it alone first keeps a stray `)` from closing the group around it.
+    Regex::new(pattern)
+        .and_then(|_| {
+            RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(caseless).build()
+        })
+        .map_err(|error| Error::new(error).context("the key's `pattern` is wrong"))
+}
+
+#[inline]
+pub(crate) fn canonical_int<'a>(
+    text: &'a [u8],
+    range: &RangeInclusive<i128>,
+) -> Option<Cow<'a, [u8]>> {
+    if matches!(text, [b'1'..=b'9', ..]) && text.len() < 20 {
+        let mut number = 0u64;
+        for byte in text {
+            number = number * 10 + u64::from(char::from(*byte).to_digit(10)?);
+        }
+        return range.contains(&number.into()).then_some(Cow::Borrowed(text));
+    }
+    let number = str::from_utf8(text).ok()?.parse().ok().filter(|number| range.contains(number))?;
+    Some(respelt(text, itoa::Buffer::new().format::<i128>(number)))
+}
+
+pub(crate) fn canonical_uuid(text: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let uuid = Uuid::try_parse_ascii(text).ok()?;
+    Some(respelt(text, uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())))
+}
+
+/// The canonical text, and its length in characters.
+#[inline]
+fn canonical_text(bytes: &[u8], caseless: bool) -> Option<(Cow<'_, [u8]>, usize)> {
+    if bytes.is_ascii() && !(caseless && bytes.iter().any(u8::is_ascii_uppercase)) {
+        return Some((Cow::Borrowed(bytes), bytes.len()));
+    }
+    let text = str::from_utf8(bytes).ok()?;
+    let length = text.chars().count();
+    if caseless && text.chars().any(|letter| lower(letter) != letter) {
+        let lowered = text.chars().map(lower).collect::<String>().into_bytes();
+        return (lowered.len() <= MAX_KEY_BYTES).then_some((Cow::Owned(lowered), length));
+    }
+    Some((Cow::Borrowed(bytes), length))
+}
+
+/// Lower case with one letter for one, as databases have it.
+pub(crate) fn lower(letter: char) -> char {
+    letter.to_lowercase().next().unwrap_or(letter)
+}
+
+fn respelt<'a>(text: &'a [u8], canonical: &str) -> Cow<'a, [u8]> {
+    if text == canonical.as_bytes() { Cow::Borrowed(text) } else { Cow::Owned(canonical.into()) }
+}

@@ -1,0 +1,153 @@
+//! An origin: one database or HTTP service. Opening it does no I/O.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+
+use crate::error::bail;
+use crate::sql::{self, Database};
+use crate::{Error, Source, SourceSettings, Table};
+
+/// Where an origin is, and how to read it.
+#[derive(Clone, Default)]
+pub struct OriginSettings {
+    /// `postgres://`, `mysql://`, `sqlite://`, `http://` or `https://`.
+    pub url: String,
+    /// SQL: the time zone of columns that have none. The database's, if left out.
+    pub timezone: Option<String>,
+    /// HTTP: headers for every request.
+    pub headers: BTreeMap<String, String>,
+}
+
+/// What an origin speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// PostgreSQL.
+    Postgres,
+    /// MySQL or MariaDB.
+    Mysql,
+    /// SQLite.
+    Sqlite,
+    /// HTTP or HTTPS.
+    Http,
+}
+
+impl Kind {
+    /// Quotes the name of a table or column for this kind of database.
+    pub fn quote(self, identifier: &str) -> String {
+        let mark = if self == Self::Mysql { "`" } else { "\"" };
+        format!("{mark}{}{mark}", identifier.replace(mark, &mark.repeat(2)))
+    }
+}
+
+/// A database or HTTP service. Clones share its connections. It displays without any secret.
+#[derive(Clone)]
+pub struct Origin(pub(crate) Backend);
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Sql(Arc<Database>),
+    #[cfg(feature = "http")]
+    Http(Arc<crate::http::Service>),
+}
+
+impl Origin {
+    /// Checks the settings. Connections are made when they are first needed.
+    pub fn open(settings: &OriginSettings) -> Result<Self, Error> {
+        let url = settings.url.trim();
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let zone = settings.timezone.as_deref().map(time_zone).transpose()?;
+        let database: Database = match &*scheme.to_ascii_lowercase() {
+            #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" => sql::postgres::open(url, zone)?,
+            #[cfg(feature = "mysql")]
+            "mysql" | "mariadb" => sql::mysql::open(url, zone)?,
+            #[cfg(feature = "sqlite")]
+            "sqlite" => sql::sqlite::open(rest, zone)?,
+            #[cfg(feature = "http")]
+            "http" | "https" if zone.is_some() => bail!("`timezone` is only for SQL origins"),
+            #[cfg(feature = "http")]
+            "http" | "https" => {
+                let service = crate::http::Service::new(url, &settings.headers)?;
+                return Ok(Self(Backend::Http(Arc::new(service))));
+            }
+            _ => bail!("an origin's URL must start with one of {}", schemes().join(", ")),
+        };
+        if !settings.headers.is_empty() {
+            bail!("`headers` is only for HTTP origins");
+        }
+        Ok(Self(Backend::Sql(Arc::new(database))))
+    }
+
+    /// Opens `url` with default settings.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        Self::open(&OriginSettings { url: url.into(), ..OriginSettings::default() })
+    }
+
+    /// What this origin speaks.
+    pub fn kind(&self) -> Kind {
+        self.database().map_or(Kind::Http, |database| database.kind)
+    }
+
+    /// One cache's way to load from this origin.
+    pub fn source(&self, settings: &SourceSettings) -> Result<Source, Error> {
+        Source::new(self, settings)
+    }
+
+    /// Runs plain statements on a connection of their own. A missing SQLite file is created.
+    pub async fn execute(&self, sql: &str) -> Result<(), Error> {
+        self.database()?.execute(sql).await
+    }
+
+    /// Runs one plain query and returns all of its cells as text.
+    pub async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, Error> {
+        self.database()?.rows(sql).await
+    }
+
+    /// The tables that this user can read, by name.
+    pub async fn tables(&self) -> Result<Vec<Table>, Error> {
+        sql::schema::tables(self.database()?).await
+    }
+
+    fn database(&self) -> Result<&Arc<Database>, Error> {
+        match &self.0 {
+            Backend::Sql(database) => Ok(database),
+            #[cfg(feature = "http")]
+            Backend::Http(_) => bail!("{self} is not an SQL database"),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match &self.0 {
+            Backend::Sql(database) => &database.name,
+            #[cfg(feature = "http")]
+            Backend::Http(service) => &service.name,
+        })
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Origin({self})")
+    }
+}
+
+fn time_zone(name: &str) -> Result<TimeZone, Error> {
+    TimeZone::get(name.trim()).map_err(|_| {
+        Error::new(format!("`{name}` is not a time zone; write one like `Asia/Shanghai`"))
+    })
+}
+
+fn schemes() -> Vec<&'static str> {
+    let all = [
+        (cfg!(feature = "postgres"), "postgres://"),
+        (cfg!(feature = "mysql"), "mysql://"),
+        (cfg!(feature = "sqlite"), "sqlite://"),
+        (cfg!(feature = "http"), "http://, https://"),
+    ];
+    all.into_iter().filter_map(|(built, scheme)| built.then_some(scheme)).collect()
+}

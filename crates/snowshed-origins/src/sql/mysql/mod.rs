@@ -1,0 +1,290 @@
+//! MySQL and MariaDB, through prepared statements with a placeholder for each key.
+
+mod values;
+mod zone;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use jiff::tz::{Offset, TimeZone};
+use mysql_async::prelude::Queryable;
+use mysql_async::{ClientIdentity, Column, Conn, DriverError, OptsBuilder, SslOpts};
+use tokio::sync::OnceCell;
+
+use super::row::{Row, Scalar};
+use super::template::{Piece, Template, Use, placeholders};
+use super::time::Zone;
+use super::{
+    Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
+    Statement,
+};
+use crate::address::Address;
+use crate::error::Fault;
+use crate::tls::{Mode, Tls};
+use crate::{Error, Kind};
+
+/// MariaDB turns a list of 1,000 values into a table to join, which it then plans badly.
+const SETUP: &str = "SET NAMES utf8mb4 /*M!100318 , in_predicate_conversion_threshold = 0 */";
+
+pub(crate) fn open(url: &str, zone: Option<TimeZone>) -> Result<Database, Error> {
+    let mut address = Address::parse(url, 3306)?;
+    let tls = Tls::take(&mut address)?;
+    let socket = address.take(&["socket"]);
+    // Text always travels as UTF-8.
+    address.take(&["charset"]);
+    address.finish()?;
+    let name = address.name();
+    let options = OptsBuilder::default()
+        .ip_or_hostname(address.host)
+        .tcp_port(address.port)
+        .user(address.user)
+        .pass(address.password)
+        .db_name(address.database)
+        .prefer_socket(false)
+        .socket(socket.clone())
+        .stmt_cache_size(64);
+    let plain = AtomicBool::new(socket.is_some());
+    let server = Server { options, tls, plain, zone: OnceCell::new_with(zone.clone()) };
+    Ok(Database::new(Kind::Mysql, name, zone, Arc::new(server)))
+}
+
+struct Server {
+    options: OptsBuilder,
+    tls: Tls,
+    /// Whether the server is known to lack TLS. It counts each attempt against this host.
+    plain: AtomicBool,
+    zone: OnceCell<TimeZone>,
+}
+
+impl Driver for Server {
+    fn connect(self: Arc<Self>, _: Access) -> Pending<'static, Box<dyn Connection>> {
+        Box::pin(async move {
+            let mut conn = self.sign_in().await?;
+            conn.query_drop(SETUP).await?;
+            let zone = self.zone.get_or_try_init(|| zone::learn(&mut conn)).await?.clone();
+            let id = conn.id();
+            let client = client_of(&mut conn, id).await?;
+            let json = HashMap::default();
+            Ok(Box::new(Session {
+                server: self,
+                conn,
+                client,
+                zone,
+                offset: None,
+                json,
+                idle: true,
+            }) as _)
+        })
+    }
+
+    fn schema_query(&self) -> &'static str {
+        include_str!("schema.sql")
+    }
+}
+
+impl Server {
+    async fn sign_in(&self) -> Result<Conn, Error> {
+        let optional = self.tls.mode == Mode::Prefer;
+        if self.tls.mode != Mode::Disable && !(optional && self.plain.load(Relaxed)) {
+            match Conn::new(self.options.clone().ssl_opts(self.tls_options()?)).await {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if optional => {}
+                result => return Ok(result?),
+            }
+        }
+        let conn = Conn::new(self.options.clone()).await;
+        self.plain.store(conn.is_ok(), Relaxed);
+        Ok(conn?)
+    }
+
+    fn tls_options(&self) -> Result<SslOpts, Error> {
+        let checks = self.tls.mode >= Mode::VerifyCa;
+        let file = |path: &String| PathBuf::from(path).into();
+        let identity = self.tls.identity.as_ref();
+        Ok(SslOpts::default()
+            .with_root_certs(self.tls.roots()?.iter().map(|root| root.to_vec().into()).collect())
+            .with_disable_built_in_roots(checks)
+            .with_danger_accept_invalid_certs(!checks)
+            .with_danger_skip_domain_validation(self.tls.mode != Mode::VerifyFull)
+            .with_client_identity(
+                identity.map(|(chain, key)| ClientIdentity::new(file(chain), file(key))),
+            ))
+    }
+}
+
+/// Which server has connection `id`, and from where. The id alone may be someone else's on a server
+/// that has restarted, or on another one behind the same address.
+async fn client_of(conn: &mut Conn, id: u32) -> Result<Option<String>, Error> {
+    let sql = "SELECT CONCAT_WS(' ', @@hostname, @@port, HOST) FROM information_schema.PROCESSLIST";
+    Ok(conn.query_first(format!("{sql} WHERE ID = {id}")).await?)
+}
+
+struct Session {
+    server: Arc<Server>,
+    conn: Conn,
+    client: Option<String>,
+    zone: TimeZone,
+    /// The session's `time_zone`. At a fixed offset no `TIMESTAMP` is ambiguous.
+    offset: Option<Offset>,
+    /// Whether a column, by schema, table and name, is MariaDB's `JSON`.
+    json: HashMap<[String; 3], bool>,
+    idle: bool,
+}
+
+impl Connection for Session {
+    fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
+        Box::pin(async move {
+            let prepared = self
+                .conn
+                .prep(query.render(&format!("IN ({})", placeholders(1, parts)), "?"))
+                .await?;
+            let columns = prepared.columns();
+            // A kept statement would not show a later change to the schema.
+            self.conn.close(prepared).await?;
+            let key =
+                |column| KeyColumn { scalar: values::scalar(column), type_name: String::new() };
+            Ok(Description {
+                names: names(&columns),
+                keys: columns.iter().take(parts).map(key).collect(),
+            })
+        })
+    }
+
+    fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()> {
+        Box::pin(async move {
+            let offset = self.zone.to_offset(statement.time);
+            self.set_offset(offset).await?;
+            let keys = format!(
+                "IN ({})",
+                placeholders(statement.padded_key_count(), statement.parts.len())
+            );
+            let prepared = self.conn.prep(statement.query.render(&keys, "?")).await?;
+            if statement.query.purpose == Use::Load {
+                self.learn_json(&prepared.columns()).await?;
+            }
+            let mut parameters = Vec::new();
+            for piece in &statement.query.pieces {
+                match piece {
+                    Piece::Sql(_) => {}
+                    Piece::Time => {
+                        parameters.push(values::time(offset.to_datetime(statement.time)))
+                    }
+                    Piece::Keys => parameters.extend(
+                        statement.padded_cells().map(|(part, text)| values::key(part, text)),
+                    ),
+                }
+            }
+            let mut result = self.conn.exec_iter(&prepared, parameters).await?;
+            self.idle = false;
+            let columns = result.columns().unwrap_or_default();
+            let scalar = |column| match values::may_be_json(column)
+                && self.json.get(&source(column)) == Some(&true)
+            {
+                true => Scalar::Json,
+                false => values::scalar(column),
+            };
+            let scalars: Vec<_> = columns.iter().map(scalar).collect();
+            sink.lock().start(&names(&columns), &Zone(Ok(self.zone.clone())))?;
+            let mut row = Row::default();
+            while let Some(found) = result.next().await? {
+                row.clear();
+                for (index, (column, scalar)) in columns.iter().zip(&scalars).enumerate() {
+                    values::push(&mut row, column, *scalar, &found[index], offset);
+                }
+                sink.lock().row(&row)?;
+            }
+            result.drop_result().await?;
+            self.idle = true;
+            Ok(())
+        })
+    }
+
+    fn execute(&mut self, script: Arc<str>) -> Pending<'_, ()> {
+        Box::pin(async move { Ok(self.conn.query_drop(&*script).await?) })
+    }
+
+    fn is_idle(&self) -> bool {
+        self.idle
+    }
+
+    fn canceller(&self) -> Cancel {
+        let (server, id, client) = (self.server.clone(), self.conn.id(), self.client.clone());
+        Box::new(move || {
+            let (server, client) = (server.clone(), client.clone());
+            Box::pin(async move {
+                let mut other = server.sign_in().await?;
+                if client_of(&mut other, id).await? == client {
+                    other.query_drop(format!("KILL QUERY {id}")).await?;
+                }
+                Ok(other.disconnect().await?)
+            })
+        })
+    }
+}
+
+impl Session {
+    async fn set_offset(&mut self, offset: Offset) -> Result<(), Error> {
+        if self.offset != Some(offset) {
+            let minutes = offset.seconds().abs() / 60;
+            let sign = if offset.is_negative() { '-' } else { '+' };
+            self.conn
+                .query_drop(format!(
+                    "SET time_zone = '{sign}{:02}:{:02}'",
+                    minutes / 60,
+                    minutes % 60
+                ))
+                .await?;
+            self.offset = Some(offset);
+        }
+        Ok(())
+    }
+
+    async fn learn_json(&mut self, columns: &[Column]) -> Result<(), Error> {
+        const CHECKED: &str = "SELECT 0 /*M! + COUNT(*) FROM information_schema.CHECK_CONSTRAINTS \
+            WHERE CONSTRAINT_SCHEMA = ? AND TABLE_NAME = ? AND CHECK_CLAUSE = ? */";
+        for source in columns.iter().filter(|column| values::may_be_json(column)).map(source) {
+            if !self.json.contains_key(&source) {
+                let [schema, table, name] = &source;
+                let prepared = self.conn.prep(CHECKED).await?;
+                let check = format!("json_valid({})", Kind::Mysql.quote(name));
+                let is_json = prepared.num_params() > 0
+                    && self.conn.exec_first(prepared, (schema, table, check)).await? > Some(0);
+                self.json.insert(source, is_json);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn source(column: &Column) -> [String; 3] {
+    [column.schema_str(), column.org_table_str(), column.org_name_str()].map(String::from)
+}
+
+fn names(columns: &[Column]) -> Vec<String> {
+    columns.iter().map(|column| column.name_str().into()).collect()
+}
+
+impl From<mysql_async::Error> for Error {
+    fn from(error: mysql_async::Error) -> Self {
+        let error = match error {
+            mysql_async::Error::Server(error) => error,
+            mysql_async::Error::Io(error) => return Self::lost(error),
+            mysql_async::Error::Driver(DriverError::ConnectionClosed) => {
+                return Self::lost("the server closed it");
+            }
+            mysql_async::Error::Driver(error) => return Self::new(error),
+            error => return Self::new(error),
+        };
+        let fault = match error.code {
+            // Shutting down, connection killed, idle for too long.
+            1053 | 1927 | 4031 => Fault::Lost,
+            // A key that the column's character set or type can't hold.
+            1267 | 1270 | 1271 | 1300 | 1366 | 1525 | 3854 | 3988 => Fault::Key,
+            _ if error.state.starts_with("22") => Fault::Key,
+            _ => Fault::Final,
+        };
+        Self::with_fault(fault, format_args!("{} (error {})", error.message, error.code))
+    }
+}

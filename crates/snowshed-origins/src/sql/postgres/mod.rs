@@ -1,0 +1,326 @@
+//! PostgreSQL. A query is one round trip and one transaction, and leaves nothing in the session, so
+//! a pooler may hand the server's connection to someone else after each.
+//!
+//! This speaks through `postgres-protocol`, not `tokio-postgres`, which asks for results in binary,
+//! where only known types can be read, and looks types up with named statements, which poolers lose.
+
+mod types;
+mod wire;
+
+use std::sync::Arc;
+
+use fallible_iterator::FallibleIterator;
+use jiff::tz::TimeZone;
+use parking_lot::RwLock;
+use postgres_protocol::message::backend::{DataRowBody, Message, RowDescriptionBody};
+use postgres_protocol::message::frontend;
+use postgres_protocol::{IsNull, Oid};
+
+use self::types::Types;
+use self::wire::Wire;
+use super::row::{Row, Scalar, Type};
+use super::template::{Template, Use};
+use super::time::Zone;
+use super::{
+    Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
+    Statement, array,
+};
+use crate::address::Address;
+use crate::error::bail;
+use crate::tls::{Mode, Tls};
+use crate::{Error, Kind};
+
+/// Goes before each query, to fix the text forms for that transaction and learn the time zone.
+const PRELUDE: &str = "SELECT current_setting('TimeZone'), set_config('DateStyle', 'ISO', true), \
+    set_config('IntervalStyle', 'iso_8601', true), set_config('bytea_output', 'hex', true), \
+    set_config('extra_float_digits', '3', true)";
+
+pub(crate) fn open(url: &str, zone: Option<TimeZone>) -> Result<Database, Error> {
+    let mut address = Address::parse(url, 5432)?;
+    let mut tls = Tls::take(&mut address)?;
+    // Checking the server's certificate keeps out the same impostor that channel binding would.
+    if address.take(&["channel_binding"]).is_some_and(|binding| binding == "require") {
+        tls.mode = Mode::VerifyFull;
+    }
+    address.host = address.take(&["host"]).unwrap_or(address.host);
+    if let Some(port) = address.take(&["port"]) {
+        address.port =
+            port.parse().map_err(|_| Error::new("the URL's `port` is not a port number"))?;
+    }
+    address.user = address.take(&["user"]).or(address.user);
+    address.password = address.take(&["password"]).or(address.password);
+    address.database = address.take(&["dbname"]).or(address.database);
+    if address.host.contains(',') {
+        bail!("a PostgreSQL URL can name only one host");
+    }
+    address.user = address.user.or_else(|| std::env::var("USER").ok());
+    if address.user.is_none() {
+        bail!("the URL needs a user, as in postgres://app@localhost/shop");
+    }
+    let startup = [
+        ("user", address.user.clone()),
+        ("database", address.database.clone()),
+        ("client_encoding", Some("UTF8".into())),
+        ("application_name", address.take(&["application_name"]).or(Some("snowshed".into()))),
+        ("options", address.take(&["options"])),
+        ("TimeZone", zone.as_ref().and_then(TimeZone::iana_name).map(String::from)),
+    ];
+    let startup = startup.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    address.take(&["connect_timeout"]);
+    address.finish()?;
+    let name = address.name();
+    Ok(Database::new(
+        Kind::Postgres,
+        name,
+        zone,
+        Arc::new(Server { address, tls, startup, types: RwLock::default() }),
+    ))
+}
+
+struct Server {
+    address: Address,
+    tls: Tls,
+    startup: Vec<(&'static str, String)>,
+    types: RwLock<Types>,
+}
+
+impl Driver for Server {
+    fn connect(self: Arc<Self>, _: Access) -> Pending<'static, Box<dyn Connection>> {
+        Box::pin(async move {
+            let mut wire = Wire::open(&self, None).await?;
+            wire.sign_in(&self).await?;
+            Ok(Box::new(Session { server: self, wire, idle: true }) as _)
+        })
+    }
+
+    fn schema_query(&self) -> &'static str {
+        include_str!("schema.sql")
+    }
+}
+
+struct Session {
+    server: Arc<Server>,
+    wire: Wire,
+    idle: bool,
+}
+
+impl Connection for Session {
+    fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
+        Box::pin(async move {
+            let key = (0..parts).map(|part| format!("${}", part + 2)).collect::<Vec<_>>().join(",");
+            let sql = query.render(&format!("IN (({key}))"), "$1");
+            frontend::parse("", &sql, [types::TIMESTAMPTZ], &mut self.wire.output)?;
+            frontend::describe(b'S', "", &mut self.wire.output)?;
+            let (mut parameters, mut names, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+            self.sync(|message| {
+                match message {
+                    Message::ParameterDescription(body) => {
+                        parameters = body.parameters().skip(1).collect()?
+                    }
+                    Message::RowDescription(body) => (names, columns) = fields(&body)?,
+                    _ => {}
+                }
+                Ok(())
+            })
+            .await?;
+            if parameters.contains(&types::RECORD) {
+                bail!(
+                    "the query compares several columns with `:keys`, so the key needs as many `parts`"
+                );
+            }
+            self.learn_types(&[&parameters[..], &columns].concat()).await?;
+            let types = self.server.types.read();
+            let key = |id: &Oid| match types.get(*id) {
+                Some((Type::Scalar(scalar), name)) => {
+                    Ok(KeyColumn { scalar, type_name: name.into() })
+                }
+                _ => bail!("an array can't be a key"),
+            };
+            Ok(Description {
+                names,
+                keys: parameters.iter().take(parts).map(key).collect::<Result<_, _>>()?,
+            })
+        })
+    }
+
+    fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()> {
+        Box::pin(async move {
+            let unknown = self.run(&statement, &sink).await?;
+            if !unknown.is_empty() {
+                // The schema has changed since the query was described.
+                self.learn_types(&unknown).await?;
+                if !self.run(&statement, &sink).await?.is_empty() {
+                    bail!("the types of the query's columns keep changing");
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn execute(&mut self, script: Arc<str>) -> Pending<'_, ()> {
+        Box::pin(async move {
+            frontend::query(&script, &mut self.wire.output)?;
+            self.exchange(|_| Ok(())).await
+        })
+    }
+
+    fn is_idle(&self) -> bool {
+        self.idle
+    }
+
+    fn canceller(&self) -> Cancel {
+        let (server, backend) = (self.server.clone(), self.wire.backend);
+        Box::new(move || Box::pin(backend.cancel(server.clone())))
+    }
+}
+
+impl Session {
+    /// Gives the rows to `sink`, or returns the types that have to be learnt first.
+    async fn run(&mut self, statement: &Statement, sink: &SharedSink) -> Result<Vec<Oid>, Error> {
+        let width = statement.parts.len();
+        let keys = (0..width).map(|part| {
+            array::literal(statement.cells.iter().skip(part).step_by(width).map(|cell| cell.text))
+        });
+        let values: Vec<_> =
+            [format!("{:.6}", statement.time).into_bytes()].into_iter().chain(keys).collect();
+        self.queue(PRELUDE, &[], &[])?;
+        self.queue(
+            &statement.query.render(&in_keys(statement), "$1"),
+            &[types::TIMESTAMPTZ],
+            &values,
+        )?;
+
+        let server = self.server.clone();
+        let (mut zone, mut kinds, mut unknown, mut row) =
+            (None, Vec::new(), Vec::new(), Row::default());
+        self.sync(|message| match (message, &zone) {
+            (Message::DataRow(body), None) => {
+                zone = Some(zone_named(texts(&body)?.first().map_or("", |name| name)));
+                Ok(())
+            }
+            (Message::RowDescription(body), Some(zone)) => {
+                let (names, columns) = fields(&body)?;
+                let types = server.types.read();
+                kinds = columns
+                    .iter()
+                    .map(|id| types.get(*id).map_or(Scalar::Other.into(), |found| found.0))
+                    .collect();
+                // Only a value can differ by a type that is not built in.
+                if statement.query.purpose == Use::Load {
+                    unknown = columns.into_iter().filter(|id| types.get(*id).is_none()).collect();
+                }
+                sink.lock().start(&names, zone)
+            }
+            (Message::DataRow(body), Some(_)) if unknown.is_empty() => {
+                row.clear();
+                let mut ranges = body.ranges();
+                for kind in &kinds {
+                    match ranges.next()?.flatten() {
+                        Some(range) => row.push(*kind, &body.buffer()[range]),
+                        None => row.push(Scalar::Null, b""),
+                    }
+                }
+                sink.lock().row(&row)
+            }
+            _ => Ok(()),
+        })
+        .await?;
+        Ok(unknown)
+    }
+
+    async fn learn_types(&mut self, ids: &[Oid]) -> Result<(), Error> {
+        let server = self.server.clone();
+        if ids.iter().all(|id| server.types.read().get(*id).is_some()) {
+            return Ok(());
+        }
+        let ids: Vec<_> = ids.iter().map(Oid::to_string).collect();
+        self.queue(types::CATALOG_QUERY, &[], &[array::literal(ids.iter().map(String::as_bytes))])?;
+        self.sync(|message| {
+            if let Message::DataRow(body) = message {
+                server.types.write().learn(&texts(&body)?);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Adds an unnamed statement, with parameters and results as text, to the next `sync`.
+    fn queue(&mut self, sql: &str, types: &[Oid], values: &[Vec<u8>]) -> Result<(), Error> {
+        let output = &mut self.wire.output;
+        self.idle = false;
+        frontend::parse("", sql, types.iter().copied(), output)?;
+        let write = |value: &Vec<u8>, output: &mut bytes::BytesMut| {
+            output.extend_from_slice(value);
+            Ok(IsNull::No)
+        };
+        frontend::bind("", "", [], values, write, [], output)
+            .map_err(|_| Error::new("the keys are too large"))?;
+        frontend::describe(b'P', "", output)?;
+        Ok(frontend::execute("", 0, output)?)
+    }
+
+    async fn sync(&mut self, take: impl FnMut(Message) -> Result<(), Error>) -> Result<(), Error> {
+        frontend::sync(&mut self.wire.output);
+        self.exchange(take).await
+    }
+
+    /// Sends what is queued, and gives the answers to `take` until the server is ready for more.
+    async fn exchange(
+        &mut self,
+        mut take: impl FnMut(Message) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.idle = false;
+        self.wire.send().await?;
+        let mut failure = None;
+        loop {
+            match self.wire.receive().await {
+                Ok(Message::ReadyForQuery(body)) => {
+                    self.idle = body.status() == b'I';
+                    return failure.map_or(Ok(()), Err);
+                }
+                Ok(Message::ErrorResponse(body)) => failure = Some(wire::server_error(&body)),
+                Ok(message) => take(message)?,
+                Err(error) => return Err(failure.map_or(error, Error::lost)),
+            }
+        }
+    }
+}
+
+/// Keys go as one array for each part, so the query's text doesn't grow with the batch.
+fn in_keys(statement: &Statement) -> String {
+    let (mut arrays, mut names, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    for (part, (_, KeyColumn { scalar, type_name })) in statement.parts.iter().enumerate() {
+        let is_enum = *scalar == Scalar::Label;
+        arrays.push(format!("${}::{}[]", part + 2, if is_enum { "text" } else { type_name }));
+        names.push(format!("k{part}"));
+        values.push(match is_enum {
+            // A cast would fail on a key that is no label.
+            true => format!(
+                "(SELECT e FROM unnest(enum_range(NULL::{type_name})) e WHERE e::text = k{part})"
+            ),
+            false => format!("k{part}"),
+        });
+    }
+    match &arrays[..] {
+        [array] if names == values => format!("= ANY({array})"),
+        _ => format!(
+            "IN (SELECT {} FROM unnest({}) k({}))",
+            values.join(","),
+            arrays.join(","),
+            names.join(",")
+        ),
+    }
+}
+
+fn fields(body: &RowDescriptionBody) -> Result<(Vec<String>, Vec<Oid>), Error> {
+    Ok(body.fields().map(|field| Ok((field.name().to_owned(), field.type_oid()))).unzip()?)
+}
+
+fn texts(body: &DataRowBody) -> Result<Vec<String>, Error> {
+    let text = |range| String::from_utf8_lossy(&body.buffer()[range]).into_owned();
+    Ok(body.ranges().map(|range| Ok(range.map(text).unwrap_or_default())).collect()?)
+}
+
+fn zone_named(name: &str) -> Zone {
+    Zone(TimeZone::get(name).or_else(|_| TimeZone::posix(name)).map_err(|_| name.into()))
+}

@@ -1,0 +1,205 @@
+//! A socket to PostgreSQL that carries `postgres-protocol` messages: TLS, signing in and cancelling.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::authentication::{md5_hash, sasl};
+use postgres_protocol::message::backend::{ErrorResponseBody, Header, Message};
+use postgres_protocol::message::frontend;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::Server;
+use crate::Error;
+use crate::error::{Fault, bail};
+use crate::tls::Mode;
+
+/// Room for a value of the largest size, in its widest text form.
+const MAX_MESSAGE_BYTES: i32 = 64 << 20;
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+pub(super) struct Wire {
+    stream: Box<dyn Stream>,
+    input: BytesMut,
+    /// Messages that the next `send` writes.
+    pub(super) output: BytesMut,
+    pub(super) backend: Backend,
+}
+
+/// The server process behind a connection.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Backend {
+    /// A host name can stand for several servers, and a cancel must reach this one.
+    address: Option<SocketAddr>,
+    process: i32,
+    secret: i32,
+}
+
+impl Backend {
+    pub(super) async fn cancel(self, server: Arc<Server>) -> Result<(), Error> {
+        let mut wire = Wire::open(&server, self.address).await?;
+        frontend::cancel_request(self.process, self.secret, &mut wire.output);
+        wire.send().await?;
+        // The server hangs up, without a word, once it has acted.
+        let _ = wire.stream.read_u8().await;
+        Ok(())
+    }
+}
+
+impl Wire {
+    pub(super) async fn open(server: &Server, address: Option<SocketAddr>) -> Result<Self, Error> {
+        let wire = |stream, address| Self {
+            stream,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            backend: Backend { address, ..Backend::default() },
+        };
+        let (host, port) = (&*server.address.host, server.address.port);
+        #[cfg(unix)]
+        if host.starts_with('/') {
+            let socket = tokio::net::UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
+            return Ok(wire(Box::new(socket.map_err(Error::new)?), None));
+        }
+        let tcp = match address {
+            Some(address) => TcpStream::connect(address).await,
+            None => TcpStream::connect((host, port)).await,
+        };
+        let mut tcp = tcp.map_err(Error::new)?;
+        tcp.set_nodelay(true)?;
+        let address = Some(tcp.peer_addr()?);
+        if server.tls.mode != Mode::Disable {
+            let mut request = BytesMut::new();
+            frontend::ssl_request(&mut request);
+            tcp.write_all(&request).await?;
+            if tcp.read_u8().await? == b'S' {
+                let name = ServerName::try_from(host.to_owned()).map_err(Error::new)?;
+                let connector = TlsConnector::from(Arc::new(server.tls.client_config()?));
+                return Ok(wire(Box::new(connector.connect(name, tcp).await?), address));
+            }
+            if server.tls.mode != Mode::Prefer {
+                bail!("the server doesn't offer TLS, which the URL asks for");
+            }
+        }
+        Ok(wire(Box::new(tcp), address))
+    }
+
+    pub(super) async fn sign_in(&mut self, server: &Server) -> Result<(), Error> {
+        let parameters = server.startup.iter().map(|(name, value)| (*name, &**value));
+        frontend::startup_message(parameters, &mut self.output)?;
+        let user = server.address.user.as_deref().unwrap_or_default();
+        let password = || match &server.address.password {
+            Some(password) => Ok(password.as_bytes()),
+            None => bail!("the server asks for a password, and the URL has none"),
+        };
+        let mut scram = None;
+        loop {
+            self.send().await?;
+            match (self.receive().await?, &mut scram) {
+                (Message::AuthenticationCleartextPassword, None) => {
+                    frontend::password_message(password()?, &mut self.output)?;
+                }
+                (Message::AuthenticationMd5Password(body), None) => {
+                    let hash = md5_hash(user.as_bytes(), password()?, body.salt());
+                    frontend::password_message(hash.as_bytes(), &mut self.output)?;
+                }
+                (Message::AuthenticationSasl(_), None) => {
+                    let started =
+                        sasl::ScramSha256::new(password()?, sasl::ChannelBinding::unsupported());
+                    frontend::sasl_initial_response(
+                        sasl::SCRAM_SHA_256,
+                        started.message(),
+                        &mut self.output,
+                    )?;
+                    scram = Some(started);
+                }
+                (Message::AuthenticationSaslContinue(body), Some(scram)) => {
+                    scram.update(body.data())?;
+                    frontend::sasl_response(scram.message(), &mut self.output)?;
+                }
+                (Message::AuthenticationSaslFinal(body), Some(started)) => {
+                    started.finish(body.data())?;
+                    scram = None;
+                }
+                (Message::AuthenticationOk, None) => {}
+                (Message::BackendKeyData(body), None) => {
+                    (self.backend.process, self.backend.secret) =
+                        (body.process_id(), body.secret_key());
+                }
+                (Message::ReadyForQuery(_), None) => return Ok(()),
+                (Message::ErrorResponse(body), _) => return Err(server_error(&body)),
+                _ => bail!(
+                    "the server asks for a way to sign in other than a password or a certificate"
+                ),
+            }
+        }
+    }
+
+    pub(super) async fn send(&mut self) -> Result<(), Error> {
+        self.stream.write_all_buf(&mut self.output).await?;
+        Ok(self.stream.flush().await?)
+    }
+
+    /// The next message that answers something.
+    pub(super) async fn receive(&mut self) -> Result<Message, Error> {
+        loop {
+            if Header::parse(&self.input)?.is_some_and(|header| header.len() > MAX_MESSAGE_BYTES) {
+                return Err(Error::with_fault(
+                    Fault::Key,
+                    "the server sent a row or message larger than 64 MiB",
+                ));
+            }
+            match Message::parse(&mut self.input)? {
+                Some(
+                    Message::NoticeResponse(_)
+                    | Message::NotificationResponse(_)
+                    | Message::ParameterStatus(_),
+                ) => {}
+                Some(message) => return Ok(message),
+                None => {
+                    self.input.reserve(32 << 10);
+                    if self.stream.read_buf(&mut self.input).await? == 0 {
+                        return Err(Error::lost("the server closed it"));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Wire {
+    /// Says goodbye if that needs no waiting, which keeps a complaint out of the server's log.
+    fn drop(&mut self) {
+        self.output.clear();
+        frontend::terminate(&mut self.output);
+        let _ = futures_util::FutureExt::now_or_never(self.send());
+    }
+}
+
+pub(super) fn server_error(body: &ErrorResponseBody) -> Error {
+    let field = |wanted: u8| {
+        let found = body.fields().find(|field| Ok(field.type_() == wanted)).ok().flatten();
+        found
+            .map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned())
+            .unwrap_or_default()
+    };
+    let code = field(b'C');
+    let fault = match () {
+        () if field(b'S') == "FATAL" || field(b'V') == "FATAL" => Fault::Lost,
+        // Class 22 is "data exception": a value that doesn't fit its type or encoding.
+        () if code.starts_with("22") => Fault::Key,
+        () => Fault::Final,
+    };
+    Error::with_fault(fault, format_args!("{} (SQLSTATE {code})", field(b'M')))
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::lost(error)
+    }
+}

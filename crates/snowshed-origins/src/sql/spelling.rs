@@ -1,0 +1,68 @@
+//! How a database may read a key's spelling. It can match `ALICE`, `alice ` and `álice` to the row
+//! `alice`, or `007` to 7, and its answer doesn't say which key a row is for.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::row::{Scalar, without_trailing_zeros};
+use crate::Kind;
+use crate::key::{canonical_int, canonical_uuid, lower};
+
+/// One part of a key as its column takes it, or `None` if the column can hold no such value. Junk
+/// is thus absent without a query, and can't make the database refuse a batch.
+pub(super) fn admit(kind: Kind, column: Scalar, part: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let text = str::from_utf8(part).ok()?;
+    let fits = match column {
+        Scalar::Int => {
+            let max = if kind == Kind::Mysql { u64::MAX.into() } else { i64::MAX.into() };
+            return canonical_int(part.trim_ascii(), &(i64::MIN.into()..=max));
+        }
+        Scalar::Uuid => return canonical_uuid(part),
+        Scalar::Date => {
+            let date =
+                text.trim().parse::<jiff::civil::Date>().ok().filter(|date| date.year() > 0)?;
+            return Some(date.to_string().into_bytes().into());
+        }
+        Scalar::Decimal | Scalar::Float => {
+            let exponent = text.split_once(['e', 'E']).map_or("", |(_, exponent)| exponent);
+            text.trim().parse::<f64>().is_ok_and(f64::is_finite) && exponent.len() <= 3
+        }
+        Scalar::Inet => {
+            let (address, bits) = text.split_once('/').unwrap_or((text, "0"));
+            let most = if address.parse::<IpAddr>().ok()?.is_ipv4() { 32 } else { 128 };
+            bits.parse::<u8>().is_ok_and(|number| number <= most && number.to_string() == bits)
+        }
+        _ => kind != Kind::Postgres || !part.contains(&0),
+    };
+    fits.then_some(Cow::Borrowed(part))
+}
+
+/// Adds to `out` a form of `part` without case, accents, outer spaces or idle zeros. Spellings that
+/// a database takes for equal nearly always have the same one.
+pub(super) fn fold(part: &[u8], out: &mut Vec<u8>) {
+    let part = part.trim_ascii();
+    let unsigned = part.strip_prefix(b"+").unwrap_or(part);
+    if unsigned.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.') {
+        out.extend(without_trailing_zeros(unsigned).iter().skip_while(|digit| **digit == b'0'));
+    } else if part.is_ascii() {
+        out.extend(part.iter().map(u8::to_ascii_lowercase));
+    } else {
+        let accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
+        let text = String::from_utf8_lossy(part);
+        out.extend(
+            text.nfkd().filter(|letter| !accent(letter)).map(lower).collect::<String>().bytes(),
+        );
+    }
+    out.push(0);
+}
+
+/// Whether [`fold`] is sure to see every equality between this part and another plain one.
+pub(super) fn is_plain(column: Scalar, part: &[u8]) -> bool {
+    match column {
+        Scalar::Int | Scalar::Uuid | Scalar::Date | Scalar::Label => true,
+        Scalar::Text | Scalar::Padded => part.iter().all(|byte| (b' '..=b'~').contains(byte)),
+        _ => part.iter().all(u8::is_ascii_digit),
+    }
+}

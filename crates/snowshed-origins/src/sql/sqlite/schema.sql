@@ -1,0 +1,15 @@
+-- The columns of every table, in the form that schema.rs describes.
+SELECT NULL, t.name, c.name, c.type, nullif(c.pk, 0),
+  CASE
+    WHEN c.type LIKE '%INT%' THEN 'int'
+    WHEN c.type LIKE '%BLOB%' OR c.type LIKE '%REAL%' OR c.type LIKE '%FLOA%' OR c.type LIKE '%DOUB%'
+      OR c.type LIKE '%TIME%' THEN NULL
+    WHEN EXISTS (
+      SELECT 1 FROM pragma_index_list(t.name) i, pragma_index_xinfo(i.name) x
+      WHERE i.origin = 'pk' AND x.name = c.name AND x.coll LIKE 'NOCASE'
+    ) THEN 'caseless'
+    ELSE 'text'
+  END
+FROM pragma_table_list t, pragma_table_xinfo(t.name) c
+WHERE t.schema = 'main' AND t.type = 'table' AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\'
+ORDER BY t.name, c.cid
