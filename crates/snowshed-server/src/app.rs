@@ -1,0 +1,39 @@
+//! What every connection shares.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use snowshed::Shed;
+use tokio::runtime::Handle;
+
+use crate::buffers::Buffers;
+use crate::callers::Callers;
+use crate::routes::Routes;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub struct App {
+    pub shed: Shed,
+    pub routes: Routes,
+    pub callers: Callers,
+    pub buffers: Buffers,
+    pub resp: Traffic,
+    pub http: Traffic,
+    pub client_timeout: Duration,
+    pub max_connections: usize,
+    pub ready: AtomicBool,
+    pub started: Instant,
+    /// Every runtime of the process, for counting tasks.
+    pub runtimes: Vec<Handle>,
+}
+
+/// The connections of one port.
+#[derive(Default)]
+pub struct Traffic {
+    pub open: AtomicUsize,
+    pub accepted: AtomicU64,
+    /// Turned away at `max_connections`.
+    pub refused: AtomicU64,
+    /// Ended by an error, such as a malformed frame or a client that stalled.
+    pub dropped: AtomicU64,
+}

@@ -1,0 +1,169 @@
+//! The `cache.NAME` tables, and the library caches that they describe.
+
+use std::time::Duration;
+
+use snowshed::{
+BoxError, Cache, Call, Loaded, Loader, Shed};
+use snowshed_origins::{
+    BigNumbers, Case, KeyRule, KeySettings, KeyType, Kind, Source,
+    SourceSettings,
+};
+
+use super::defences::{ChangesConfig, CutoverConfig, FilterConfig};
+use super::reader::{Place, Result, Setting, Table};
+use super::store::check_name;
+use super::{OriginConfig, configure};
+use crate::body::Body;
+use crate::routes::{Key, Route};
+
+const SETTINGS: &[&str] = &[
+    "origin",
+    "query",
+    "path",
+    "ttl",
+    "jitter",
+    "absent_ttl",
+    "stale_for",
+    "max_wait",
+    "version",
+    "many",
+    "valid_until",
+    "big_numbers",
+    "key",
+    "filter",
+    "cutover",
+    "changes",
+];
+
+/// A cache and the way it loads.
+pub struct CacheConfig {
+    /// The `NAME` of its table.
+    pub name: String,
+    /// Where the table stands.
+    pub place: Place,
+    /// Its origin's place in [`Config::origins`](super::Config::origins).
+    pub origin: usize,
+    /// Its query or path.
+    pub source: Source,
+    /// Its `key` table.
+    pub key: KeyRule,
+    /// Its `filter` table.
+    pub filter: Option<FilterConfig>,
+    /// Its `cutover` table.
+    pub cutover: Option<CutoverConfig>,
+    /// Its `changes` table.
+    pub changes: Option<ChangesConfig>,
+    is_sql: bool,
+    ttl: Option<Duration>,
+    jitter: Option<f64>,
+    absent_ttl: Option<Duration>,
+    stale_for: Option<Duration>,
+    max_wait: Option<Duration>,
+    version: Option<String>,
+}
+
+impl CacheConfig {
+    pub(super) fn read(name: &str, setting: &Setting, origins: &[OriginConfig]) -> Result<Self> {
+        let table = setting.table(SETTINGS)?;
+        let names: Vec<_> = origins.iter().map(|origin| origin.name.as_str()).zip(0..).collect();
+        let origin = table.need("origin")?.choice("origin", &names)?;
+        let key = table.get("key", |key| KeyRule::new(&key_settings(key)?).map_err(|e| key.error(e)));
+        let key = key?.unwrap_or_default();
+        let source = source(&table, &origins[origin], &key)?;
+        Ok(Self {
+            name: check_name(name, setting)?,
+            place: setting.place(),
+            origin,
+            key,
+            filter: table.get("filter", |table| FilterConfig::read(table, &source))?,
+            cutover: table.get("cutover", |table| CutoverConfig::read(table, &source))?,
+            changes: table.get("changes", |table| ChangesConfig::read(table, &source))?,
+            is_sql: origins[origin].origin.kind() != Kind::Http,
+            ttl: table.get("ttl", Setting::duration)?,
+            jitter: table.get("jitter", |n| n.number(0.0..=1.0))?,
+            absent_ttl: table.get("absent_ttl", Setting::duration_or_zero)?,
+            stale_for: table.get("stale_for", Setting::duration_or_zero)?,
+            max_wait: table.get("max_wait", Setting::duration)?,
+            version: table.get("version", |version| version.parsed("text or a number"))?,
+            source,
+        })
+    }
+
+    pub(crate) fn route(&self, index: usize, shed: &Shed, origin: &snowshed::Origin) -> Result<Route> {
+        let builder = shed.cache(&self.name).origin(origin).version(self.source.version());
+        let mut builder =
+            configure!(builder, self, [ttl, jitter, absent_ttl, stale_for, max_wait, version]);
+        if let Some(filter) = &self.filter {
+            builder = builder.filter(filter.build());
+        }
+        if let Some(cutover) = &self.cutover {
+            builder = builder.cutover(cutover.build());
+        }
+        if let Some(changes) = &self.changes {
+            builder = builder.changes(changes.build());
+        }
+        let cache: Cache<Key, Body> = (builder.try_build_with(Bodies(self.source.clone())))
+            .map_err(|error| self.place.error(error))?;
+        Ok(Route::new(index, cache, self.key.clone(), self.is_sql))
+    }
+}
+
+fn source(table: &Table, origin: &OriginConfig, key: &KeyRule) -> Result<Source> {
+    let (needed, misplaced, kind): (_, &[_], _) = match origin.origin.kind() {
+        Kind::Http => ("path", &["query", "many", "valid_until", "big_numbers"], "an HTTP"),
+        _ => ("query", &["path"], "a SQL"),
+    };
+    if let Some(setting) = misplaced.iter().find_map(|name| table.find(name)) {
+        let cause = format!("does not apply to {kind} origin, which loads by `{needed}`");
+        return Err(setting.error(cause));
+    }
+    let big_numbers = [("number", BigNumbers::Number), ("string", BigNumbers::String)];
+    let settings = SourceSettings {
+        query: table.get("query", Setting::word)?,
+        path: table.get("path", Setting::word)?,
+        key: key.clone(),
+        many: table.get("many", Setting::flag)?.unwrap_or_default(),
+        valid_until: table.get("valid_until", Setting::word)?,
+        big_numbers: (table.get("big_numbers", |form| form.choice("form", &big_numbers))?)
+            .unwrap_or_default(),
+    };
+    let needed = table.need(needed)?;
+    origin.origin.source(&settings).map_err(|error| needed.error(error))
+}
+
+fn key_settings(setting: &Setting) -> Result<KeySettings> {
+    let table = setting.table(&["type", "min", "max", "pattern", "max_length", "case", "parts"])?;
+    let types = [("text", KeyType::Text), ("int", KeyType::Int), ("uuid", KeyType::Uuid)];
+    let cases = [("sensitive", Case::Sensitive), ("insensitive", Case::Insensitive)];
+    let pattern = |pattern: &Setting| {
+        let alone = KeySettings { pattern: Some(pattern.text()?), ..KeySettings::default() };
+        KeyRule::new(&alone).map_err(|error| pattern.error(error)).and_then(|_| pattern.text())
+    };
+    Ok(KeySettings {
+        kind: table.get("type", |kind| kind.choice("type", &types))?,
+        min: table.get("min", |n| n.parsed("an integer"))?,
+        max: table.get("max", |n| n.parsed("an integer"))?,
+        pattern: table.get("pattern", pattern)?,
+        max_length: table.get("max_length", |n| n.number(1..=snowshed::MAX_KEY_BYTES))?,
+        case: table.get("case", |case| case.choice("case", &cases))?,
+        parts: table.get("parts", |parts| parts.list(key_settings))?.unwrap_or_default(),
+    })
+}
+
+/// A source whose rows are encoded once, as they are loaded.
+struct Bodies(Source);
+
+impl Loader<Key, Body> for Bodies {
+    async fn load(&self, keys: &[Key], call: &Call) -> std::result::Result<Vec<Loaded<Body>>, BoxError> {
+        let rows = self.0.load(keys, call).await?;
+        Ok(rows.into_iter().map(|row| row.map(|plain| Body::new(&plain))).collect())
+    }
+
+    fn batch_size(&self) -> usize {
+        self.0.batch_size()
+    }
+
+    fn takes_as_of(&self) -> bool {
+        self.0.takes_as_of()
+    }
+}

@@ -1,0 +1,76 @@
+//! The `origin.NAME` tables.
+
+use std::time::Duration;
+
+use snowshed::Shed;
+use snowshed_origins::{Origin, OriginSettings};
+
+use super::configure;
+use super::reader::{Place, Result, Setting};
+use super::store::check_name;
+
+/// An origin and its budget.
+pub struct OriginConfig {
+    /// The `NAME` of its table.
+    pub name: String,
+    /// Where the table stands.
+    pub place: Place,
+    /// The origin, which connects at its first call.
+    pub origin: Origin,
+    max_concurrency: Option<usize>,
+    max_per_second: Option<u32>,
+    timeout: Option<Duration>,
+    queue_wait: Option<Duration>,
+}
+
+impl OriginConfig {
+    pub(super) fn read(name: &str, setting: &Setting) -> Result<Self> {
+        let table = setting.table(&[
+            "url",
+            "max_concurrency",
+            "max_per_second",
+            "timeout",
+            "queue_wait",
+            "timezone",
+            "headers",
+        ])?;
+        // Opening after each setting lays an error at the line that causes it.
+        let open = |settings: &OriginSettings, added: &Setting| {
+            Origin::open(settings).map_err(|error| added.error(error))
+        };
+        let url = table.need("url")?;
+        let mut settings = OriginSettings { url: anchored(url)?, ..OriginSettings::default() };
+        let mut origin = open(&settings, url)?;
+        if let Some(timezone) = table.find("timezone") {
+            settings.timezone = Some(timezone.word()?);
+            origin = open(&settings, timezone)?;
+        }
+        for (name, value) in table.named("headers")? {
+            settings.headers.insert(name.into(), value.word()?);
+            origin = open(&settings, &value)?;
+        }
+        Ok(Self {
+            name: check_name(name, setting)?,
+            place: setting.place(),
+            origin,
+            max_concurrency: table.get("max_concurrency", |n| n.number(1..=10_000))?,
+            max_per_second: table.get("max_per_second", |n| n.number(1..=10_000_000))?,
+            timeout: table.get("timeout", Setting::duration)?,
+            queue_wait: table.get("queue_wait", Setting::duration)?,
+        })
+    }
+
+    pub(crate) fn budget(&self, shed: &Shed) -> snowshed::Origin {
+        let builder = shed.origin(&self.name);
+        configure!(builder, self, [max_concurrency, max_per_second, timeout, queue_wait]).build()
+    }
+}
+
+/// The URL, with a relative SQLite path taken from the config's folder.
+fn anchored(url: &Setting) -> Result<String> {
+    let text = url.word()?;
+    Ok(match text.strip_prefix("sqlite://") {
+        Some(path) if !path.is_empty() => format!("sqlite://{}", url.folder().join(path).display()),
+        _ => text,
+    })
+}

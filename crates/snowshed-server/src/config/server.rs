@@ -1,0 +1,107 @@
+//! The `server` table.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZero;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tokio_rustls::TlsAcceptor;
+
+use super::reader::{Result, Setting};
+use crate::net::tls;
+
+/// Why an address beyond loopback is refused.
+pub const NEEDS_CALLERS: &str = "with no [caller.NAME] table anyone could read every row, \
+    so the server listens only on loopback; add a caller with a token";
+
+/// Where and how the server listens.
+pub struct ServerConfig {
+    /// The address of the RESP port.
+    pub resp: SocketAddr,
+    /// The address of the HTTP port.
+    pub http: SocketAddr,
+    /// How many threads serve connections.
+    pub threads: usize,
+    pub(crate) memory: Option<usize>,
+    pub(crate) max_connections: usize,
+    pub(crate) client_timeout: Duration,
+    pub(crate) tls: Option<TlsAcceptor>,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            resp: (Ipv4Addr::LOCALHOST, 6380).into(),
+            http: (Ipv4Addr::LOCALHOST, 8380).into(),
+            threads: std::thread::available_parallelism().map_or(1, NonZero::get),
+            memory: None,
+            max_connections: 20_000,
+            client_timeout: Duration::from_secs(30),
+            tls: None,
+        }
+    }
+}
+
+impl ServerConfig {
+    pub(super) fn read(setting: &Setting, has_callers: bool) -> Result<Self> {
+        let table = setting.table(&[
+            "resp",
+            "http",
+            "threads",
+            "memory",
+            "tls",
+            "max_connections",
+            "client_timeout",
+        ])?;
+        let default = Self::default();
+        let address = |setting: &Setting| address(setting, has_callers);
+        let server = Self {
+            resp: table.get("resp", address)?.unwrap_or(default.resp),
+            http: table.get("http", address)?.unwrap_or(default.http),
+            threads: table.get("threads", |n| n.number(1..=1024))?.unwrap_or(default.threads),
+            memory: table.get("memory", memory)?,
+            max_connections: (table.get("max_connections", |n| n.number(1..=1_000_000))?)
+                .unwrap_or(default.max_connections),
+            client_timeout: (table.get("client_timeout", Setting::duration)?)
+                .unwrap_or(default.client_timeout),
+            tls: table.get("tls", acceptor)?,
+        };
+        if server.resp == server.http && server.resp.port() != 0 {
+            return Err(setting.error("`resp` and `http` have the same address"));
+        }
+        Ok(server)
+    }
+
+    /// Whether both ports speak TLS.
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+}
+
+fn address(setting: &Setting, has_callers: bool) -> Result<SocketAddr> {
+    let text = setting.word().map(|text| text.replacen("localhost:", "127.0.0.1:", 1));
+    let address: SocketAddr = match text.ok().and_then(|text| text.parse().ok()) {
+        Some(address) => address,
+        None => setting.parsed(r#"an IP address and a port, such as "127.0.0.1:6380""#)?,
+    };
+    match has_callers || address.ip().is_loopback() {
+        true => Ok(address),
+        false => Err(setting.error(NEEDS_CALLERS)),
+    }
+}
+
+fn memory(setting: &Setting) -> Result<usize> {
+    let size: ByteSize = setting.parsed(r#"a size, such as "256MiB" or "2GB""#)?;
+    let bytes = usize::try_from(size.as_u64()).ok().filter(|&bytes| bytes >= 64 << 10);
+    bytes.ok_or_else(|| setting.error(r#"must be at least "64KiB"; a bare number counts bytes"#))
+}
+
+fn acceptor(setting: &Setting) -> Result<TlsAcceptor> {
+    let table = setting.table(&["cert", "key"])?;
+    let (cert, key) = (table.need("cert")?, table.need("key")?);
+    let chain = tls::certificates(&cert.pem()?).map_err(|cause| cert.error(cause))?;
+    let key = tls::private_key(&key.pem()?).map_err(|cause| key.error(cause))?;
+    tls::acceptor(chain, key).map_err(|error| {
+        setting.error(format_args!("`cert` and `key` do not make a usable pair: {error}"))
+    })
+}

@@ -1,0 +1,72 @@
+//! The `store` table.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use snowshed::Shed;
+
+use super::configure;
+use super::reader::{Place, Result, Setting};
+
+/// How a node reaches its fleet.
+pub struct StoreConfig {
+    /// Where the table stands.
+    pub place: Place,
+    redis: Option<String>,
+    username: Option<String>,
+    password: Option<String>,
+    ca_file: Option<PathBuf>,
+    namespace: Option<String>,
+    liveness: Option<Duration>,
+}
+
+impl StoreConfig {
+    pub(super) fn embedded(place: Place) -> Self {
+        let (redis, username, password, namespace) = (None, None, None, None);
+        Self { place, redis, username, password, ca_file: None, namespace, liveness: None }
+    }
+
+    pub(super) fn read(setting: &Setting) -> Result<Self> {
+        let table =
+            setting.table(&["url", "username", "password", "ca_file", "namespace", "liveness"])?;
+        // A fleet that quietly fell back to the embedded store would serve stale reads.
+        let url = table.need("url")?;
+        Ok(Self {
+            place: url.place(),
+            redis: Some(url.word()?),
+            username: table.get("username", Setting::word)?,
+            password: table.get("password", Setting::text)?,
+            ca_file: table.get("ca_file", |file| file.pem().and_then(|_| file.path()))?,
+            namespace: table.get("namespace", |name| check_name(&name.word()?, name))?,
+            liveness: table.get("liveness", Setting::duration)?,
+        })
+    }
+
+    /// Whether the table was left out, so that the fleet is this one process.
+    pub fn is_embedded(&self) -> bool {
+        self.redis.is_none()
+    }
+
+    /// A node on this store, with no cache yet. It must be called inside a tokio runtime.
+    pub fn open(&self) -> Result<Shed> {
+        self.open_with(None)
+    }
+
+    pub(crate) fn open_with(&self, memory: Option<usize>) -> Result<Shed> {
+        let builder = configure!(
+            memory.into_iter().fold(Shed::builder(), |builder, bytes| builder.memory(bytes)),
+            self,
+            [redis, username, password, ca_file, namespace, liveness]
+        );
+        builder.build().map_err(|error| self.place.error(error))
+    }
+}
+
+/// Checks a name that becomes part of keys in Redis, and of URLs.
+pub fn check_name(name: &str, setting: &Setting) -> Result<String> {
+    let is_bad = |c: char| c.is_whitespace() || c.is_control() || "/{}".contains(c);
+    match name.is_empty() || name.len() > 128 || name.contains(is_bad) {
+        true => Err(setting.error("a name is 1 to 128 bytes, with no space, `/`, `{` or `}`")),
+        false => Ok(name.into()),
+    }
+}

@@ -1,0 +1,82 @@
+//! Who may make a request.
+//!
+//! With callers, the token is the guard: a browser never adds one by itself. Without them, being on
+//! this machine is, so a request that a web page made the browser send must be told apart.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, StatusCode};
+
+use super::decode;
+use super::problem::Problem;
+use crate::app::App;
+use crate::callers::{Identity, Permission};
+use crate::routes::Route;
+
+/// Refuses requests from web pages, if there are no callers.
+pub fn screen(app: &App, head: &Parts) -> Result<(), Problem> {
+    if app.callers.anyone().is_none() {
+        return Ok(());
+    }
+    let refuse = |detail| Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
+    let host = head.headers.get(HOST).map(|host| host.as_bytes());
+    // A page whose own name has been pointed at this machine still sends that name.
+    if !host.is_none_or(is_loopback) {
+        return refuse("with no callers configured, Host must be localhost or a loopback address");
+    }
+    let is_foreign = head.headers.iter().any(|(name, value)| match name.as_str() {
+        // Following a link to the status page is harmless: it can't be framed or read.
+        "sec-fetch-site" => !matches!(value.as_bytes(), b"same-origin" | b"none") && head.uri != "/",
+        _ if name == ORIGIN => {
+            let authority = value.to_str().ok().and_then(|origin| origin.split_once("://"));
+            authority.is_none_or(|(_, authority)| Some(authority.as_bytes()) != host)
+        }
+        _ => false,
+    });
+    match is_foreign {
+        true => refuse("with no callers configured, requests from other web pages are refused"),
+        false => Ok(()),
+    }
+}
+
+fn is_loopback(host: &[u8]) -> bool {
+    let Ok(host) = str::from_utf8(host) else { return false };
+    let port = host.rsplit_once(':').filter(|(_, port)| port.bytes().all(|b| b.is_ascii_digit()));
+    let name = port.map_or(host, |(name, _)| name);
+    name == "127.0.0.1"
+        || name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+pub fn identify<'a>(app: &'a App, headers: &HeaderMap) -> Result<Cow<'a, Arc<Identity>>, Problem> {
+    if let Some(anyone) = app.callers.anyone() {
+        return Ok(Cow::Borrowed(anyone));
+    }
+    let token = (headers.get(AUTHORIZATION))
+        .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
+        .ok_or_else(|| Problem::unauthorized("send `Authorization: Bearer TOKEN`"))?
+        .1;
+    app.callers.authenticate(None, token.trim_ascii()).map(Cow::Owned).map_err(Problem::unauthorized)
+}
+
+/// The cache that a path segment names, if the caller has `permission` on it.
+pub fn open<'a>(
+    app: &'a App,
+    identity: &Identity,
+    permission: Permission,
+    segment: &str,
+) -> Result<&'a Route, Problem> {
+    let route = app.routes.named(&decode(segment)).ok_or_else(|| {
+        Problem::new(StatusCode::NOT_FOUND, "unknown-cache", "no cache has this name")
+    })?;
+    if !identity.may(permission, route.index()) {
+        let detail = identity.refusal(permission, route.name());
+        return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
+    }
+    Ok(route)
+}

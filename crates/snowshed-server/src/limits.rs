@@ -1,0 +1,48 @@
+//! Every limit on what a client may bring. `docs/resp.md` and `docs/http.md` state them.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// One RESP command, or all the commands of one `MULTI`.
+pub const COMMAND_BYTES: usize = 16 * MIB;
+/// One inline command, or any command before `AUTH`.
+pub const SMALL_COMMAND_BYTES: usize = 64 * KIB;
+/// The arguments of one RESP command.
+pub const ARGUMENTS: usize = 200_000;
+/// Commands taken from a client that is not yet reading its replies.
+pub const PIPELINE_BYTES: usize = 64 * MIB;
+/// Replies that are gathered before they are written.
+pub const REPLY_BYTES: usize = 256 * KIB;
+
+/// The misses that one connection waits for at a time.
+pub const MISSES: usize = 1000;
+/// What those misses are expected to weigh, going by the values last loaded.
+pub const MISS_BYTES: usize = 32 * MIB;
+/// The keys of consecutive `DEL`s that are invalidated together.
+pub const DELETES: usize = 10_000;
+
+/// An HTTP request's line and headers.
+pub const HEAD_BYTES: usize = 128 * KIB;
+/// An HTTP request's body.
+pub const BODY_BYTES: usize = 16 * MIB;
+/// The keys of one HTTP read.
+pub const BATCH_KEYS: usize = 1000;
+/// The reply to one HTTP read of many keys.
+pub const BATCH_BYTES: usize = 64 * MIB;
+/// How long an HTTP connection may be idle. It is longer than a load balancer's usual minute.
+pub const HTTP_IDLE: Duration = Duration::from_secs(75);
+
+/// What a buffer may hold without drawing on [`SHARED_BUFFER_BYTES`].
+pub const FREE_BUFFER_BYTES: usize = 128 * KIB;
+/// What the large buffers of all connections hold together.
+pub const SHARED_BUFFER_BYTES: usize = 256 * MIB;
+
+/// A token or a JWT.
+pub const TOKEN_BYTES: usize = 16 * KIB;
+/// The verified JWTs that are remembered.
+pub const VERIFIED_TOKENS: usize = 50_000;
+
+/// How long requests under way may take once the server has been told to stop.
+pub const DRAIN: Duration = Duration::from_secs(15);

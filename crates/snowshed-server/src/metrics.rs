@@ -1,0 +1,175 @@
+//! Prometheus metrics. Labels hold names from the config, never a key or a subject.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use snowshed::{CacheStatus, FilterStatus, OriginStatus};
+
+use crate::app::{App, Traffic};
+use crate::status::Report;
+
+/// Upper bounds, in seconds.
+const BUCKETS: [f64; 12] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
+
+#[derive(Default)]
+pub struct Histogram {
+    /// One for each of [`BUCKETS`], and one for all that is slower.
+    counts: [AtomicU64; BUCKETS.len() + 1],
+    microseconds: AtomicU64,
+}
+
+impl Histogram {
+    pub fn record(&self, time: Duration, times: usize) {
+        let bucket = BUCKETS.partition_point(|&bound| bound < time.as_secs_f64());
+        self.counts[bucket].fetch_add(times as u64, Relaxed);
+        self.microseconds.fetch_add(time.as_micros() as u64 * times as u64, Relaxed);
+    }
+}
+
+/// A metric's name, its help, and how to read it. A name that ends in `_total` is a counter.
+type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
+
+macro_rules! metrics {
+    ($of:ident; $($name:literal, $help:literal, $value:expr;)+) => {
+        &[$(($name, $help, |$of| Some($value as f64))),+]
+    };
+}
+
+const NODE: &[Metric<Report>] = metrics! { report;
+    "snowshed_ready", "1 once the node has started, until it drains", u8::from(report.ready);
+    "snowshed_attached", "1 while the node has presence", u8::from(report.node.attached);
+    "snowshed_nodes", "Attached nodes in the fleet", report.node.nodes;
+    "snowshed_pending_invalidations", "Invalidations that wait for a retry",
+        report.node.pending_invalidations;
+    "snowshed_memory_used_bytes", "Size of the local tier", report.node.memory_used;
+    "snowshed_memory_limit_bytes", "Limit of the local tier", report.node.memory_limit;
+    "snowshed_tasks", "Live async tasks", report.tasks;
+    "snowshed_uptime_seconds", "Time since the start", report.uptime_seconds;
+    "process_resident_memory_bytes", "Resident memory", report.resident_bytes?;
+};
+
+const SERVER: &[Metric<App>] = metrics! { app;
+    "snowshed_max_connections", "Limit on open connections", app.max_connections;
+    "snowshed_buffer_bytes", "Memory in large client buffers", app.buffers.used();
+    "snowshed_tokens_denied_total", "Tokens that were refused", app.callers.denied();
+};
+
+const PORT: &[Metric<Traffic>] = metrics! { port;
+    "snowshed_connections", "Open connections", port.open.load(Relaxed);
+    "snowshed_connections_accepted_total", "Connections accepted", port.accepted.load(Relaxed);
+    "snowshed_connections_refused_total", "Connections over the limit", port.refused.load(Relaxed);
+    "snowshed_connections_dropped_total", "Connections that ended in an error",
+        port.dropped.load(Relaxed);
+};
+
+const ORIGIN: &[Metric<OriginStatus>] = metrics! { origin;
+    "snowshed_origin_running", "Calls that this node is running", origin.running;
+    "snowshed_origin_queued", "Calls that wait for a permit", origin.queued;
+    "snowshed_origin_max_concurrency", "The fleet's limit on running calls", origin.max_concurrency;
+    "snowshed_origin_breaker_open", "1 while the breaker is open", u8::from(origin.breaker_open);
+    "snowshed_origin_calls_total", "Calls to the origin", origin.calls;
+    "snowshed_origin_failures_total", "Calls that failed or timed out", origin.failures;
+    "snowshed_origin_seconds_total", "Time spent in calls", origin.seconds;
+};
+
+const CACHE: &[Metric<CacheStatus>] = metrics! { cache;
+    "snowshed_reads_spared_total", "Reads that were answered without a load of their own",
+        spared(cache);
+    "snowshed_loads_total", "Origin calls for this cache", cache.origin_calls;
+    "snowshed_keys_loaded_total", "Keys that those calls asked for", cache.keys_loaded;
+    "snowshed_invalidations_total", "Keys invalidated", cache.invalidations;
+    "snowshed_entries", "Entries in the local tier", cache.entries;
+    "snowshed_pins", "Pinned keys", cache.pins;
+    "snowshed_next_cutover_timestamp_seconds", "The next scheduled cutover",
+        cache.next_cutover?.as_second();
+};
+
+const FILTER: &[Metric<FilterStatus>] = metrics! { filter;
+    "snowshed_filter_active", "1 while the filter turns keys away", u8::from(filter.active);
+    "snowshed_filter_failing", "1 if the last scan failed", u8::from(filter.error.is_some());
+    "snowshed_filter_keys", "Keys at the last scan", filter.keys;
+    "snowshed_filter_announced_keys", "Keys announced since that scan", filter.announced;
+    "snowshed_filter_bytes", "Size of the filter", filter.bytes;
+    "snowshed_filter_scan_timestamp_seconds", "The last scan", filter.scanned_at?.as_second();
+};
+
+fn spared(cache: &CacheStatus) -> u64 {
+    let reads = &cache.reads;
+    reads.local + reads.key_rule + reads.filter + reads.shared + reads.merged + reads.stale
+}
+
+/// The text exposition format, version 0.0.4.
+pub fn render(app: &App, report: &Report) -> String {
+    let mut text = Text::default();
+    let caches = report.node.caches.iter().map(|cache| (label("cache", &cache.name), cache));
+    let caches: Vec<_> = caches.collect();
+
+    text.family("snowshed_reads_total", "counter", "Reads, by where they were answered");
+    for (cache, status) in &caches {
+        for (source, count) in status.reads.by_name() {
+            text.sample("snowshed_reads_total", &format!("{cache},{}", label("source", source)), count);
+        }
+    }
+    let waits = "snowshed_miss_wait_seconds";
+    text.family(waits, "histogram", "How long reads that missed the local tier waited");
+    for (cache, status) in &caches {
+        if let Some(route) = app.routes.named(status.name.as_bytes()) {
+            text.histogram(waits, cache, &route.waits);
+        }
+    }
+    text.table(CACHE, &caches);
+    let filters = caches.iter().filter_map(|(name, cache)| Some((name.clone(), cache.filter.as_ref()?)));
+    text.table(FILTER, &filters.collect::<Vec<_>>());
+    let origins = report.node.origins.iter().map(|origin| (label("origin", &origin.name), origin));
+    text.table(ORIGIN, &origins.collect::<Vec<_>>());
+    text.table(NODE, &[(String::new(), report)]);
+    text.table(SERVER, &[(String::new(), app)]);
+    text.table(PORT, &[(label("protocol", "resp"), &app.resp), (label("protocol", "http"), &app.http)]);
+    text.family("snowshed_build_info", "gauge", "The version, as a label");
+    text.sample("snowshed_build_info", &label("version", report.version), 1);
+    text.0
+}
+
+/// Names from the config hold no control character, so these two escapes are all it takes.
+fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+#[derive(Default)]
+struct Text(String);
+
+impl Text {
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        let _ = writeln!(self.0, "# HELP {name} {help}.\n# TYPE {name} {kind}");
+    }
+
+    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
+        let _ = match labels {
+            "" => writeln!(self.0, "{name} {value}"),
+            _ => writeln!(self.0, "{name}{{{labels}}} {value}"),
+        };
+    }
+
+    fn table<T>(&mut self, metrics: &[Metric<T>], rows: &[(String, &T)]) {
+        for (name, help, read) in metrics {
+            self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+            for (labels, row) in rows {
+                read(row).into_iter().for_each(|value| self.sample(name, labels, value));
+            }
+        }
+    }
+
+    fn histogram(&mut self, name: &str, labels: &str, histogram: &Histogram) {
+        let bounds = BUCKETS.iter().map(f64::to_string).chain(["+Inf".into()]);
+        let mut total = 0;
+        for (bound, count) in bounds.zip(&histogram.counts) {
+            total += count.load(Relaxed);
+            self.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), total);
+        }
+        let seconds = histogram.microseconds.load(Relaxed) as f64 / 1e6;
+        self.sample(&format!("{name}_sum"), labels, seconds);
+        self.sample(&format!("{name}_count"), labels, total);
+    }
+}

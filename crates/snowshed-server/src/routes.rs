@@ -1,0 +1,144 @@
+//! The caches that the server offers, and the way from a client's key to one of them.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use foldhash::HashMap;
+use snowshed::{Allowance, Answer, Cache, Error, Source};
+use snowshed_origins::KeyRule;
+
+use crate::body::Body;
+use crate::callers::Identity;
+use crate::metrics::Histogram;
+
+/// A canonical key.
+pub type Key = Vec<u8>;
+
+pub enum Peek<R> {
+    /// Answered from memory.
+    Hit(R),
+    Miss(Key),
+}
+
+pub struct Route {
+    /// The cache's place in the config.
+    index: usize,
+    cache: Cache<Key, Body>,
+    rule: KeyRule,
+    is_sql: bool,
+    /// The largest of the values loaded lately.
+    expected_bytes: AtomicUsize,
+    /// Reads that broke the key rules. They never reach the library, which takes canonical keys.
+    refused: AtomicU64,
+    pub waits: Histogram,
+}
+
+impl Route {
+    pub fn new(index: usize, cache: Cache<Key, Body>, rule: KeyRule, is_sql: bool) -> Self {
+        let (expected_bytes, refused, waits) = Default::default();
+        Self { index, cache, rule, is_sql, expected_bytes, refused, waits }
+    }
+
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    pub fn name(&self) -> &str {
+        self.cache.name()
+    }
+
+    pub fn cache(&self) -> &Cache<Key, Body> {
+        &self.cache
+    }
+
+    pub fn is_json(&self, body: &Body) -> bool {
+        self.is_sql || body.is_json()
+    }
+
+    pub fn expected_bytes(&self) -> usize {
+        self.expected_bytes.load(Relaxed)
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Relaxed)
+    }
+
+    /// The key as the cache spells it, or `None` if it breaks the rules.
+    pub fn canonical(&self, key: &[u8]) -> Option<Key> {
+        self.rule.canonical(key).map(Into::into)
+    }
+
+    /// Answers from memory if it can, without allocating.
+    #[inline]
+    pub fn peek<R>(&self, key: &[u8], answer: impl FnOnce(Option<&Body>, Source) -> R) -> Peek<R> {
+        let Some(key) = self.rule.canonical(key) else {
+            self.refused.fetch_add(1, Relaxed);
+            return Peek::Hit(answer(None, Source::KeyRule));
+        };
+        match self.cache.peek(&*key, answer) {
+            Some(answered) => Peek::Hit(answered),
+            None => Peek::Miss(key.into()),
+        }
+    }
+
+    pub async fn load(
+        &self,
+        keys: &[Key],
+        allowance: Option<&Allowance>,
+    ) -> Vec<Result<Answer<Body>, Error>> {
+        let started = Instant::now();
+        let answers = self.cache.get_each(keys, allowance).await;
+        self.waits.record(started.elapsed(), keys.len());
+        let values = answers.iter().flatten().filter_map(|answer| answer.value.as_ref());
+        if let Some(largest) = values.map(|body| body.plain().len()).max() {
+            self.expected_bytes.store(largest.max(self.expected_bytes() / 2), Relaxed);
+        }
+        answers
+    }
+
+    pub async fn cutover(&self, by: &Identity) -> Result<(), Error> {
+        tracing::info!(cache = self.name(), caller = by.name(), "cutover");
+        self.cache.cutover().await
+    }
+}
+
+pub struct Routes {
+    all: Vec<Route>,
+    /// By the name's part before any colon: each whole name and its index, the longest first.
+    by_stem: HashMap<Box<[u8]>, Vec<(Box<[u8]>, usize)>>,
+}
+
+impl Routes {
+    pub fn new(all: Vec<Route>) -> Self {
+        let mut by_stem = HashMap::<_, Vec<(Box<[u8]>, _)>>::default();
+        for route in &all {
+            let name = route.name().as_bytes();
+            let names = by_stem.entry(stem(name).into()).or_default();
+            names.push((name.into(), route.index));
+            names.sort_by_key(|(name, _)| Reverse(name.len()));
+        }
+        Self { all, by_stem }
+    }
+
+    pub fn named(&self, name: &[u8]) -> Option<&Route> {
+        let (_, index) = self.by_stem.get(stem(name))?.iter().find(|(known, _)| **known == *name)?;
+        Some(&self.all[*index])
+    }
+
+    /// Splits `CACHE:KEY` at the longest cache name that fits.
+    #[inline]
+    pub fn split<'k>(&self, full: &'k [u8]) -> Option<(&Route, &'k [u8])> {
+        let stem = stem(full);
+        self.by_stem.get(stem)?.iter().find_map(|(name, index)| {
+            let fits = full.get(name.len()) == Some(&b':')
+                && (name.len() == stem.len() || full.starts_with(name));
+            fits.then(|| (&self.all[*index], &full[name.len() + 1..]))
+        })
+    }
+}
+
+#[inline]
+fn stem(text: &[u8]) -> &[u8] {
+    &text[..text.iter().position(|&byte| byte == b':').unwrap_or(text.len())]
+}

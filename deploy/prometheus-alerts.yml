@@ -1,0 +1,78 @@
+groups:
+  - name: snowshed
+    rules:
+      - alert: SnowshedDetached
+        expr: snowshed_attached == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Redis, so its reads go to the origin, within its share of the budget"
+
+      - alert: SnowshedInvalidationsPending
+        expr: snowshed_pending_invalidations > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has invalidations that the fleet has not confirmed"
+
+      - alert: SnowshedBreakerOpen
+        expr: max by (job, origin) (snowshed_origin_breaker_open) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Origin {{ $labels.origin }} keeps failing, so its misses get errors"
+
+      - alert: SnowshedReadsFailing
+        expr: >-
+          sum by (job, cache) (rate(snowshed_reads_total{source="failed"}[5m]))
+          / sum by (job, cache) (rate(snowshed_reads_total[5m])) > 0.01
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Over 1% of the reads of {{ $labels.cache }} fail"
+
+      - alert: SnowshedOriginBudgetNearlySpent
+        expr: >-
+          sum by (job, origin) (rate(snowshed_origin_seconds_total[5m]))
+          / max by (job, origin) (snowshed_origin_max_concurrency) > 0.8
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Origin {{ $labels.origin }} runs at over 80% of max_concurrency"
+
+      - alert: SnowshedFilterOff
+        expr: min by (job, cache) (snowshed_filter_active) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The filter of {{ $labels.cache }} turns nothing away"
+
+      - alert: SnowshedFilterScanFailing
+        expr: max by (job, cache) (snowshed_filter_failing) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The key scan of {{ $labels.cache }} fails; /status gives the cause"
+
+      - alert: SnowshedCallerThrottled
+        expr: sum by (job, cache) (rate(snowshed_reads_total{source="throttled"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A caller of {{ $labels.cache }} keeps passing its misses_per_second"
+
+      - alert: SnowshedConnectionsRefused
+        expr: rate(snowshed_connections_refused_total[5m]) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has reached max_connections"
