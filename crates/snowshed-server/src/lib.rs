@@ -32,7 +32,4 @@ pub use config::{
     Place, ServerConfig, StoreConfig,
 };
 pub use demo::Demo;
-/// Public for the fuzzer.
-#[doc(hidden)]
-pub use resp::parser;
 pub use server::{Server, StartError};

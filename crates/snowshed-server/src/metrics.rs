@@ -109,7 +109,11 @@ pub fn render(app: &App, report: &Report) -> String {
     text.family("snowshed_reads_total", "counter", "Reads, by where they were answered");
     for (cache, status) in &caches {
         for (source, count) in status.reads.by_name() {
-            text.sample("snowshed_reads_total", &format!("{cache},{}", label("source", source)), count);
+            text.sample(
+                "snowshed_reads_total",
+                &format!("{cache},{}", label("source", source)),
+                count,
+            );
         }
     }
     let waits = "snowshed_miss_wait_seconds";
@@ -120,13 +124,17 @@ pub fn render(app: &App, report: &Report) -> String {
         }
     }
     text.table(CACHE, &caches);
-    let filters = caches.iter().filter_map(|(name, cache)| Some((name.clone(), cache.filter.as_ref()?)));
+    let filters =
+        caches.iter().filter_map(|(name, cache)| Some((name.clone(), cache.filter.as_ref()?)));
     text.table(FILTER, &filters.collect::<Vec<_>>());
     let origins = report.node.origins.iter().map(|origin| (label("origin", &origin.name), origin));
     text.table(ORIGIN, &origins.collect::<Vec<_>>());
     text.table(NODE, &[(String::new(), report)]);
     text.table(SERVER, &[(String::new(), app)]);
-    text.table(PORT, &[(label("protocol", "resp"), &app.resp), (label("protocol", "http"), &app.http)]);
+    text.table(
+        PORT,
+        &[(label("protocol", "resp"), &app.resp), (label("protocol", "http"), &app.http)],
+    );
     text.family("snowshed_build_info", "gauge", "The version, as a label");
     text.sample("snowshed_build_info", &label("version", report.version), 1);
     text.0

@@ -122,7 +122,8 @@ impl Routes {
     }
 
     pub fn named(&self, name: &[u8]) -> Option<&Route> {
-        let (_, index) = self.by_stem.get(stem(name))?.iter().find(|(known, _)| **known == *name)?;
+        let (_, index) =
+            self.by_stem.get(stem(name))?.iter().find(|(known, _)| **known == *name)?;
         Some(&self.all[*index])
     }
 

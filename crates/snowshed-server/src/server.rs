@@ -76,7 +76,9 @@ impl Server {
         });
 
         let (connections, stop) = (TaskTracker::new(), CancellationToken::new());
-        for (protocol, listener) in [(Protocol::Resp, resp_listener), (Protocol::Http, http_listener)] {
+        for (protocol, listener) in
+            [(Protocol::Resp, resp_listener), (Protocol::Http, http_listener)]
+        {
             let port = Port {
                 protocol,
                 app: app.clone(),

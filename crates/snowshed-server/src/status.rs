@@ -49,7 +49,8 @@ impl Report {
     }
 
     pub fn with_hot_keys(mut self, app: &App, identity: &Identity) -> Self {
-        let routes = self.node.caches.iter().filter_map(|cache| app.routes.named(cache.name.as_bytes()));
+        let routes =
+            self.node.caches.iter().filter_map(|cache| app.routes.named(cache.name.as_bytes()));
         for route in routes.filter(|route| identity.may(Permission::Admin, route.index())) {
             let keys = route.cache().hot_keys(HOT_KEYS);
             let keys = keys.iter().map(|key| String::from_utf8_lossy(key).into_owned());

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use snowshed::{
-BoxError, Cache, Call, Loaded, Loader, Shed};
+use snowshed::{BoxError, Cache, Call, Loaded, Loader, Shed};
 use snowshed_origins::{
-    BigNumbers, Case, KeyRule, KeySettings, KeyType, Kind, Source,
-    SourceSettings,
+    BigNumbers, Case, KeyRule, KeySettings, KeyType, Kind, Source, SourceSettings,
 };
 
 use super::defences::{ChangesConfig, CutoverConfig, FilterConfig};
@@ -67,7 +65,8 @@ impl CacheConfig {
         let table = setting.table(SETTINGS)?;
         let names: Vec<_> = origins.iter().map(|origin| origin.name.as_str()).zip(0..).collect();
         let origin = table.need("origin")?.choice("origin", &names)?;
-        let key = table.get("key", |key| KeyRule::new(&key_settings(key)?).map_err(|e| key.error(e)));
+        let key =
+            table.get("key", |key| KeyRule::new(&key_settings(key)?).map_err(|e| key.error(e)));
         let key = key?.unwrap_or_default();
         let source = source(&table, &origins[origin], &key)?;
         Ok(Self {
@@ -89,7 +88,12 @@ impl CacheConfig {
         })
     }
 
-    pub(crate) fn route(&self, index: usize, shed: &Shed, origin: &snowshed::Origin) -> Result<Route> {
+    pub(crate) fn route(
+        &self,
+        index: usize,
+        shed: &Shed,
+        origin: &snowshed::Origin,
+    ) -> Result<Route> {
         let builder = shed.cache(&self.name).origin(origin).version(self.source.version());
         let mut builder =
             configure!(builder, self, [ttl, jitter, absent_ttl, stale_for, max_wait, version]);
@@ -154,7 +158,11 @@ fn key_settings(setting: &Setting) -> Result<KeySettings> {
 struct Bodies(Source);
 
 impl Loader<Key, Body> for Bodies {
-    async fn load(&self, keys: &[Key], call: &Call) -> std::result::Result<Vec<Loaded<Body>>, BoxError> {
+    async fn load(
+        &self,
+        keys: &[Key],
+        call: &Call,
+    ) -> std::result::Result<Vec<Loaded<Body>>, BoxError> {
         let rows = self.0.load(keys, call).await?;
         Ok(rows.into_iter().map(|row| row.map(|plain| Body::new(&plain))).collect())
     }

@@ -24,7 +24,8 @@ pub struct FilterConfig {
 
 impl FilterConfig {
     pub(super) fn read(setting: &Setting, source: &Source) -> Result<Self> {
-        let table = setting.table(&["keys", "kind", "false_positive_rate", "rebuild", "timeout"])?;
+        let table =
+            setting.table(&["keys", "kind", "false_positive_rate", "rebuild", "timeout"])?;
         let keys = table.need("keys")?;
         let kinds = [
             ("bloom", FilterKind::Bloom),
@@ -43,7 +44,8 @@ impl FilterConfig {
 
     pub(super) fn build(&self) -> Filter<Key> {
         let scan = self.scan.clone();
-        let filter = Filter::new(move |keys: Scan<Key>, call| scan.run(move |key| keys.add(key), call));
+        let filter =
+            Filter::new(move |keys: Scan<Key>, call| scan.run(move |key| keys.add(key), call));
         configure!(filter, self, [kind, false_positive_rate, rebuild, timeout])
     }
 }
@@ -63,7 +65,9 @@ impl CutoverConfig {
     pub(super) fn read(setting: &Setting, source: &Source) -> Result<Self> {
         let table = setting.table(&["schedule", "timezone", "hold", "ready"])?;
         let schedule = match (table.need("schedule"), table.find("ready")) {
-            (Err(_), Some(ready)) => Err(ready.error("needs a `schedule`, whose periods it is about")),
+            (Err(_), Some(ready)) => {
+                Err(ready.error("needs a `schedule`, whose periods it is about"))
+            }
             (schedule, _) => schedule,
         }?;
         let zone = table.find("timezone").ok_or_else(|| {
@@ -73,7 +77,8 @@ impl CutoverConfig {
         if TimeZone::get(&timezone).is_err() {
             return Err(zone.error(r#"unknown time zone; expected a name such as "Asia/Shanghai""#));
         }
-        let ready = |ready: &Setting| source.ready_check(&ready.word()?).map_err(|e| ready.error(e));
+        let ready =
+            |ready: &Setting| source.ready_check(&ready.word()?).map_err(|e| ready.error(e));
         Ok(Self {
             place: setting.place(),
             schedule: Cutover::new(&schedule.word()?, &timezone).map_err(|e| schedule.error(e))?,

@@ -60,7 +60,8 @@ impl Config {
         // A multi-line query must not get another `version` from the way its file was saved.
         let document = Document { file, text: &text.replace("\r\n", "\n"), env };
         let parsed = document.parse()?;
-        let root = document.root(&parsed).table(&["server", "store", "origin", "cache", "caller"])?;
+        let root =
+            document.root(&parsed).table(&["server", "store", "origin", "cache", "caller"])?;
 
         let origins = (root.named("origin")?.iter())
             .map(|(name, table)| OriginConfig::read(name, table))
@@ -72,7 +73,8 @@ impl Config {
         let server = root.get("server", |table| ServerConfig::read(table, !callers.is_empty()))?;
         let store = root.get("store", StoreConfig::read)?;
         if caches.is_empty() {
-            let cause = "there is no [cache.NAME] table; `snowshed init URL` prints a working config";
+            let cause =
+                "there is no [cache.NAME] table; `snowshed init URL` prints a working config";
             return Err(Place::file(file).error(cause));
         }
         let store = store.unwrap_or_else(|| StoreConfig::embedded(Place::file(file)));

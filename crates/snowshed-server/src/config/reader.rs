@@ -77,7 +77,8 @@ impl<'a> Document<'a> {
     }
 
     fn place(&self, offset: Option<usize>, setting: &str) -> Place {
-        let line = offset.map(|offset| self.text.bytes().take(offset).filter(|&b| b == b'\n').count());
+        let line =
+            offset.map(|offset| self.text.bytes().take(offset).filter(|&b| b == b'\n').count());
         Place { file: self.file.into(), line: line.map(|line| line + 1), setting: setting.into() }
     }
 }

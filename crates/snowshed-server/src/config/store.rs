@@ -38,7 +38,7 @@ impl StoreConfig {
             password: table.get("password", Setting::text)?,
             ca_file: table.get("ca_file", |file| file.pem().and_then(|_| file.path()))?,
             namespace: table.get("namespace", |name| check_name(&name.word()?, name))?,
-            liveness: table.get("liveness", Setting::duration)?,
+            liveness: table.get("liveness", liveness)?,
         })
     }
 
@@ -60,6 +60,12 @@ impl StoreConfig {
         );
         builder.build().map_err(|error| self.place.error(error))
     }
+}
+
+fn liveness(setting: &Setting) -> Result<Duration> {
+    let range = Duration::from_millis(200)..=Duration::from_secs(300);
+    let liveness = Some(setting.duration()?).filter(|liveness| range.contains(liveness));
+    liveness.ok_or_else(|| setting.error("must be from 200ms to 5m"))
 }
 
 /// Checks a name that becomes part of keys in Redis, and of URLs.

@@ -29,7 +29,8 @@ pub fn expand(mut text: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<St
             continue;
         }
         let is_name = |name: &str| {
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         };
         let (name, rest) = (after.split_once('}').filter(|(name, _)| is_name(name)))
             .ok_or("`${` must begin a `${NAME}` of letters, digits and _; `$${` is a plain `${`")?;

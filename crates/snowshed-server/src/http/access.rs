@@ -30,7 +30,9 @@ pub fn screen(app: &App, head: &Parts) -> Result<(), Problem> {
     }
     let is_foreign = head.headers.iter().any(|(name, value)| match name.as_str() {
         // Following a link to the status page is harmless: it can't be framed or read.
-        "sec-fetch-site" => !matches!(value.as_bytes(), b"same-origin" | b"none") && head.uri != "/",
+        "sec-fetch-site" => {
+            !matches!(value.as_bytes(), b"same-origin" | b"none") && head.uri != "/"
+        }
         _ if name == ORIGIN => {
             let authority = value.to_str().ok().and_then(|origin| origin.split_once("://"));
             authority.is_none_or(|(_, authority)| Some(authority.as_bytes()) != host)
@@ -61,7 +63,10 @@ pub fn identify<'a>(app: &'a App, headers: &HeaderMap) -> Result<Cow<'a, Arc<Ide
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
         .ok_or_else(|| Problem::unauthorized("send `Authorization: Bearer TOKEN`"))?
         .1;
-    app.callers.authenticate(None, token.trim_ascii()).map(Cow::Owned).map_err(Problem::unauthorized)
+    app.callers
+        .authenticate(None, token.trim_ascii())
+        .map(Cow::Owned)
+        .map_err(Problem::unauthorized)
 }
 
 /// The cache that a path segment names, if the caller has `permission` on it.

@@ -33,7 +33,12 @@ pub async fn delete(route: &Route, key: &[u8]) -> Result<Response, Problem> {
 }
 
 /// Serves `/admin/` followed by `path`.
-pub async fn post(app: &App, head: &Parts, path: &str, body: Incoming) -> Result<Response, Problem> {
+pub async fn post(
+    app: &App,
+    head: &Parts,
+    path: &str,
+    body: Incoming,
+) -> Result<Response, Problem> {
     let (cache, operation) = path.split_once('/').ok_or_else(Problem::no_such_path)?;
     let (permission, operation) = match operation {
         "cutover" => (Permission::Admin, Operation::Cutover),
@@ -58,7 +63,12 @@ pub async fn post(app: &App, head: &Parts, path: &str, body: Incoming) -> Result
     Ok(done())
 }
 
-async fn on_keys(app: &App, route: &Route, action: Action, body: Incoming) -> Result<Response, Problem> {
+async fn on_keys(
+    app: &App,
+    route: &Route,
+    action: Action,
+    body: Incoming,
+) -> Result<Response, Problem> {
     let mut share = app.buffers.share();
     let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body came too slowly");
     let body = timeout(app.client_timeout, receive(body, &mut share)).await.map_err(late)??;
@@ -79,12 +89,15 @@ async fn receive(mut body: Incoming, share: &mut Share) -> Result<Vec<u8>, Probl
             return Err(Problem::no_memory());
         }
         let Some(frame) = body.frame().await else { return Ok(bytes) };
-        bytes.extend_from_slice(&frame.map_err(Problem::bad_request)?.into_data().unwrap_or_default());
+        bytes.extend_from_slice(
+            &frame.map_err(Problem::bad_request)?.into_data().unwrap_or_default(),
+        );
     }
 }
 
 fn parse_keys(body: &[u8]) -> serde_json::Result<Vec<String>> {
-    let mut json = serde_json::Deserializer::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body));
+    let mut json =
+        serde_json::Deserializer::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body));
     let keys = json.deserialize_seq(Keys)?;
     json.end().map(|()| keys)
 }

@@ -101,7 +101,11 @@ fn decode(segment: &str) -> Cow<'_, [u8]> {
 
 /// A response that no browser sniffs and no proxy reuses unasked. `headers` may be a request's,
 /// emptied, which saves an allocation.
-fn respond(status: StatusCode, mut headers: HeaderMap, body: Option<(HeaderValue, Bytes)>) -> Response {
+fn respond(
+    status: StatusCode,
+    mut headers: HeaderMap,
+    body: Option<(HeaderValue, Bytes)>,
+) -> Response {
     headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-cache") });
     let body = body.map(|(content_type, bytes)| {
         headers.insert(CONTENT_TYPE, content_type);

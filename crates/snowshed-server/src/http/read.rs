@@ -151,7 +151,9 @@ impl Object {
         match value.map(|body| (body.plain(), route.is_json(body))) {
             None => self.json.extend_from_slice(b"null"),
             // A value that reads `null` goes as text, to stay distinct from absence.
-            Some((plain, true)) if plain.trim_ascii() != b"null" => self.json.extend_from_slice(plain),
+            Some((plain, true)) if plain.trim_ascii() != b"null" => {
+                self.json.extend_from_slice(plain)
+            }
             Some((plain, _)) => self.write(&match str::from_utf8(plain) {
                 Ok(text) => json!(text),
                 Err(_) => json!({ "base64": STANDARD.encode(plain) }),

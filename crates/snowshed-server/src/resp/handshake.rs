@@ -58,11 +58,15 @@ impl Session<'_> {
         let replies = &mut self.replies;
         replies.resp3 = resp3;
         replies.map(7);
-        for word in ["server", "redis", "version", REDIS_VERSION, "proto"] { replies.bulk(word); }
+        for word in ["server", "redis", "version", REDIS_VERSION, "proto"] {
+            replies.bulk(word);
+        }
         replies.integer(2 + u8::from(resp3));
         replies.bulk("id");
         replies.integer(self.id);
-        for word in ["mode", "standalone", "role", "master", "modules"] { replies.bulk(word); }
+        for word in ["mode", "standalone", "role", "master", "modules"] {
+            replies.bulk(word);
+        }
         replies.array(0);
         Ok(())
     }
@@ -203,7 +207,10 @@ impl Session<'_> {
                 app.resp.open.load(Relaxed),
                 app.max_connections
             ),
-            format!("Memory\nused_memory:{}\nmaxmemory:{}", status.memory_used, status.memory_limit),
+            format!(
+                "Memory\nused_memory:{}\nmaxmemory:{}",
+                status.memory_used, status.memory_limit
+            ),
             "Persistence\nloading:0".to_owned(),
             "Replication\nrole:master\nconnected_slaves:0".to_owned(),
             "Cluster\ncluster_enabled:0".to_owned(),

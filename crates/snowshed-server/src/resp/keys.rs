@@ -107,7 +107,10 @@ impl<'a> Session<'a> {
     }
 
     /// The cache and key of each argument, once [`check`](Self::check) has passed.
-    fn split<'k>(&self, keys: Args<'k>) -> impl Iterator<Item = (&'a Route, &'k [u8])> + use<'a, 'k> {
+    fn split<'k>(
+        &self,
+        keys: Args<'k>,
+    ) -> impl Iterator<Item = (&'a Route, &'k [u8])> + use<'a, 'k> {
         let routes = &self.app.routes;
         keys.filter_map(|key| routes.split(key))
     }

@@ -5,7 +5,9 @@ mod command;
 mod handshake;
 mod keys;
 mod link;
-pub mod parser;
+mod parser;
+#[cfg(test)]
+mod parser_check;
 mod replies;
 mod session;
 mod transaction;

@@ -174,7 +174,9 @@ fn word(line: &mut [u8]) -> Result<(usize, usize), Malformed> {
             (Some(b'"'), [b'\\', b'n', ..]) => (b'\n', 2),
             (Some(b'"'), [b'\\', b'r', ..]) => (b'\r', 2),
             (Some(b'"'), [b'\\', b't', ..]) => (b'\t', 2),
-            (Some(b'"'), &[b'\\', byte, ..]) | (Some(b'\''), &[b'\\', byte @ b'\'', ..]) => (byte, 2),
+            (Some(b'"'), &[b'\\', byte, ..]) | (Some(b'\''), &[b'\\', byte @ b'\'', ..]) => {
+                (byte, 2)
+            }
             (Some(quote), [byte, rest @ ..]) if *byte == quote => {
                 let alone = rest.first().is_none_or(u8::is_ascii_whitespace);
                 return if alone { Ok((size, at + 1)) } else { Err(Malformed::Quotes) };

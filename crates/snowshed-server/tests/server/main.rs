@@ -1,0 +1,12 @@
+//! The server, in process, over real sockets.
+
+mod callers;
+mod client;
+mod config;
+mod http;
+mod lifecycle;
+mod limits;
+mod metrics;
+mod node;
+mod resp;
+mod values;

@@ -1,0 +1,48 @@
+use std::collections::HashSet;
+
+use crate::node::Node;
+
+#[test]
+fn metrics_say_where_each_read_was_answered_and_name_no_key() {
+    let node = Node::start("");
+    let mut client = node.resp();
+    for command in
+        ["GET item:2718", "GET item:2718", "GET item:2718", "GET item:tea", "GET row:secret"]
+    {
+        client.run(command);
+    }
+    node.http("GET /v1/item/2718");
+    let reads =
+        |source| node.metric(&format!(r#"snowshed_reads_total{{cache="item",source="{source}"}}"#));
+    assert_eq!(["origin", "local", "key_rule", "shared"].map(reads), [1.0, 3.0, 1.0, 0.0]);
+    assert_eq!(node.metric(r#"snowshed_reads_spared_total{cache="item"}"#), 4.0);
+    assert_eq!(node.metric(r#"snowshed_origin_calls_total{origin="db"}"#), 1.0);
+    assert_eq!(node.metric(r#"snowshed_miss_wait_seconds_bucket{cache="item",le="+Inf"}"#), 1.0);
+    assert_eq!(node.metric(r#"snowshed_connections{protocol="resp"}"#), 1.0);
+    assert!(node.metric("snowshed_tasks") >= 4.0);
+    assert!(!node.http("GET /metrics").body.contains("secret"));
+}
+
+#[test]
+fn the_dashboard_and_the_alerts_name_only_metrics_that_exist() {
+    let node = Node::start(
+        "[cache.full]
+        origin = 'api'
+        path = '/rows/{key}'
+        filter.keys = '/keys'
+        cutover = { schedule = '0 0 1 1 *', timezone = 'UTC' }",
+    );
+    let text = node.http("GET /metrics").body;
+    let served: HashSet<_> =
+        text.lines().filter_map(|line| line.split(['{', ' ']).next()).collect();
+    let dashboard = include_str!("../../../../deploy/grafana-dashboard.json");
+    serde_json::from_str::<serde_json::Value>(dashboard).unwrap();
+    for file in [dashboard, include_str!("../../../../deploy/prometheus-alerts.yml")] {
+        let words = file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let named: HashSet<_> = words
+            .filter(|word| word.starts_with("snowshed_") || word.starts_with("process_"))
+            .collect();
+        assert!(named.len() > 5);
+        assert_eq!(&named - &served, HashSet::new());
+    }
+}

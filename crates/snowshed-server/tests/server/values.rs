@@ -1,0 +1,101 @@
+//! Awkward keys and values, through both protocols.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+use testkit::Redis;
+
+use crate::client::{assert_starts, encode};
+use crate::node::{Node, item};
+
+#[test]
+fn caches_whose_names_overlap_share_no_entry() {
+    let node = Node::start("[cache.'row:b']\norigin = 'api'\npath = '/rows/long-{key}'");
+    node.api.set("b:c", "short name");
+    node.api.set("long-c", "long name");
+    node.api.set("bc", "neither");
+    for _ in 0..2 {
+        assert_eq!(node.http("GET /v1/row/b:c").body, "short name");
+        assert_eq!(node.http("GET /v1/row:b/c").body, "long name");
+        assert_eq!(node.resp().run("MGET row:b:c row:bc"), "[long name, neither]");
+    }
+}
+
+#[test]
+fn keys_with_any_characters_or_none_are_distinct() {
+    let node = Node::start("[cache.any]\norigin = 'api'\npath = '/rows/k{key}'");
+    let keys = ["", " ", "a", "a ", "{a}", "}{", "a\0", "a\r\n", "a/b", "..", "%61", "a+b", "雪"];
+    keys.iter().enumerate().for_each(|(index, key)| node.api.set(format!("k{key}"), index));
+    let mut client = node.resp();
+    for (index, key) in keys.iter().enumerate() {
+        client.send(encode(["GET", &format!("any:{key}")]));
+        assert_eq!(client.reply(), index.to_string(), "{key:?}");
+        let escaped = utf8_percent_encode(key, NON_ALPHANUMERIC);
+        assert_eq!(node.http(&format!("GET /v1/any/{escaped}")).body, index.to_string());
+        assert_eq!(node.http(&format!("GET /v1/any?key={escaped}")).json(), json!({*key: index}));
+    }
+    assert_eq!(node.api.calls(), keys.len());
+    assert_eq!(client.run(&format!("GET any:{}", "k".repeat(1025))), "$-1");
+    assert_eq!(node.api.calls(), keys.len());
+}
+
+#[test]
+fn values_that_look_like_absence_come_back_as_they_are_from_either_tier() {
+    let redis = Redis::start();
+    let store = format!("[store]\nurl = '{}'", redis.url());
+    let [loader, reader] = ["", ""].map(|_| {
+        Node::start(&format!(
+            "[cache.any]\norigin = 'api'\npath = '/rows/{{key}}'\nversion = 1\n{store}"
+        ))
+    });
+    let values = ["", "null", "\0", "$-1\r\n", "_\r\n", "-ERR no"];
+    values.iter().enumerate().for_each(|(key, value)| loader.api.set(key, value));
+    for node in [&loader, &reader] {
+        for (key, value) in values.iter().enumerate() {
+            assert_eq!(
+                node.resp().pipeline(&[format!("GET any:{key}"), format!("EXISTS any:{key}")]),
+                [*value, ":1"]
+            );
+            let reply = node.http(&format!("GET /v1/any/{key}"));
+            assert_eq!((reply.status, &*reply.body), (200, *value));
+        }
+        let many = node.http("GET /v1/any?key=0&key=1&key=absent").json();
+        assert_eq!(many, json!({"0": "", "1": "null", "absent": null}));
+    }
+    assert_eq!(reader.api.loads(0) + reader.api.loads(1), 0);
+}
+
+#[test]
+fn nodes_with_different_queries_keep_their_own_values_and_share_invalidations() {
+    let redis = Redis::start();
+    let [old, new] = ["id", "id, name"].map(|columns| {
+        Node::start(&format!(
+            "[cache.deploy]
+            origin = 'db'
+            query = 'SELECT {columns} FROM items WHERE id IN (:keys)'
+            key.type = 'int'
+            [store]
+            url = '{}'",
+            redis.url()
+        ))
+    });
+    for _ in 0..3 {
+        assert_eq!(old.resp().run("GET deploy:1"), r#"{"id":1}"#);
+        assert_eq!(new.resp().run("GET deploy:1"), item(1));
+    }
+    assert_eq!([&old, &new].map(|node| node.cache("deploy")["keys_loaded"].clone()), [1, 1]);
+    [&old, &new].iter().for_each(|node| node.sql("DELETE FROM items"));
+    assert_eq!(old.resp().run("DEL deploy:1"), ":1");
+    assert_eq!([&old, &new].map(|node| node.resp().run("GET deploy:1")), ["$-1", "$-1"]);
+}
+
+#[test]
+fn a_key_that_the_database_cannot_answer_fails_alone() {
+    let node = Node::start(
+        "[cache.named]\norigin = 'db'\nquery = 'SELECT name, id FROM items WHERE name IN (:keys)'",
+    );
+    node.sql("UPDATE items SET name = 'twin' WHERE id IN (2, 3)");
+    let reply = node.resp().run("MGET named:n1 named:twin named:n4");
+    assert_starts(&reply, r#"[{"name":"n1","id":1}, -ORIGIN"#);
+    assert!(reply.ends_with(r#", {"name":"n4","id":4}]"#), "{reply}");
+    assert_eq!(node.metric(r#"snowshed_origin_breaker_open{origin="db"}"#), 0.0);
+}
