@@ -50,7 +50,8 @@ fn readiness(app: &App, _: &Parts) -> Result<Response, Problem> {
 }
 
 fn prometheus(app: &App, head: &Parts) -> Result<Response, Problem> {
-    let report = Report::new(app, &access::identify(app, &head.headers)?);
+    let identity = access::identify(app, &head.headers)?;
+    let report = Report::new(app, &identity);
     text("text/plain; version=0.0.4; charset=utf-8", metrics::render(app, &report))
 }
 
