@@ -7,6 +7,7 @@ mod certificates;
 mod cluster;
 mod folder;
 mod gate;
+pub mod history;
 mod http_origin;
 mod listener;
 mod mariadb;
