@@ -32,7 +32,7 @@ impl Address {
             .collect();
         // The tail of a password that was cut at such a character would be shown as a name.
         let cut = url.path().contains('@') || parameters.keys().any(|name| name.contains('@'));
-        if url.fragment().is_some() || (cut && url.username().is_empty()) {
+        if url.fragment().is_some() || (cut && !url.scheme().starts_with("http")) {
             bail!("the origin's URL is ambiguous; {HINT}");
         }
         let given = |text: &str| (!text.is_empty()).then(|| decode(text));

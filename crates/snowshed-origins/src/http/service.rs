@@ -19,8 +19,7 @@ use crate::error::bail;
 use crate::tls::{Mode, Tls};
 use crate::{CONNECT_TIMEOUT, Error};
 
-/// Shorter than common servers keep an idle connection, so that they don't close one under us.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Pool = Client<HttpsConnector<HttpConnector>, Empty<Bytes>>;
 
@@ -74,7 +73,11 @@ impl Service {
         let mut request = Request::new(Empty::new());
         *request.uri_mut() = Uri::try_from(format!("{}{path}", self.base)).map_err(Error::new)?;
         *request.headers_mut() = self.headers.clone();
-        let response = pool.request(request).await;
+        let response = match pool.request(request.clone()).await {
+            // A server may close an idle connection just as a request sets out on it.
+            Err(error) if !error.is_connect() => pool.request(request).await,
+            response => response,
+        };
         response
             .map_err(|error| root_cause(&error).context(format_args!("can't reach {}", self.name)))
     }

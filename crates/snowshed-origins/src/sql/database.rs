@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use snowshed::Call;
@@ -57,8 +58,15 @@ impl Database {
         call: &Call,
     ) -> Result<Description, Error> {
         let query = query.clone();
-        self.run(Access::Read, call, move |connection| connection.describe(query.clone(), parts))
-            .await
+        self.run(Access::Read, call, move |connection| {
+            let describing = connection.describe(query.clone(), parts);
+            // A database's own words for a key of the wrong width are obscure.
+            let context = format!("the query, with a key of {parts} part(s), was refused");
+            Box::pin(describing.map_err(|error| {
+                if error.fault == Fault::Lost { error } else { error.context(context) }
+            }))
+        })
+        .await
     }
 
     /// Runs `statement`, and returns the sink that took its rows.

@@ -6,6 +6,7 @@ mod batch;
 mod database;
 mod feeds;
 mod json;
+mod load;
 mod lookup;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
@@ -76,6 +77,8 @@ struct Description {
 #[derive(Clone)]
 struct KeyColumn {
     scalar: Scalar,
+    /// Whether it is known to ignore case.
+    caseless: bool,
     /// PostgreSQL: the SQL name of the type.
     type_name: String,
 }

@@ -43,9 +43,11 @@ pub(super) fn admit(kind: Kind, column: Scalar, part: &[u8]) -> Option<Cow<'_, [
 /// a database takes for equal nearly always have the same one.
 pub(super) fn fold(part: &[u8], out: &mut Vec<u8>) {
     let part = part.trim_ascii();
-    let unsigned = part.strip_prefix(b"+").unwrap_or(part);
-    if unsigned.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.') {
-        out.extend(without_trailing_zeros(unsigned).iter().skip_while(|digit| **digit == b'0'));
+    if let Some(magnitude) = magnitude(part) {
+        let mut digits =
+            without_trailing_zeros(magnitude).iter().skip_while(|digit| **digit == b'0').peekable();
+        out.extend((part[0] == b'-' && digits.peek().is_some()).then_some(b'-'));
+        out.extend(digits);
     } else if part.is_ascii() {
         out.extend(part.iter().map(u8::to_ascii_lowercase));
     } else {
@@ -63,6 +65,14 @@ pub(super) fn is_plain(column: Scalar, part: &[u8]) -> bool {
     match column {
         Scalar::Int | Scalar::Uuid | Scalar::Date | Scalar::Label => true,
         Scalar::Text | Scalar::Padded => part.iter().all(|byte| (b' '..=b'~').contains(byte)),
-        _ => part.iter().all(u8::is_ascii_digit),
+        _ => magnitude(part).is_some(),
     }
+}
+
+/// A plain decimal number without its sign.
+fn magnitude(text: &[u8]) -> Option<&[u8]> {
+    let unsigned = text.strip_prefix(b"+").or(text.strip_prefix(b"-")).unwrap_or(text);
+    let mut others = unsigned.iter().filter(|byte| !byte.is_ascii_digit());
+    let plain = others.next().is_none_or(|point| *point == b'.') && others.next().is_none();
+    (plain && !unsigned.is_empty()).then_some(unsigned)
 }

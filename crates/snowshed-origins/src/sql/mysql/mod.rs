@@ -14,11 +14,10 @@ use mysql_async::{ClientIdentity, Column, Conn, DriverError, OptsBuilder, SslOpt
 use tokio::sync::OnceCell;
 
 use super::row::{Row, Scalar};
-use super::template::{Piece, Template, Use, placeholders};
+use super::template::{Template, placeholders};
 use super::time::Zone;
 use super::{
-    Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
-    Statement,
+    Access, Cancel, Connection, Database, Description, Driver, Pending, SharedSink, Statement,
 };
 use crate::address::Address;
 use crate::error::Fault;
@@ -87,15 +86,21 @@ impl Driver for Server {
 impl Server {
     async fn sign_in(&self) -> Result<Conn, Error> {
         let optional = self.tls.mode == Mode::Prefer;
-        if self.tls.mode != Mode::Disable && !(optional && self.plain.load(Relaxed)) {
+        let mut lacks_tls = optional && self.plain.load(Relaxed);
+        if self.tls.mode != Mode::Disable && !lacks_tls {
             match Conn::new(self.options.clone().ssl_opts(self.tls_options()?)).await {
                 Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                    if optional => {}
+                    if optional =>
+                {
+                    lacks_tls = true
+                }
+                // As other clients do, when the two sides can't agree on TLS.
+                Err(mysql_async::Error::Io(_)) if optional => {}
                 result => return Ok(result?),
             }
         }
         let conn = Conn::new(self.options.clone()).await;
-        self.plain.store(conn.is_ok(), Relaxed);
+        self.plain.store(lacks_tls && conn.is_ok(), Relaxed);
         Ok(conn?)
     }
 
@@ -128,26 +133,24 @@ struct Session {
     zone: TimeZone,
     /// The session's `time_zone`. At a fixed offset no `TIMESTAMP` is ambiguous.
     offset: Option<Offset>,
-    /// Whether a column, by schema, table and name, is MariaDB's `JSON`.
-    json: HashMap<[String; 3], bool>,
+    /// Which of the columns that may be MariaDB's `JSON` are, by schema, table and name.
+    json: HashMap<[String; 3], Scalar>,
     idle: bool,
 }
 
 impl Connection for Session {
     fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
         Box::pin(async move {
-            let prepared = self
-                .conn
-                .prep(query.render(&format!("IN ({})", placeholders(1, parts)), "?"))
-                .await?;
+            // A kept statement would not show a change to the schema, so this text is one that no
+            // load has, and it is closed at once.
+            let sql = query.render(&format!("IN  ({})", placeholders(1, parts)), "?");
+            let prepared = self.conn.prep(sql).await?;
             let columns = prepared.columns();
-            // A kept statement would not show a later change to the schema.
             self.conn.close(prepared).await?;
-            let key =
-                |column| KeyColumn { scalar: values::scalar(column), type_name: String::new() };
+
             Ok(Description {
                 names: names(&columns),
-                keys: columns.iter().take(parts).map(key).collect(),
+                keys: columns.iter().take(parts).map(values::key_column).collect(),
             })
         })
     }
@@ -156,48 +159,38 @@ impl Connection for Session {
         Box::pin(async move {
             let offset = self.zone.to_offset(statement.time);
             self.set_offset(offset).await?;
-            let keys = format!(
-                "IN ({})",
-                placeholders(statement.padded_key_count(), statement.parts.len())
-            );
-            let prepared = self.conn.prep(statement.query.render(&keys, "?")).await?;
-            if statement.query.purpose == Use::Load {
-                self.learn_json(&prepared.columns()).await?;
-            }
-            let mut parameters = Vec::new();
-            for piece in &statement.query.pieces {
-                match piece {
-                    Piece::Sql(_) => {}
-                    Piece::Time => {
-                        parameters.push(values::time(offset.to_datetime(statement.time)))
+            let keys = placeholders(statement.padded_key_count(), statement.parts.len());
+            let prepared =
+                self.conn.prep(statement.query.render(&format!("IN ({keys})"), "?")).await?;
+            let mut columns = prepared.columns();
+            loop {
+                self.learn_json(&columns).await?;
+                let mut result =
+                    self.conn.exec_iter(&prepared, values::parameters(&statement, offset)).await?;
+                columns = result.columns().unwrap_or_default();
+                let scalars = columns.iter().map(|column| match values::may_be_json(column) {
+                    true => self.json.get(&source(column)).copied(),
+                    false => Some(values::scalar(column)),
+                });
+                let Some(scalars) = scalars.collect::<Option<Vec<_>>>() else {
+                    // The schema has changed since the statement was prepared.
+                    result.drop_result().await?;
+                    continue;
+                };
+                self.idle = false;
+                sink.lock().start(&names(&columns), &Zone(Ok(self.zone.clone())))?;
+                let mut row = Row::default();
+                while let Some(found) = result.next().await? {
+                    row.clear();
+                    for (index, (column, scalar)) in columns.iter().zip(&scalars).enumerate() {
+                        values::push(&mut row, column, *scalar, &found[index], offset);
                     }
-                    Piece::Keys => parameters.extend(
-                        statement.padded_cells().map(|(part, text)| values::key(part, text)),
-                    ),
+                    sink.lock().row(&row)?;
                 }
+                result.drop_result().await?;
+                self.idle = true;
+                return Ok(());
             }
-            let mut result = self.conn.exec_iter(&prepared, parameters).await?;
-            self.idle = false;
-            let columns = result.columns().unwrap_or_default();
-            let scalar = |column| match values::may_be_json(column)
-                && self.json.get(&source(column)) == Some(&true)
-            {
-                true => Scalar::Json,
-                false => values::scalar(column),
-            };
-            let scalars: Vec<_> = columns.iter().map(scalar).collect();
-            sink.lock().start(&names(&columns), &Zone(Ok(self.zone.clone())))?;
-            let mut row = Row::default();
-            while let Some(found) = result.next().await? {
-                row.clear();
-                for (index, (column, scalar)) in columns.iter().zip(&scalars).enumerate() {
-                    values::push(&mut row, column, *scalar, &found[index], offset);
-                }
-                sink.lock().row(&row)?;
-            }
-            result.drop_result().await?;
-            self.idle = true;
-            Ok(())
         })
     }
 
@@ -251,7 +244,7 @@ impl Session {
                 let check = format!("json_valid({})", Kind::Mysql.quote(name));
                 let is_json = prepared.num_params() > 0
                     && self.conn.exec_first(prepared, (schema, table, check)).await? > Some(0);
-                self.json.insert(source, is_json);
+                self.json.insert(source, if is_json { Scalar::Json } else { Scalar::Text });
             }
         }
         Ok(())

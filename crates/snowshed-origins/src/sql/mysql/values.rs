@@ -7,8 +7,9 @@ use mysql_async::{Column, Value};
 use uuid::Uuid;
 
 use crate::key::Part;
-use crate::sql::KeyColumn;
 use crate::sql::row::{Row, Scalar};
+use crate::sql::template::Piece;
+use crate::sql::{KeyColumn, Statement};
 
 const BINARY_CHARSET: u16 = 63;
 
@@ -29,6 +30,12 @@ pub(super) fn scalar(column: &Column) -> Scalar {
         }
         _ => Scalar::Text,
     }
+}
+
+pub(super) fn key_column(column: &Column) -> KeyColumn {
+    let scalar = scalar(column);
+    let caseless = scalar == Scalar::Text && !column.flags().contains(ColumnFlags::BINARY_FLAG);
+    KeyColumn { scalar, caseless, type_name: String::new() }
 }
 
 /// Whether this could be MariaDB's `JSON`, which is `LONGTEXT` with a binary collation and a check.
@@ -74,9 +81,23 @@ pub(super) fn push(row: &mut Row, column: &Column, scalar: Scalar, value: &Value
     }
 }
 
+pub(super) fn parameters(statement: &Statement, offset: Offset) -> Vec<Value> {
+    let mut values = Vec::new();
+    for piece in &statement.query.pieces {
+        match piece {
+            Piece::Sql(_) => {}
+            Piece::Time => values.push(time(offset.to_datetime(statement.time))),
+            Piece::Keys => {
+                values.extend(statement.padded_cells().map(|(part, text)| key(part, text)))
+            }
+        }
+    }
+    values
+}
+
 /// A key's part in its column's type. MySQL compares a string with a number as doubles, which would
 /// confuse large ids and cost a text column its index.
-pub(super) fn key((part, column): &(Part, KeyColumn), text: &[u8]) -> Value {
+fn key((part, column): &(Part, KeyColumn), text: &[u8]) -> Value {
     let digits = str::from_utf8(text).unwrap_or_default();
     match (part, column.scalar) {
         (_, Scalar::Int | Scalar::Decimal) => {
@@ -91,7 +112,7 @@ pub(super) fn key((part, column): &(Part, KeyColumn), text: &[u8]) -> Value {
     }
 }
 
-pub(super) fn time(time: DateTime) -> Value {
+fn time(time: DateTime) -> Value {
     let [month, day, hour, minute, second] =
         [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(i8::unsigned_abs);
     let micros = time.subsec_nanosecond().unsigned_abs() / 1000;

@@ -131,9 +131,11 @@ impl Connection for Session {
             self.learn_types(&[&parameters[..], &columns].concat()).await?;
             let types = self.server.types.read();
             let key = |id: &Oid| match types.get(*id) {
-                Some((Type::Scalar(scalar), name)) => {
-                    Ok(KeyColumn { scalar, type_name: name.into() })
-                }
+                Some((Type::Scalar(scalar), name)) => Ok(KeyColumn {
+                    scalar,
+                    caseless: name.ends_with("citext"),
+                    type_name: name.into(),
+                }),
                 _ => bail!("an array can't be a key"),
             };
             Ok(Description {
@@ -289,7 +291,7 @@ impl Session {
 /// Keys go as one array for each part, so the query's text doesn't grow with the batch.
 fn in_keys(statement: &Statement) -> String {
     let (mut arrays, mut names, mut values) = (Vec::new(), Vec::new(), Vec::new());
-    for (part, (_, KeyColumn { scalar, type_name })) in statement.parts.iter().enumerate() {
+    for (part, (_, KeyColumn { scalar, type_name, .. })) in statement.parts.iter().enumerate() {
         let is_enum = *scalar == Scalar::Label;
         arrays.push(format!("${}::{}[]", part + 2, if is_enum { "text" } else { type_name }));
         names.push(format!("k{part}"));

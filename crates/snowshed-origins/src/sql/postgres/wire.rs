@@ -66,27 +66,37 @@ impl Wire {
             let socket = tokio::net::UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
             return Ok(wire(Box::new(socket.map_err(Error::new)?), None));
         }
-        let tcp = match address {
-            Some(address) => TcpStream::connect(address).await,
-            None => TcpStream::connect((host, port)).await,
+        let connect = || async move {
+            let tcp = match address {
+                Some(address) => TcpStream::connect(address).await,
+                None => TcpStream::connect((host, port)).await,
+            };
+            let tcp = tcp.map_err(Error::new)?;
+            tcp.set_nodelay(true)?;
+            Ok::<_, Error>((Some(tcp.peer_addr()?), tcp))
         };
-        let mut tcp = tcp.map_err(Error::new)?;
-        tcp.set_nodelay(true)?;
-        let address = Some(tcp.peer_addr()?);
-        if server.tls.mode != Mode::Disable {
-            let mut request = BytesMut::new();
-            frontend::ssl_request(&mut request);
-            tcp.write_all(&request).await?;
-            if tcp.read_u8().await? == b'S' {
-                let name = ServerName::try_from(host.to_owned()).map_err(Error::new)?;
-                let connector = TlsConnector::from(Arc::new(server.tls.client_config()?));
-                return Ok(wire(Box::new(connector.connect(name, tcp).await?), address));
-            }
-            if server.tls.mode != Mode::Prefer {
-                bail!("the server doesn't offer TLS, which the URL asks for");
-            }
+        let (address, mut tcp) = connect().await?;
+        if server.tls.mode == Mode::Disable {
+            return Ok(wire(Box::new(tcp), address));
         }
-        Ok(wire(Box::new(tcp), address))
+        let mut request = BytesMut::new();
+        frontend::ssl_request(&mut request);
+        tcp.write_all(&request).await?;
+        let optional = server.tls.mode == Mode::Prefer;
+        match tcp.read_u8().await? {
+            b'S' => {}
+            b'N' if optional => return Ok(wire(Box::new(tcp), address)),
+            b'N' => bail!("the server doesn't offer TLS, which the URL asks for"),
+            _ => bail!("the server doesn't answer as PostgreSQL does"),
+        }
+        match secure(server, tcp).await {
+            Ok(tls) => Ok(wire(tls, address)),
+            // As libpq does, when the two sides can't agree on TLS.
+            Err(_) if optional => {
+                connect().await.map(|(address, tcp)| wire(Box::new(tcp), address))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     pub(super) async fn sign_in(&mut self, server: &Server) -> Result<(), Error> {
@@ -170,6 +180,12 @@ impl Wire {
             }
         }
     }
+}
+
+async fn secure(server: &Server, tcp: TcpStream) -> Result<Box<dyn Stream>, Error> {
+    let name = ServerName::try_from(server.address.host.clone()).map_err(Error::new)?;
+    let connector = TlsConnector::from(Arc::new(server.tls.client_config()?));
+    Ok(Box::new(connector.connect(name, tcp).await?))
 }
 
 impl Drop for Wire {

@@ -1,25 +1,26 @@
 //! SQLite. Queries run on tokio's blocking threads, on connections that can't write.
 
+mod values;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 use parking_lot::Mutex;
-use rusqlite::types::ValueRef;
-use rusqlite::{InterruptHandle, OpenFlags};
-use uuid::Uuid;
 
-use super::row::{Row, Scalar};
-use super::template::{Piece, Template, Use, placeholders};
+use rusqlite::{InterruptHandle, OpenFlags};
+
+use self::values::{bind, in_keys, read};
+use super::row::Scalar;
+use super::template::{Template, Use, placeholders};
 use super::time::Zone;
 use super::{
     Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
     Statement,
 };
 use crate::error::{Fault, bail};
-use crate::key::{Part, lower};
+use crate::key::lower;
 use crate::{Error, Kind};
 
 /// How long a query waits for a writer's lock.
@@ -130,9 +131,11 @@ impl Drop for Handle {
 impl Connection for Handle {
     fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
         self.run(move |sqlite, _| {
+            // Preparing alone would not notice that the schema has changed.
+            sqlite.prepare("SELECT 1 FROM sqlite_schema")?.exists([])?;
             let prepared = sqlite
                 .prepare(&query.render(&format!("IN (VALUES {})", placeholders(1, parts)), "?"))?;
-            let key = |column: rusqlite::Column<'_>| {
+            let key = |(index, column): (usize, rusqlite::Column<'_>)| {
                 let declared = column.decl_type().unwrap_or("").to_ascii_uppercase();
                 // Any column can hold any value, so none is known to refuse a key.
                 let scalar = match () {
@@ -142,11 +145,15 @@ impl Connection for Handle {
                     () if declared.contains("BLOB") => Scalar::Bytes,
                     () => Scalar::Other,
                 };
-                KeyColumn { scalar, type_name: declared }
+                let collation =
+                    prepared.column_metadata(index).ok().flatten().and_then(|found| found.4);
+                let caseless =
+                    collation.is_some_and(|name| name.to_bytes().eq_ignore_ascii_case(b"NOCASE"));
+                KeyColumn { scalar, caseless, type_name: String::new() }
             };
             Ok(Description {
                 names: prepared.column_names().map(String::from).collect(),
-                keys: prepared.columns().take(parts).map(key).collect(),
+                keys: prepared.columns().take(parts).enumerate().map(key).collect(),
             })
         })
     }
@@ -178,133 +185,6 @@ impl Connection for Handle {
             interrupt.interrupt();
             Box::pin(async { Ok(()) })
         })
-    }
-}
-
-fn in_keys(statement: &Statement) -> String {
-    let width = statement.parts.len();
-    // `NOCASE` knows only ASCII, so it would not match the row `Émile` to our lower-case key.
-    let needs_unicode = |part: usize| {
-        let mut cells = statement.cells.iter().skip(part).step_by(width);
-        let cased = |letter: char| !letter.is_ascii() && letter.is_lowercase();
-        statement.parts[part].0.is_caseless()
-            && cells.any(|cell| String::from_utf8_lossy(cell.text).contains(cased))
-    };
-    let values = placeholders(statement.padded_key_count(), width);
-    if width == 1 && !needs_unicode(0) {
-        return format!("IN ({values})");
-    }
-    // SQLite uses an index for rows from a `SELECT`, but not for a bare `VALUES`.
-    let column = |part| {
-        format!("column{}{}", part + 1, if needs_unicode(part) { " COLLATE caseless" } else { "" })
-    };
-    format!(
-        "IN (SELECT {} FROM (VALUES {values}))",
-        (0..width).map(column).collect::<Vec<_>>().join(",")
-    )
-}
-
-fn bind(
-    prepared: &mut rusqlite::Statement<'_>,
-    statement: &Statement,
-    zone: &TimeZone,
-) -> Result<(), Error> {
-    let mut bound = 0;
-    for piece in &statement.query.pieces {
-        let mut next = |value: ValueRef<'_>| {
-            bound += 1;
-            prepared.raw_bind_parameter(bound, value)
-        };
-        match piece {
-            Piece::Sql(_) => {}
-            Piece::Time => next(time_text(statement.time, zone).as_str().into())?,
-            Piece::Keys => statement
-                .padded_cells()
-                .try_for_each(|(part, text)| next(key_value(part, text, &mut [0; 16])))?,
-        }
-    }
-    if bound != prepared.parameter_count() {
-        bail!("the query has a parameter of its own, such as `?`, which nothing fills");
-    }
-    Ok(())
-}
-
-fn key_value<'a>(
-    (part, column): &(Part, KeyColumn),
-    text: &'a [u8],
-    uuid: &'a mut [u8; 16],
-) -> ValueRef<'a> {
-    let number = str::from_utf8(text).ok().and_then(|text| text.parse::<i64>().ok());
-    let number = number.filter(|number| itoa::Buffer::new().format(*number).as_bytes() == text);
-    match (part, column.scalar, number) {
-        (Part::Uuid, Scalar::Bytes, _) => {
-            *uuid = Uuid::try_parse_ascii(text).unwrap_or_default().into_bytes();
-            ValueRef::Blob(uuid)
-        }
-        (_, Scalar::Bytes, _) => ValueRef::Blob(text),
-        (_, Scalar::Other, Some(number)) => ValueRef::Integer(number),
-        _ => ValueRef::Text(text),
-    }
-}
-
-/// A time as SQLite's own functions write it.
-fn time_text(time: Timestamp, zone: &TimeZone) -> String {
-    let time = time.to_zoned_datetime(zone.clone());
-    let format = if time.offset() == Offset::UTC { "%F %T%.f" } else { "%F %T%.f%:z" };
-    time.strftime(format).to_string()
-}
-
-fn read(
-    prepared: &mut rusqlite::Statement<'_>,
-    sink: &SharedSink,
-    zone: &Zone,
-) -> Result<(), Error> {
-    let columns = |prepared: &rusqlite::Statement<'_>| -> (Vec<String>, Vec<Scalar>) {
-        prepared
-            .columns()
-            .map(|column| (column.name().into(), declared(column.decl_type())))
-            .unzip()
-    };
-    let (names, mut scalars) = columns(prepared);
-    let (mut sink, mut row, mut first) = (sink.lock(), Row::default(), true);
-    sink.start(&names, zone)?;
-    let mut rows = prepared.raw_query();
-    while let Some(found) = rows.next()? {
-        // The first step prepares the statement again if the schema has changed.
-        if std::mem::take(&mut first) {
-            let names;
-            (names, scalars) = columns(found.as_ref());
-            sink.start(&names, zone)?;
-        }
-        row.clear();
-        for (index, scalar) in scalars.iter().enumerate() {
-            match (found.get_ref(index)?, *scalar) {
-                (ValueRef::Null, _) => row.push(Scalar::Null, b""),
-                (ValueRef::Integer(0), Scalar::Bool) => row.push(Scalar::Bool, b"f"),
-                (ValueRef::Integer(1), Scalar::Bool) => row.push(Scalar::Bool, b"t"),
-                (ValueRef::Integer(number), _) => row.push_int(number),
-                (ValueRef::Real(f64::INFINITY), _) => row.push(Scalar::Float, b"Infinity"),
-                (ValueRef::Real(f64::NEG_INFINITY), _) => row.push(Scalar::Float, b"-Infinity"),
-                (ValueRef::Real(number), _) => {
-                    row.push_display(Scalar::Float, format_args!("{number:?}"))
-                }
-                (ValueRef::Text(text), Scalar::Json | Scalar::Time) => row.push(*scalar, text),
-                (ValueRef::Text(text), _) => row.push(Scalar::Text, text),
-                (ValueRef::Blob(bytes), _) => row.push(Scalar::Bytes, bytes),
-            }
-        }
-        sink.row(&row)?;
-    }
-    Ok(())
-}
-
-/// What a column's declared type adds to the type of its values.
-fn declared(name: Option<&str>) -> Scalar {
-    match name.unwrap_or("").to_ascii_uppercase() {
-        name if name.starts_with("BOOL") => Scalar::Bool,
-        name if name.starts_with("JSON") => Scalar::Json,
-        name if name.starts_with("DATETIME") || name.starts_with("TIMESTAMP") => Scalar::Time,
-        _ => Scalar::Text,
     }
 }
 

@@ -1,0 +1,142 @@
+//! SQLite's values, to and from the text of a [`Row`].
+
+use jiff::tz::{Offset, TimeZone};
+use rusqlite::types::ValueRef;
+use uuid::Uuid;
+
+use crate::Error;
+use crate::error::bail;
+use crate::key::Part;
+use crate::sql::row::{Row, Scalar};
+use crate::sql::template::{Piece, Use, placeholders};
+use crate::sql::time::Zone;
+use crate::sql::{KeyColumn, SharedSink, Statement};
+
+pub(super) fn in_keys(statement: &Statement) -> String {
+    let width = statement.parts.len();
+    // `NOCASE` knows only ASCII, so it would not match the row `Émile` to our lower-case key.
+    let needs_unicode = |part: usize| {
+        let mut cells = statement.cells.iter().skip(part).step_by(width);
+        let cased = |letter: char| !letter.is_ascii() && letter.is_lowercase();
+        statement.parts[part].0.is_caseless()
+            && cells.any(|cell| String::from_utf8_lossy(cell.text).contains(cased))
+    };
+    let values = placeholders(statement.padded_key_count(), width);
+    if width == 1 && !needs_unicode(0) {
+        return format!("IN ({values})");
+    }
+    // SQLite uses an index for rows from a `SELECT`, but not for a bare `VALUES`.
+    let column = |part| {
+        format!("column{}{}", part + 1, if needs_unicode(part) { " COLLATE caseless" } else { "" })
+    };
+    format!(
+        "IN (SELECT {} FROM (VALUES {values}))",
+        (0..width).map(column).collect::<Vec<_>>().join(",")
+    )
+}
+
+pub(super) fn bind(
+    prepared: &mut rusqlite::Statement<'_>,
+    statement: &Statement,
+    zone: &TimeZone,
+) -> Result<(), Error> {
+    let mut bound = 0;
+    for piece in &statement.query.pieces {
+        let mut next = |value: ValueRef<'_>| {
+            bound += 1;
+            prepared.raw_bind_parameter(bound, value)
+        };
+        match piece {
+            Piece::Sql(_) => {}
+            Piece::Time => next(time_text(statement, zone).as_str().into())?,
+            Piece::Keys => statement
+                .padded_cells()
+                .try_for_each(|(part, text)| next(key_value(part, text, &mut [0; 16])))?,
+        }
+    }
+    if bound != prepared.parameter_count() {
+        bail!("the query has a parameter of its own, such as `?`, which nothing fills");
+    }
+    Ok(())
+}
+
+fn key_value<'a>(
+    (part, column): &(Part, KeyColumn),
+    text: &'a [u8],
+    uuid: &'a mut [u8; 16],
+) -> ValueRef<'a> {
+    let number = str::from_utf8(text).ok().and_then(|text| text.parse::<i64>().ok());
+    let number = number.filter(|number| itoa::Buffer::new().format(*number).as_bytes() == text);
+    match (part, column.scalar, number) {
+        (Part::Uuid, Scalar::Bytes, _) => {
+            *uuid = Uuid::try_parse_ascii(text).unwrap_or_default().into_bytes();
+            ValueRef::Blob(uuid)
+        }
+        (_, Scalar::Bytes, _) => ValueRef::Blob(text),
+        (_, Scalar::Other, Some(number)) => ValueRef::Integer(number),
+        _ => ValueRef::Text(text),
+    }
+}
+
+/// A time as SQLite's own functions write it.
+fn time_text(statement: &Statement, zone: &TimeZone) -> String {
+    // `:since` is compared as text, where an offset would sort it after its own instant.
+    let exact = statement.query.purpose != Use::Changes;
+    let time = statement.time.to_zoned_datetime(zone.clone());
+    let format = if exact && time.offset() != Offset::UTC { "%F %T%.f%:z" } else { "%F %T%.f" };
+    time.strftime(format).to_string()
+}
+
+pub(super) fn read(
+    prepared: &mut rusqlite::Statement<'_>,
+    sink: &SharedSink,
+    zone: &Zone,
+) -> Result<(), Error> {
+    let columns = |prepared: &rusqlite::Statement<'_>| -> (Vec<String>, Vec<Scalar>) {
+        prepared
+            .columns()
+            .map(|column| (column.name().into(), declared(column.decl_type())))
+            .unzip()
+    };
+    let (names, mut scalars) = columns(prepared);
+    let (mut sink, mut row, mut first) = (sink.lock(), Row::default(), true);
+    sink.start(&names, zone)?;
+    let mut rows = prepared.raw_query();
+    while let Some(found) = rows.next()? {
+        // The first step prepares the statement again if the schema has changed.
+        if std::mem::take(&mut first) {
+            let names;
+            (names, scalars) = columns(found.as_ref());
+            sink.start(&names, zone)?;
+        }
+        row.clear();
+        for (index, scalar) in scalars.iter().enumerate() {
+            match (found.get_ref(index)?, *scalar) {
+                (ValueRef::Null, _) => row.push(Scalar::Null, b""),
+                (ValueRef::Integer(0), Scalar::Bool) => row.push(Scalar::Bool, b"f"),
+                (ValueRef::Integer(1), Scalar::Bool) => row.push(Scalar::Bool, b"t"),
+                (ValueRef::Integer(number), _) => row.push_int(number),
+                (ValueRef::Real(f64::INFINITY), _) => row.push(Scalar::Float, b"Infinity"),
+                (ValueRef::Real(f64::NEG_INFINITY), _) => row.push(Scalar::Float, b"-Infinity"),
+                (ValueRef::Real(number), _) => {
+                    row.push_display(Scalar::Float, format_args!("{number:?}"))
+                }
+                (ValueRef::Text(text), Scalar::Json | Scalar::Time) => row.push(*scalar, text),
+                (ValueRef::Text(text), _) => row.push(Scalar::Text, text),
+                (ValueRef::Blob(bytes), _) => row.push(Scalar::Bytes, bytes),
+            }
+        }
+        sink.row(&row)?;
+    }
+    Ok(())
+}
+
+/// What a column's declared type adds to the type of its values.
+fn declared(name: Option<&str>) -> Scalar {
+    match name.unwrap_or("").to_ascii_uppercase() {
+        name if name.starts_with("BOOL") => Scalar::Bool,
+        name if name.starts_with("JSON") => Scalar::Json,
+        name if name.starts_with("DATETIME") || name.starts_with("TIMESTAMP") => Scalar::Time,
+        _ => Scalar::Text,
+    }
+}

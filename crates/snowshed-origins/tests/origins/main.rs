@@ -1,0 +1,28 @@
+//! Origins against real PostgreSQL, PgBouncer, MariaDB, SQLite and a loopback HTTP server.
+
+/// Runs each named test of the calling module on every database.
+macro_rules! on_every_database {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            on_every_database!(@each $test: postgres, pgbouncer, mariadb, sqlite);
+        }
+    )*};
+    (@each $test:ident: $($database:ident),*) => {$(
+        #[tokio::test]
+        async fn $database() {
+            super::$test(crate::fixture::Db::$database()).await;
+        }
+    )*};
+}
+
+mod cancel;
+mod connect;
+mod feeds;
+mod fixture;
+mod http;
+mod keys;
+mod loads;
+mod plans;
+mod spellings;
+mod tables;
+mod types;

@@ -1,0 +1,43 @@
+//! A full batch reads its own rows through the index, not the whole table.
+
+use snowshed_origins::Kind;
+
+use crate::fixture::*;
+
+on_every_database!(full_batches_use_the_index);
+
+async fn full_batches_use_the_index(db: Db) {
+    let (rows, text) = (db.series(db.pick(200_000, 30_000, 30_000)), db.pick("n::text", "n", "n"));
+    db.run(&format!(
+        "CREATE TABLE t (a int, b varchar(9), v int, PRIMARY KEY (a, b)); INSERT INTO t SELECT n, {text}, n FROM {rows}; {}",
+        db.pick("ANALYZE t", "ANALYZE TABLE t", "ANALYZE")
+    ))
+    .await;
+    for (columns, key, name) in [("a", INT, "N"), ("a, b", INT_AND_TEXT, "N:N")] {
+        // In SQLite, reading any other row overflows.
+        let trap = db.pick("", "", "abs(-9223372036854775807 - (v > 1000)) AND");
+        let source = db.source(
+            &format!("SELECT {columns}, v FROM t WHERE {trap} ({columns}) IN (:keys)"),
+            key,
+        );
+        let keys: Vec<_> = (1..=1000).map(|n| name.replace('N', &n.to_string())).collect();
+        load(&source, &keys[..1]).await;
+        let before = rows_read(&db).await;
+        assert!(load(&source, &keys).await.iter().all(|outcome| outcome.starts_with('{')));
+        assert!(rows_read(&db).await - before < 10_000, "{columns}");
+    }
+}
+
+async fn rows_read(db: &Db) -> u64 {
+    match db.origin.kind() {
+        Kind::Postgres => {
+            // A pooler takes its few connections in turn.
+            for _ in 0..4 {
+                db.origin.rows("SELECT pg_stat_force_next_flush()").await.unwrap();
+            }
+            db.number("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables").await
+        }
+        Kind::Mysql => db.number("SHOW SESSION STATUS LIKE 'Rows_read'").await,
+        _ => 0,
+    }
+}
