@@ -38,6 +38,8 @@ mod sql;
 #[cfg(feature = "tls")]
 mod tls;
 
+use snowshed::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+
 pub use error::Error;
 pub use key::{Case, KeyRule, KeySettings, KeyType};
 pub use origin::{Kind, Origin, OriginSettings};
@@ -46,5 +48,3 @@ pub use sql::schema::{Column, Table};
 
 /// How long opening a connection may take.
 const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
-const MAX_KEY_BYTES: usize = 1024;
-const MAX_VALUE_BYTES: usize = 16 << 20;

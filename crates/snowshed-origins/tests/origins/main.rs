@@ -15,6 +15,7 @@ macro_rules! on_every_database {
     )*};
 }
 
+mod caches;
 mod cancel;
 mod connect;
 mod feeds;

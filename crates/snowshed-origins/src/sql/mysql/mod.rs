@@ -105,6 +105,7 @@ impl Server {
     }
 
     fn tls_options(&self) -> Result<SslOpts, Error> {
+        // The driver can't check a certificate without its name, so `verify-ca` checks both.
         let checks = self.tls.mode >= Mode::VerifyCa;
         let file = |path: &String| PathBuf::from(path).into();
         let identity = self.tls.identity.as_ref();
@@ -112,7 +113,6 @@ impl Server {
             .with_root_certs(self.tls.roots()?.iter().map(|root| root.to_vec().into()).collect())
             .with_disable_built_in_roots(checks)
             .with_danger_accept_invalid_certs(!checks)
-            .with_danger_skip_domain_validation(self.tls.mode != Mode::VerifyFull)
             .with_client_identity(
                 identity.map(|(chain, key)| ClientIdentity::new(file(chain), file(key))),
             ))
