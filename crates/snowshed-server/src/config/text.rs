@@ -43,7 +43,12 @@ pub fn expand(mut text: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<St
 /// Names the nearest of `known`, and all of them if none is near. It never repeats `word`.
 pub fn suggestion(word: &str, known: &[&str]) -> String {
     let word = word.to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&word, &name.to_lowercase());
+    // The first measure suits a slip in a short word, the second a word cut short or run on.
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let is_slip = strsim::osa_distance(&word, &name) <= 1;
+        if is_slip { 1.0 } else { strsim::jaro_winkler(&word, &name) }
+    };
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         None => "none is defined".into(),
         Some(nearest) if likeness(nearest) >= 0.8 => format!("did you mean `{nearest}`?"),

@@ -106,7 +106,7 @@ impl Reply {
 
 pub fn http_bytes(lines: &str, body: &str) -> String {
     let (target, headers) = lines.split_once('\n').unwrap_or((lines, ""));
-    let host = if headers.contains("host:") { "" } else { "host: localhost:1\r\n" };
+    let host = if headers.starts_with("host:") { "" } else { "host: localhost:1\r\n" };
     let headers: String = headers.lines().map(|header| format!("{header}\r\n")).collect();
     let length = body.len();
     format!(

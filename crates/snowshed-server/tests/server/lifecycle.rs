@@ -16,6 +16,7 @@ use crate::node::{Node, item, runtime};
 fn tls(address: SocketAddr) -> StreamOwned<ClientConnection, TcpStream> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(Certificates::shared().ca()).unwrap()).unwrap();
+    #[allow(deprecated, reason = "the one provider is `ring`")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
     StreamOwned::new(session.unwrap(), connect(address))

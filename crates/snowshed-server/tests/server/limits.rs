@@ -69,7 +69,7 @@ fn clients_that_never_read_large_values_are_dropped_while_others_are_served() {
 
     // 100 GiB of replies, if the server were to gather them.
     let mut resp = node.resp();
-    resp.send(encode(["MGET"].into_iter().chain(["row:big"; 100_000])));
+    resp.send(encode(["MGET"].into_iter().chain(vec!["row:big"; 100_000])));
     let mut http = connect(node.http_addr);
     let request = "GET /v1/row/big HTTP/1.1\r\nhost: localhost\r\n\r\n";
     http.write_all(request.repeat(200).as_bytes()).unwrap();
