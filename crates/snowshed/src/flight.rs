@@ -206,6 +206,10 @@ impl Flights {
         Landed { current: ended.phase == Phase::Current, next }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
     pub fn void(&mut self, name: &Name) {
         self.lanes.get_mut(name).into_iter().flatten().for_each(Lane::void);
     }

@@ -20,7 +20,7 @@ pub(crate) type Settler = Queue<Settlement>;
 
 fn weight(ending: &Ending) -> usize {
     match ending {
-        Ending::Fill(fill) => merge::weight_of(fill.value.as_ref().map_or(0, Vec::len)),
+        Ending::Fill(fill, _) => merge::weight_of(fill.value.as_ref().map_or(0, Vec::len)),
         _ => 1,
     }
 }

@@ -105,19 +105,11 @@ impl Shed {
         Status::of(self.node())
     }
 
-    /// Finishes the fills and invalidations under way, for `liveness` at most, and leaves the fleet.
+    /// Finishes the loads and invalidations under way, for `liveness` at most, and leaves the fleet.
     /// Later calls on this node fail with [`Error::Closed`].
     pub async fn close(&self) {
         let node = self.node();
-        let drained = async {
-            while !(node.writer.is_idle() && node.settler.is_idle()) {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-            }
-        };
-        until(tokio::time::sleep(node.liveness), drained).await;
-        if node.writer.pending() > 0 {
-            tracing::error!(keys = node.writer.pending(), "closing with unconfirmed invalidations");
-        }
+
         let _ = node.closing.set(());
         node.closed.wait().await;
     }

@@ -163,14 +163,19 @@ impl Core {
             let mut for_waiters = !node.has_peers;
             let (row, ending) = match row {
                 Ok(Fresh { value, until }) => {
-                    let until = until.map(|until| offset.window(until).0);
-                    let (life, firm) =
-                        self.expiry.life(value.is_some(), now, until, period_end, &node.random);
+                    let valid_until = until.map(|until| offset.window(until).0);
+                    let (life, firm) = self.expiry.life(
+                        value.is_some(),
+                        now,
+                        valid_until,
+                        period_end,
+                        &node.random,
+                    );
                     for_waiters |= value.is_none() && !self.expiry.may_share_absence(now);
                     let (object, value) = value.unzip();
                     let size = value.as_ref().map_or(0, Vec::len);
                     let row = Row { object, size, expires: now + micros(life), firm };
-                    (Ok(row), Ending::Fill(Fill { value, life, firm }))
+                    (Ok(row), Ending::Fill(Fill { value, life, firm }, until))
                 }
                 Err(error) => {
                     let ending = Ending::Fail(shared_error::encode(&error));

@@ -80,6 +80,9 @@ impl Core {
 
     /// Waits out a lapse, a cutover and the start of a sweep, and says whether the node is attached.
     pub async fn admit(&self) -> Result<bool, Error> {
+        if self.node.closing.initialized() {
+            return Err(Error::Closed);
+        }
         if self.open_tag(self.node.clock.upper_bound()).is_some() && !self.background.is_sweep_due()
         {
             return Ok(true);
@@ -87,9 +90,6 @@ impl Core {
         Box::pin(async {
             let attached = self.node.attachment().await;
             until(self.node.closing.wait(), self.period_open()).await.ok_or(Error::Closed)??;
-            if self.node.closing.initialized() {
-                return Err(Error::Closed);
-            }
             if attached {
                 self.background.sweep_started().await;
             }

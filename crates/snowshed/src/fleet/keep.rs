@@ -19,11 +19,30 @@ const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 pub(crate) async fn keep(node: Arc<Node>) {
     let _closed = Closed(&node);
     let work = join4(listen(&node), renew(&node), acknowledge(&node), node.retry_writes());
-    until(node.closing.wait(), work).await;
+    until(drain(&node), work).await;
     // Writers stop waiting for a node that has left, so it must stop answering first.
     node.presence.give_up();
     if node.follower.wants_presence() {
         let _ = node.store.leave(node.id).await;
+    }
+}
+
+/// Waits for the node to be closed, and then, for `liveness` at most, for the work under way.
+async fn drain(node: &Node) {
+    node.closing.wait().await;
+    let is_idle = || {
+        node.caches.all().iter().all(|core| core.flights.lock().is_empty())
+            && node.settler.is_idle()
+            && node.writer.is_idle()
+    };
+    let idle = async {
+        while !is_idle() {
+            sleep(Duration::from_millis(2)).await;
+        }
+    };
+    until(sleep(node.liveness), idle).await;
+    if let keys @ 1.. = node.writer.pending() {
+        tracing::error!(keys, "closing with invalidations that were never confirmed");
     }
 }
 

@@ -141,7 +141,7 @@ impl Node {
         change: Change,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (done, outcome) = oneshot::channel();
-        if self.closing.initialized() {
+        if self.closed.initialized() {
             drop(done);
         } else if self.writer.queue.weight() > MAX_QUEUED {
             self.retry_later(cache, &change);

@@ -164,8 +164,8 @@ pub struct Settlement {
 /// What a lease leaves in its key.
 #[derive(Clone, Debug)]
 pub enum Ending {
-    /// A value or an absence.
-    Fill(Fill),
+    /// A value or an absence, and any instant by which it ends, however late it arrives.
+    Fill(Fill, Option<Timestamp>),
     /// An error. Any value stays. From the second failure in a row, loads pause for 50 ms,
     /// doubling up to a second.
     Fail(Vec<u8>),
@@ -293,7 +293,8 @@ pub struct PermitRequest {
 /// The answer to a [`PermitRequest`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Grant {
-    /// This many more permits, perhaps none. Nodes that have waited longer get one each first.
+    /// This many more permits, perhaps none. While another node waits, none gets more than an equal
+    /// share, and those that have waited longer get one each first.
     Permits(u32),
     /// The node is not present in that epoch, or the request came late.
     Refused,

@@ -94,7 +94,7 @@ fn claim(lease: Lease) -> Claim {
 }
 
 fn value(bytes: &[u8]) -> Ending {
-    Ending::Fill(Fill { value: Some(bytes.into()), life: LONG, firm: false })
+    Ending::Fill(Fill { value: Some(bytes.into()), life: LONG, firm: false }, None)
 }
 
 fn value_of(claimed: Claimed) -> Option<Vec<u8>> {
@@ -196,7 +196,7 @@ async fn any_bytes_come_back_as_they_are_and_apart_from_absence(it: &Subject) {
             .all(|answer| matches!(answer, Ok(Claimed::Leased)))
     );
     let settlement = |(claim, value): (&Claim, &Option<Vec<u8>>)| {
-        let ending = Ending::Fill(Fill { value: value.clone(), life: LONG, firm: false });
+        let ending = Ending::Fill(Fill { value: value.clone(), life: LONG, firm: false }, None);
         Settlement { lease: claim.lease.clone(), ending, for_waiters: false }
     };
     let settlements: Vec<_> = claims.iter().zip(&values).map(settlement).collect();
@@ -258,10 +258,15 @@ async fn a_refresh_leases_beside_the_value_and_its_failure_keeps_it(it: &Subject
     assert_eq!(it.ask(refresh(12)).await, Claimed::Leased);
     it.settle(
         lease(1, 12),
-        Ending::Fill(Fill { value: Some(b"firm".into()), life: LONG, firm: true }),
+        Ending::Fill(
+            Fill { value: Some(b"firm".into()), life: 3 * LONG, firm: true },
+            Some(Timestamp::now() + LONG),
+        ),
     )
     .await;
-    assert!(matches!(it.ask(refresh(13)).await, Claimed::Hit(Fill { firm: true, .. })));
+    assert!(
+        matches!(it.ask(refresh(13)).await, Claimed::Hit(Fill { firm: true, life, .. }) if life < 2 * LONG)
+    );
 }
 
 async fn an_error_reaches_waiters_and_pauses_loads_only_when_repeated(it: &Subject) {

@@ -1,3 +1,15 @@
 //! The library through its public interface, on the embedded store and on real Redis.
 
+mod budget;
+mod changes;
 mod contract;
+mod cutover;
+mod expiry;
+mod filter;
+mod fleet;
+mod invalidation;
+mod keys_and_values;
+mod lease;
+mod memory;
+mod pin;
+mod redis;

@@ -125,7 +125,12 @@ impl Control {
         let rate = request.per_second.map(|per_second| Rate::smooth(per_second.into()));
         let allowed = rate.map_or(u32::MAX, |rate| rate.available(*due, now) as u32);
         let free = request.limit.saturating_sub(in_use).min(allowed);
-        let granted = request.wanted.min(free.saturating_sub(ahead));
+        let busy =
+            holders.values().filter(|holder| holder.held > 0 || waiting(holder).is_some()).count()
+                as u32;
+        let share = if next.is_some() { request.limit.div_ceil(busy + 1) } else { request.limit };
+        let granted =
+            request.wanted.min(free.saturating_sub(ahead)).min(share.saturating_sub(request.held));
         if let Some(rate) = rate {
             rate.take(due, now, granted.into());
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::clock::{Time, micros};
 use crate::store::*;
 
@@ -93,14 +95,17 @@ impl Entry {
     }
 
     /// Whether the lease had waiters, or `None` if it was lost.
-    pub fn settle(&mut self, settlement: &Settlement, now: Time) -> Option<bool> {
+    pub fn settle(&mut self, settlement: &Settlement, now: Time, time: Timestamp) -> Option<bool> {
         let slot = self.leased(&settlement.lease)?;
         slot.token = None;
         let had_waiters = std::mem::take(&mut slot.has_waiters);
         let wanted = had_waiters || !settlement.for_waiters;
         match &settlement.ending {
-            Ending::Fill(fill) => {
-                let most = if settlement.for_waiters { WAITERS_LIFE } else { Duration::MAX };
+            Ending::Fill(fill, ends) => {
+                let left = ends.map_or(Duration::MAX, |ends| {
+                    time.duration_until(ends).try_into().unwrap_or_default()
+                });
+                let most = if settlement.for_waiters { left.min(WAITERS_LIFE) } else { left };
                 slot.fill = wanted.then(|| (fill.clone(), now + micros(fill.life.min(most))));
                 slot.failures = 0;
             }

@@ -172,10 +172,11 @@ impl Entries for Embedded {
 
     fn settle<'a>(&'a self, settlements: &'a [Settlement]) -> Answers<'a, bool> {
         self.step(|state, now| {
-            let mut awaited = Vec::new();
+            let (mut awaited, time) = (Vec::new(), self.time());
             let mut settle = |settlement: &Settlement| {
                 let key = &settlement.lease.key;
-                let had_waiters = state.entry(key, now, |entry| entry.settle(settlement, now));
+                let had_waiters =
+                    state.entry(key, now, |entry| entry.settle(settlement, now, time));
                 awaited.extend((had_waiters == Some(true)).then(|| key.clone()));
                 Ok(had_waiters.is_some())
             };

@@ -20,7 +20,7 @@ fn put_lease(bytes: &mut Vec<u8>, lease: &Lease) {
 }
 
 fn put_millis(bytes: &mut Vec<u8>, span: Duration) {
-    bytes.extend_from_slice(&(crate::clock::micros(span) / 1000).to_le_bytes()[..6]);
+    bytes.extend_from_slice(&span.as_millis().min(1 << 46).to_le_bytes()[..6]);
 }
 
 /// What an entry script takes for each key.
@@ -52,8 +52,11 @@ impl Item for Settlement {
     }
 
     fn put_rest(&self, bytes: &mut Vec<u8>) {
+        let mut ends = Duration::MAX;
         let (ending, life, content) = match &self.ending {
-            Ending::Fill(fill) => {
+            Ending::Fill(fill, instant) => {
+                ends = instant
+                    .map_or(ends, |instant| instant.as_duration().try_into().unwrap_or_default());
                 (peek::kind(fill), fill.life, fill.value.as_deref().unwrap_or_default())
             }
             Ending::Fail(error) => (8, Duration::ZERO, &error[..]),
@@ -61,6 +64,7 @@ impl Item for Settlement {
         };
         bytes.extend_from_slice(&[ending, self.for_waiters.into()]);
         put_millis(bytes, life);
+        put_millis(bytes, ends);
         bytes.extend_from_slice(&(content.len() as u32).to_le_bytes());
         bytes.extend_from_slice(content);
     }

@@ -1,5 +1,6 @@
 -- Records the permits that a node still holds at an origin, and grants it more. Permits last as long
--- as their node's presence. Nodes that have waited longer have one each set aside.
+-- as their node's presence. While another node waits, none gets more than an equal share, and those
+-- that have waited longer have one each set aside.
 -- ARGV[4..]: origin, node, the node's epoch (8 bytes), serial, held, wanted, max_concurrency, and the
 --   rate's interval (0 for no rate) and burst.
 -- Reply: the number granted, or -1 if the node is not present in that epoch or the request came late.
@@ -17,12 +18,13 @@ local function waiting(holder)
 end
 
 local since = waiting(own) or now
-local free, ahead, next_node, next_since = limit - held, 0, nil, math.huge
+local free, busy, ahead, next_node, next_since = limit - held, 1, 0, nil, math.huge
 permits.holders[node] = nil
 for other, holder in pairs(permits.holders) do
   if fleet.present[other] then
     free = free - holder.held
     local other_since = waiting(holder) or math.huge
+    if holder.held > 0 or waiting(holder) then busy = busy + 1 end
     if other_since < since then ahead = ahead + 1 end
     if other_since < next_since then next_node, next_since = other, other_since end
   else
@@ -31,7 +33,8 @@ for other, holder in pairs(permits.holders) do
 end
 if interval > 0 then free = math.min(free, burst - math.ceil(math.max(permits.due - now, 0) / interval)) end
 
-local granted = math.max(math.min(wanted, free - ahead), 0)
+local share = next_node and math.ceil(limit / busy) or limit
+local granted = math.max(math.min(wanted, free - ahead, share - held), 0)
 permits.due = math.max(permits.due, now) + granted * interval
 permits.holders[node] = {
   held = held + granted, serial = serial, asked = now,

@@ -1,8 +1,8 @@
 -- Ends each lease that is still held, leaves its outcome in the entry, and wakes its waiters.
 -- KEYS: the entries.
 -- ARGV: the fleet's channel; then for each key its stamp (8 bytes), token (8), ending (1: a kind as in
---   a slot, 0 to release, 8 to fail), whether it is only for waiters (1), the life in ms (6), and the
---   value or error (4 for its length).
+--   a slot, 0 to release, 8 to fail), whether it is only for waiters (1), the life in ms (6), the
+--   latest that it may end (6), and the value or error (4 for its length).
 -- Reply, for each key: 1 settled, 0 lost.
 -- Push: 'w', then each key that had waiters (2 bytes for its length).
 
@@ -32,7 +32,8 @@ end
 
 local replies = {}
 for i = 1, #KEYS do
-  local stamp, token, ending, for_waiters, life, bytes = struct.unpack('<c8c8BBI6I4c0', ARGV[i + 1])
+  local stamp, token, ending, for_waiters, life, ends, bytes = struct.unpack('<c8c8BBI6I6I4c0', ARGV[i + 1])
+  if now_ms + life >= ends then life = math.max(ends - now_ms - 1, 0) end
   local entry = redis.call('GET', KEYS[i])
   -- The usual case, at half the cost: a fill of an entry that holds only this lease, with no waiters.
   if ending > 0 and ending < FAIL and for_waiters == 0 and life > 0 and entry and #entry == bare_length

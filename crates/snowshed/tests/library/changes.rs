@@ -1,0 +1,67 @@
+//! Polling for rows that other programs changed.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use snowshed::{Changes, Shed, Timestamp};
+use tokio::time::sleep;
+
+use crate::fleet::*;
+
+/// The change time of the row "k", and the number of polls.
+type Table = Arc<Mutex<(Option<Timestamp>, usize)>>;
+
+async fn polling(fleet: &Fleet, table: &Table) -> (Shed, Rows) {
+    let table = table.clone();
+    let changes = Changes::new(move |since, _| {
+        let mut table = table.lock().unwrap();
+        table.1 += 1;
+        let rows =
+            table.0.filter(|changed| *changed >= since).map(|changed| ("k".to_owned(), changed));
+        std::future::ready(Ok::<_, Infallible>(Vec::from_iter(rows)))
+    });
+    fleet.batching(|rows| rows.changes(changes.every(millis(200)))).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_node_polls_and_a_change_is_invalidated_once_even_if_it_commits_late() {
+    let (fleet, table) = (Fleet::new(), Table::default());
+    let ((shed, one), (_, other)) = (polling(&fleet, &table).await, polling(&fleet, &table).await);
+    sleep(seconds(10)).await;
+    assert!((45..=51).contains(&table.lock().unwrap().1));
+    assert_eq!([read(&one, "k").await, read(&other, "k").await], ["v1"; 2]);
+
+    fleet.origin.set("k", "v2");
+    table.lock().unwrap().0 = Some(fleet.store.time() - millis(4001));
+    sleep(seconds(3)).await;
+    assert_eq!([read(&one, "k").await, read(&other, "k").await], ["v2"; 2]);
+    assert_eq!(shed.status().caches[0].invalidations, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_change_within_one_whole_second_is_not_missed() {
+    let (fleet, table) = (Fleet::new(), Table::default());
+    let (_, rows) = polling(&fleet, &table).await;
+    fleet.sleep_until(midnight()).await;
+    table.lock().unwrap().0 = Some(midnight());
+    sleep(millis(500)).await;
+    assert_eq!(read(&rows, "k").await, "v1");
+    fleet.origin.set("k", "v2");
+    sleep(seconds(2)).await;
+    assert_eq!(read(&rows, "k").await, "v2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_made_while_no_node_ran_is_found() {
+    let (fleet, table) = (Fleet::new(), Table::default());
+    let (first, rows) = polling(&fleet, &table).await;
+    read(&rows, "k").await;
+    sleep(seconds(1)).await;
+    first.close().await;
+    fleet.origin.set("k", "v2");
+    table.lock().unwrap().0 = Some(fleet.store.time());
+    sleep(seconds(60)).await;
+    let (_, rows) = polling(&fleet, &table).await;
+    sleep(seconds(1)).await;
+    assert_eq!(read(&rows, "k").await, "v2");
+}
