@@ -120,8 +120,8 @@ impl Core {
             (node.clock.now() as i64 - node.follower.lock().born).max(0) as u64,
         );
         let lives = self.expiry.lives;
-        let since = polled.unwrap_or_else(|| before(now, age.min(lives.ttl.max(lives.absent_ttl))));
-        let since = before(since, poll.overlap);
+        let oldest = before(now, age.min(lives.ttl.max(lives.absent_ttl)));
+        let since = before(polled.unwrap_or(oldest).max(oldest), poll.overlap);
         let rows = self
             .budget
             .call(now, self.budget.limits.timeout, |call| (poll.ask)(since, call))

@@ -114,7 +114,8 @@ impl Shed {
         node.closed.wait().await;
     }
 
-    /// Runs any call of this node or its caches from code without async.
+    /// Runs any call of this node or its caches from code without async. The node's runtime must be
+    /// running, as a multi-thread one always is.
     ///
     /// # Panics
     /// If called from async code.

@@ -19,7 +19,7 @@ pub struct Status {
     pub node: String,
     /// Whether it has presence, and so uses both tiers.
     pub attached: bool,
-    /// The size of the fleet, as last heard.
+    /// The size of the fleet, as last heard; zero before that.
     pub nodes: usize,
     /// The fleet's epoch, which changes whenever Redis may have lost anything.
     pub epoch: String,

@@ -21,6 +21,7 @@ use crate::{BoxError, Call, FilterKind, Key};
 const MAX_KEYS: usize = 1_000_000_000;
 
 type Hashes = Arc<Mutex<Vec<KeyHash>>>;
+type Scanning = BoxFuture<'static, Result<(), BoxError>>;
 
 /// A filter's settings, for [`CacheBuilder::filter`](crate::CacheBuilder::filter).
 #[must_use]
@@ -30,7 +31,7 @@ pub struct Filter<K> {
 }
 
 pub(crate) struct Settings {
-    scan: Box<dyn Fn(Hashes, Call) -> BoxFuture<'static, Result<(), BoxError>> + Send + Sync>,
+    scan: Box<dyn Fn(Hashes, Call) -> Scanning + Send + Sync>,
     kind: FilterKind,
     false_positive_rate: f64,
     rebuild: Duration,
@@ -68,7 +69,7 @@ impl<K: Key> Filter<K> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        let scan = move |hashes, call| -> BoxFuture<'static, _> {
+        let scan = move |hashes, call| -> Scanning {
             let scanned = scan(Scan { hashes, key: PhantomData }, call);
             Box::pin(async { scanned.await.map_err(Into::into) })
         };

@@ -56,7 +56,7 @@ impl Acknowledgements {
 
 impl Node {
     /// `receipt` is the reply to an append, and arrived at `received`.
-    pub(super) async fn confirm(&self, receipt: Receipt, received: Time) {
+    pub(super) async fn confirm(&self, receipt: &Receipt, received: Time) {
         let longest = {
             let mut followed = self.follower.lock();
             followed.longest = followed.longest.max(receipt.longest);
@@ -64,8 +64,8 @@ impl Node {
         };
         // Nodes that were present in an earlier epoch are not on the list.
         let epoch_settled = received + micros(longest.saturating_sub(receipt.age));
-        let ends = |(node, remaining)| (node, received + micros(remaining));
-        let mut awaited: Vec<_> = receipt.present.into_iter().map(ends).collect();
+        let ends = |&(node, remaining)| (node, received + micros(remaining));
+        let mut awaited: Vec<_> = receipt.present.iter().map(ends).collect();
         loop {
             let changed = self.acknowledgements.changed.notified();
             self.acknowledgements.strike(&mut awaited, receipt.at);

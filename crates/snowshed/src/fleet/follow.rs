@@ -32,7 +32,7 @@ pub(crate) struct Followed {
     generations: BTreeMap<String, u64>,
     /// The writers of records that are applied but not acknowledged.
     owed: BTreeSet<u64>,
-    /// The fleet's size.
+    /// The fleet's size, or zero if the node has never been attached.
     pub nodes: usize,
     /// Until this time, nodes of an earlier epoch may hold permits that the store doesn't know of.
     pub regrouping_until: Time,
@@ -61,7 +61,7 @@ impl Follower {
             bytes: 0,
             generations: BTreeMap::new(),
             owed: BTreeSet::new(),
-            nodes: 1,
+            nodes: 0,
             regrouping_until: 0,
             arrivals: 0,
             born: 0,

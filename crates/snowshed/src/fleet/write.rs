@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::sleep;
+use tracing::Instrument;
 
 use super::{Change, Record};
 use crate::Error;
@@ -81,18 +82,20 @@ impl Merges<Job> for Node {
     async fn send(self: &Arc<Self>, jobs: Vec<Job>) {
         let split = |job: Job| ((job.cache, job.change), job.done);
         let (changes, callers): (Vec<_>, Vec<_>) = jobs.into_iter().map(split).unzip();
+        let span = tracing::debug_span!("invalidate", changes = changes.len());
         let record = Record { writer: self.id, changes };
-        let appended = self.persist(&record).await.map(|receipt| (receipt, self.clock.now()));
+        let appended =
+            self.persist(&record).instrument(span).await.map(|receipt| (receipt, self.clock.now()));
         if appended.is_err() {
             record.changes.iter().for_each(|(cache, change)| self.retry_later(cache, change));
         }
         // The wait for the fleet must not hold up the next batch.
         let node = self.clone();
         self.spawn(async move {
-            let outcome = match appended {
-                Ok((receipt, received)) => Ok(node.confirm(receipt, received).await),
-                Err(error) => Err(error),
-            };
+            if let Ok((receipt, received)) = &appended {
+                node.confirm(receipt, *received).await;
+            }
+            let outcome = appended.map(drop);
             callers.into_iter().for_each(|caller| drop(caller.send(outcome.clone())));
         });
     }

@@ -66,7 +66,7 @@ impl Budget {
         let node = &self.node;
         let (epoch, arrivals, nodes, regrouping_until) = {
             let followed = node.follower.lock();
-            (followed.at.epoch, followed.arrivals, followed.nodes.max(1), followed.regrouping_until)
+            (followed.at.epoch, followed.arrivals, followed.nodes, followed.regrouping_until)
         };
         let (standing, now) = (node.standing(), node.clock.now());
         let mut state = self.state.lock();
@@ -75,6 +75,8 @@ impl Budget {
 
         if standing == Standing::Detached {
             state.end_stall(now);
+            // A node that has never seen its fleet takes one permit.
+            let nodes = if nodes == 0 { limit } else { nodes };
             let room = (limit / nodes).max(1).saturating_sub(state.running).min(state.line.len());
             let rate =
                 self.limits.max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));

@@ -204,7 +204,7 @@ async fn no_order_of_calls_and_losses_hides_a_row() {
     for seed in 0..45 {
         let mut random = fastrand::Rng::with_seed(seed);
         let it = Filtered { rate: 0.3, ..Filtered::new(KINDS[seed as usize % 3], 60) };
-        let mut nodes = vec![it.node().await, it.node().await];
+        let mut nodes = [it.node().await, it.node().await];
         let mut promised = BTreeSet::from_iter(keys(0..60));
         for _ in 0..25 {
             let (index, start) = (random.usize(..2), random.usize(..100));

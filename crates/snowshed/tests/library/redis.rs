@@ -6,8 +6,8 @@ use testkit::{Certificates, Cluster, CountingOrigin, Proxy, Redis, Sentinel, eve
 use crate::fleet::*;
 
 /// The rules that the manual gives.
-const ACL: &str = "~snowshed:* &snowshed:* +@connection +@scripting +info +time +get +mget +getrange +set +del \
-    +unlink +hget +hset +hdel +hstrlen +publish +subscribe +cluster|slots";
+const ACL: &str = "~snowshed:* &snowshed:* +hello +ping +select +info +time +eval +evalsha +script|load \
+    +get +mget +getrange +set +del +unlink +hget +hset +hdel +hstrlen +publish +subscribe +asking +cluster|slots";
 
 fn origin() -> CountingOrigin {
     CountingOrigin::with_rows(keys(0..200).into_iter().chain(["k".into()]).map(|key| (key, "v1")))

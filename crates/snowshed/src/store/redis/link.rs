@@ -19,6 +19,7 @@ use crate::Error;
 
 const ATTEMPTS: u32 = 5;
 const BACKOFF: Duration = Duration::from_millis(10);
+const SUSPECT_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct Request {
     pub slot: u16,
@@ -49,12 +50,25 @@ struct Attempt {
     load_script: bool,
 }
 
-type Connection = Arc<OnceCell<MultiplexedConnection>>;
+#[derive(Default)]
+struct Connection {
+    cell: OnceCell<MultiplexedConnection>,
+    /// How often in a row a cluster's shard has fallen silent.
+    silences: u32,
+}
+
+impl Connection {
+    /// A silent shard must answer a ping quickly, so that it doesn't hold up the other shards' keys
+    /// until it is replaced. Now and then it gets the whole timeout, in case it is only far away.
+    fn is_suspect(&self) -> bool {
+        !self.silences.is_multiple_of(16)
+    }
+}
 
 pub struct Link {
     pub topology: Arc<Topology>,
     pub timeout: Duration,
-    connections: Mutex<HashMap<Server, Connection>>,
+    connections: Mutex<HashMap<Server, Arc<Connection>>>,
 }
 
 pub async fn within<T>(
@@ -139,16 +153,32 @@ impl Link {
         timeout: Duration,
     ) -> RedisResult<Vec<Value>> {
         let shared = self.connections.lock().entry(server.clone()).or_default().clone();
-        let connect = || {
+        let connect = async || {
             let config = AsyncConnectionConfig::new();
-            self.topology.address.connect(server, Purpose::Commands, config, timeout)
+            let mut connection =
+                self.topology.address.connect(server, Purpose::Commands, config, timeout).await?;
+            if shared.is_suspect() {
+                cmd("PING").exec_async(&mut connection).await?;
+            }
+            Ok(connection)
         };
         let replies = within(timeout, async {
-            let mut connection = shared.get_or_try_init(connect).await?.clone();
+            let patience = if shared.is_suspect() { SUSPECT_PATIENCE } else { timeout };
+            let mut connection =
+                within(patience, shared.cell.get_or_try_init(connect)).await?.clone();
             connection.send_packed_commands(pipeline, 0, pipeline.len()).await
         });
-        replies.await.inspect_err(|_| {
-            self.connections.lock().retain(|_, connection| !Arc::ptr_eq(connection, &shared));
+        replies.await.inspect_err(|error| {
+            if let Some(current) = self
+                .connections
+                .lock()
+                .get_mut(server)
+                .filter(|current| Arc::ptr_eq(current, &shared))
+            {
+                let silent = error.is_timeout() && self.topology.is_cluster();
+                let silences = if silent { shared.silences.wrapping_add(1) } else { 0 };
+                *current = Arc::new(Connection { silences, ..Connection::default() });
+            }
             self.topology.doubt();
         })
     }
@@ -215,7 +245,9 @@ impl Link {
                 self.topology.doubt();
                 Some(afresh)
             }
-            None if error.is_io_error() && request.repeatable => Some(afresh),
+            None if error.is_io_error() && !error.is_timeout() && request.repeatable => {
+                Some(afresh)
+            }
             _ => None,
         }
     }
