@@ -187,7 +187,7 @@ function plot(id, series, style, now) {
     return times.map((_, index) => sum(counted.map(({ count }) => rate(count, index + 1))));
   });
   const peak = Math.max(2, ...levels.flat());
-  const step = 2 * 10 ** Math.floor(Math.log10(peak / 2));
+  const step = 10 ** Math.floor(Math.log10(peak));
   const ceiling = Math.ceil(peak / step) * step;
   /** @param {number} time */
   const x = (time) => Math.max(left, width - ((now - time) / WINDOW_SECONDS) * (width - left));
@@ -245,7 +245,9 @@ function filterHealth(filter, now) {
   const state = filter.active ? html("span.good", "active") : html("span.bad", "off");
   const facts = [`${short(filter.keys)} keys in ${size(filter.bytes)}`];
   if (filter.announced) facts.push(`${short(filter.announced)} announced`);
-  if (filter.scanned_at) facts.push(`scanned ${span((now - Date.parse(filter.scanned_at)) / 1000)} ago`);
+  if (filter.scanned_at) {
+    facts.push(`scanned ${span((now - Date.parse(filter.scanned_at)) / 1000)} ago`);
+  }
   const error = filter.error ? [html("small.bad", filter.error)] : [];
   return html("div", `${filter.kind}, `, state, html("small", facts.join(", ")), ...error);
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::text::{expand, read_text, suggestion};
+use super::text::{expand, lookalike, read_text, suggestion};
 
 /// Ten years, which keeps every sum of a duration and a time in range.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
@@ -67,7 +67,9 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     pub fn parse(&self) -> Result<Spanned<DeValue<'a>>> {
         let table = DeTable::parse(self.text).map_err(|error| {
-            self.place(error.span().map(|span| span.start), "").error(error.message())
+            let place = self.place(error.span().map(|span| span.start), "");
+            let line = place.line.and_then(|line| self.text.lines().nth(line - 1));
+            place.error(format_args!("{}{}", error.message(), lookalike(line.unwrap_or_default())))
         })?;
         Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
     }

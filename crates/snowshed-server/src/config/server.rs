@@ -35,7 +35,7 @@ impl Default for ServerConfig {
             http: (Ipv4Addr::LOCALHOST, 8380).into(),
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             memory: None,
-            max_connections: 20_000,
+            max_connections: 16_000,
             client_timeout: Duration::from_secs(30),
             tls: None,
         }

@@ -40,6 +40,17 @@ pub fn expand(mut text: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<St
     Ok(expanded + text)
 }
 
+/// A hint about a character that pasting brings in, and that the eye takes for TOML's own.
+pub fn lookalike(line: &str) -> &'static str {
+    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        " (the line has a no-break or other unusual space)"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        " (the line has curly quotes)"
+    } else {
+        ""
+    }
+}
+
 /// Names the nearest of `known`, and all of them if none is near. It never repeats `word`.
 pub fn suggestion(word: &str, known: &[&str]) -> String {
     let word = word.to_lowercase();
@@ -51,7 +62,9 @@ pub fn suggestion(word: &str, known: &[&str]) -> String {
     };
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         None => "none is defined".into(),
-        Some(nearest) if likeness(nearest) >= 0.8 => format!("did you mean `{nearest}`?"),
+        Some(nearest) if known.len() == 1 || likeness(nearest) >= 0.8 => {
+            format!("did you mean `{nearest}`?")
+        }
         Some(nearest) => format!("the nearest is `{nearest}`, of `{}`", known.join("`, `")),
     }
 }

@@ -91,7 +91,7 @@ async fn converse(session: &mut Session<'_>, stop: CancellationToken) -> io::Res
                 return Ok(Ending::Hangup);
             }
         }
-        session.check_expiry().await;
+        session.check_expiry().await?;
 
         loop {
             let rest = &mut input.bytes[input.taken..];

@@ -136,24 +136,38 @@ impl Replies {
         self.gaps.is_empty().then_some(&self.bytes)
     }
 
-    /// All the replies, which must have been [filled](Self::fill).
-    pub fn slices(&self) -> Vec<IoSlice<'_>> {
-        let (mut slices, mut taken) = (Vec::new(), 0);
+    /// The replies that come before the first one left for later.
+    pub fn ready(&self) -> Vec<IoSlice<'_>> {
+        let (mut slices, mut taken, mut end) = (Vec::new(), 0, self.bytes.len());
         for (at, gap) in &self.gaps {
-            let Gap::Large(encoded) = gap else { unreachable!("a reply was not filled in") };
+            let Gap::Large(encoded) = gap else {
+                end = *at;
+                break;
+            };
             slices.extend([&self.bytes[taken..*at], encoded].map(IoSlice::new));
             taken = *at;
         }
-        slices.push(IoSlice::new(&self.bytes[taken..]));
+        slices.push(IoSlice::new(&self.bytes[taken..end]));
         slices.retain(|slice| !slice.is_empty());
         slices
     }
 
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.bytes.shrink_to(2 * REPLY_BYTES);
-        self.gaps.clear();
-        self.large_bytes = 0;
+    /// Forgets the [ready](Self::ready) replies, once they are written.
+    pub fn drop_ready(&mut self) {
+        match self.gaps.iter().position(|(_, gap)| matches!(gap, Gap::Later(_))) {
+            Some(first) => {
+                let end = self.gaps[first].0;
+                self.bytes.drain(..end);
+                self.gaps.drain(..first);
+                self.gaps.iter_mut().for_each(|(at, _)| *at -= end);
+            }
+            None => {
+                self.bytes.clear();
+                self.bytes.shrink_to(2 * REPLY_BYTES);
+                self.gaps.clear();
+                self.large_bytes = 0;
+            }
+        }
     }
 
     fn header(&mut self, kind: u8, number: impl itoa::Integer) {

@@ -5,8 +5,13 @@
 
 use std::io::{self, IoSlice};
 use std::mem::take;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::join;
+use tokio::time::timeout;
 
 use super::command::Command;
 use super::link::Link;
@@ -17,6 +22,9 @@ use crate::app::App;
 use crate::batch::{Action, Batch};
 use crate::callers::Identity;
 use crate::limits::{COMMAND_BYTES, DELETES, SMALL_COMMAND_BYTES};
+
+/// How long the replies in front of a miss wait to share its write.
+const HOLD_READY_REPLIES: Duration = Duration::from_millis(1);
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
@@ -119,7 +127,7 @@ impl<'a> Session<'a> {
             _ => false,
         };
         if must_settle {
-            self.settle().await;
+            self.settle().await?;
         }
         match command {
             Command::Get => self.get(args.next().unwrap_or_default())?,
@@ -153,11 +161,12 @@ impl<'a> Session<'a> {
     }
 
     /// Ends the rights of a JWT that has run out.
-    pub async fn check_expiry(&mut self) {
+    pub async fn check_expiry(&mut self) -> io::Result<()> {
         if self.identity.as_ref().is_some_and(|identity| identity.has_expired()) {
-            self.settle().await;
-            (self.identity, self.has_expired) = (None, true);
+            self.settle().await?;
+            (self.identity, self.transaction, self.has_expired) = (None, None, true);
         }
+        Ok(())
     }
 
     pub fn command_limit(&self) -> usize {
@@ -185,30 +194,36 @@ impl<'a> Session<'a> {
 
     /// Writes every reply so far.
     pub async fn flush(&mut self) -> io::Result<()> {
-        self.settle().await;
-        if self.replies.is_empty() {
-            return Ok(());
-        }
+        self.settle().await?;
+        if self.replies.is_empty() { Ok(()) } else { self.write_ready().await }
+    }
+
+    async fn write_ready(&mut self) -> io::Result<()> {
         let read_on = self.identity.is_some();
         match self.replies.contiguous() {
             Some(bytes) => self.link.write(&mut [IoSlice::new(bytes)], read_on).await?,
-            None => self.link.write(&mut self.replies.slices(), read_on).await?,
+            None => self.link.write(&mut self.replies.ready(), read_on).await?,
         }
-        self.replies.clear();
+        self.replies.drop_ready();
         Ok(())
     }
 
-    pub async fn settle(&mut self) {
-        if self.is_waiting() {
-            // Boxed, so that the futures of the hit path stay small.
-            Box::pin(self.run_batches()).await;
-        }
+    async fn settle(&mut self) -> io::Result<()> {
+        // Boxed, so that the futures of the hit path stay small.
+        if self.is_waiting() { Box::pin(self.run_batches()).await } else { Ok(()) }
     }
 
-    async fn run_batches(&mut self) {
-        let identity = self.identity.as_ref().expect("batches settle before an identity ends");
-        let answers = take(&mut self.misses).load(identity).await;
-        let outcomes = take(&mut self.deletes).apply(Action::Invalidate).await;
+    async fn run_batches(&mut self) -> io::Result<()> {
+        let identity = self.identity.clone().expect("batches settle before an identity ends");
+        let (misses, deletes) = (take(&mut self.misses), take(&mut self.deletes));
+        let mut batches = pin!(join(misses.load(&identity), deletes.apply(Action::Invalidate)));
+        let (answers, outcomes) = match timeout(HOLD_READY_REPLIES, &mut batches).await {
+            Ok(done) => done,
+            Err(_) => {
+                let (done, written) = join(batches, self.write_ready()).await;
+                written.map(|()| done)?
+            }
+        };
         self.replies.fill(|replies, later| match later {
             Later::Value(ticket) => match answers.value(ticket) {
                 Ok(value) => replies.value(value),
@@ -221,5 +236,6 @@ impl<'a> Session<'a> {
                 replies.count(outcomes.of(&tickets).map(|()| count));
             }
         });
+        Ok(())
     }
 }

@@ -32,6 +32,8 @@ fn a_wrong_config_is_refused_with_its_file_line_and_cause_and_no_secret() {
         ("key.type = 'integer'", 6, "unknown type; did you mean `int`?"),
         ("[cache.item.key]\ntype = 'text'\npattern = '('", 8, "cache.item.key.pattern: "),
         ("key = { type = 'int', min = 5, max = 1 }", 6, "cache.item.key: "),
+        ("ttl =\u{a0}'5m'", 6, "no-break"),
+        ("ttl = “5m”", 6, "curly quotes"),
         ("ttl = 300", 6, "expected a duration with its unit"),
         ("ttl = '0s'", 6, "must be 1ms or more"),
         ("ttl = '9999y'", 6, "is over ten years"),

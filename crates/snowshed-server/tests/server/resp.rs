@@ -31,6 +31,21 @@ fn the_misses_of_a_pipeline_load_in_one_query_and_keep_their_order() {
 }
 
 #[test]
+fn a_slow_miss_does_not_hold_up_the_replies_before_it() {
+    let node = Node::start("");
+    let large = "x".repeat(50_000);
+    node.api.set("large", &large);
+    node.api.set("slow", "at last");
+    let mut client = node.resp();
+    client.run("MGET item:1 row:large");
+    let gate = node.api.gate();
+    client.send("GET row:large\nGET item:1\nGET row:slow\nGET row:large\nPING\n");
+    assert!([client.reply(), client.reply()] == [&*large, &item(1)]);
+    gate.release();
+    assert!([client.reply(), client.reply(), client.reply()] == ["at last", &large, "+PONG"]);
+}
+
+#[test]
 fn commands_with_more_misses_than_a_batch_are_answered_in_full() {
     let node = Node::start("");
     let keys =
