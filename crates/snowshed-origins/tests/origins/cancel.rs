@@ -33,7 +33,7 @@ async fn slow_query(db: &Db) -> String {
     // None of these notices a closed connection, as MariaDB's `SLEEP` would.
     let slow = db.pick(
         "pg_sleep(120)",
-        "BENCHMARK(2000000000, md5(k))",
+        "BENCHMARK(2000000000, sha2(k, 256))",
         "(WITH RECURSIVE s(n) AS (SELECT k UNION ALL SELECT n + 1 FROM s WHERE n < 2e9) SELECT max(n) FROM s)",
     );
     format!("SELECT k, {slow} AS slow FROM t WHERE k IN (:keys)")

@@ -82,3 +82,17 @@ async fn changes_come_with_their_times(db: Db) {
         "the time of the change",
     );
 }
+
+#[tokio::test]
+async fn sqlite_changes_may_be_counted_in_seconds() {
+    let db = Db::sqlite();
+    db.run("CREATE TABLE t (k int, changed integer); INSERT INTO t VALUES (1, 99), (2, 100)").await;
+    let source = db.source("SELECT k FROM t WHERE k IN (:keys)", INT);
+    let since = jiff::Timestamp::from_second(100).unwrap();
+    for time in [":since", "unixepoch(:since)"] {
+        let feed = source
+            .change_feed(&format!("SELECT k, changed FROM t WHERE changed >= {time}"))
+            .unwrap();
+        assert_eq!(feed.run(since, call()).await.unwrap(), [(b"2".to_vec(), since)], "{time}");
+    }
+}

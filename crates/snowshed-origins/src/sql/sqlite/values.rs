@@ -41,6 +41,7 @@ pub(super) fn bind(
     zone: &TimeZone,
 ) -> Result<(), Error> {
     let mut bound = 0;
+    let counts_seconds = counts_seconds(prepared, statement);
     for piece in &statement.query.pieces {
         let mut next = |value: ValueRef<'_>| {
             bound += 1;
@@ -48,6 +49,7 @@ pub(super) fn bind(
         };
         match piece {
             Piece::Sql(_) => {}
+            Piece::Time if counts_seconds => next(ValueRef::Integer(statement.time.as_second()))?,
             Piece::Time => next(time_text(statement, zone).as_str().into())?,
             Piece::Keys => statement
                 .padded_cells()
@@ -58,6 +60,15 @@ pub(super) fn bind(
         bail!("the query has a parameter of its own, such as `?`, which nothing fills");
     }
     Ok(())
+}
+
+/// Whether `:since` is compared directly with a column of numbers, all of which sort before any text.
+fn counts_seconds(prepared: &rusqlite::Statement<'_>, statement: &Statement) -> bool {
+    let numeric =
+        |name: &str| ["INT", "REAL"].iter().any(|word| name.to_ascii_uppercase().contains(word));
+    statement.query.purpose == Use::Changes
+        && matches!(&statement.query.pieces[0], Piece::Sql(sql) if sql.trim_end().ends_with(['>', '=']))
+        && prepared.columns().last().is_some_and(|column| column.decl_type().is_some_and(numeric))
 }
 
 fn key_value<'a>(
