@@ -30,9 +30,9 @@ async fn no_spelling_is_stale_after_the_row_s_own_is_invalidated() {
     shed.ready().await.unwrap();
     for value in 1..=2 {
         db.run(&format!("UPDATE t SET v = {value}")).await;
-        cache.invalidate(&b"alice".to_vec()).await.unwrap();
+        cache.invalidate(b"alice".as_slice()).await.unwrap();
         for key in ["alice", "ALICE"] {
-            assert_eq!(cache.get(&key.as_bytes().to_vec()).await.unwrap().unwrap()["v"], value);
+            assert_eq!(cache.get(key.as_bytes()).await.unwrap().unwrap()["v"], value);
         }
     }
 }
@@ -50,5 +50,5 @@ async fn a_scan_fills_a_cache_s_filter() {
     let keys =
         || shed.status().caches[0].filter.as_ref().map(|filter| (filter.active, filter.keys));
     testkit::eventually_async("the filter is active", async || keys() == Some((true, 3))).await;
-    assert_eq!(cache.get(&b"2".to_vec()).await.unwrap().unwrap()["k"], 2);
+    assert_eq!(cache.get(b"2".as_slice()).await.unwrap().unwrap()["k"], 2);
 }
