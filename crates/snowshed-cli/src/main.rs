@@ -1,5 +1,6 @@
 //! The `snowshed` command.
 
+mod drill;
 mod serve;
 
 use std::io::IsTerminal;
@@ -24,12 +25,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
+    Drill(drill::Args),
 }
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let outcome = start_logging().and_then(|()| match command {
         Command::Serve(args) => serve::run(args),
+        Command::Drill(args) => drill::run(args),
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,233 @@
+//! Turns one contender's queries and answers into figures, and says how two figures compare.
+
+use std::cmp::Ordering;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::meter::Query;
+
+/// The time between two points of a plot, in seconds.
+pub const STEP: f64 = 0.02;
+/// Load and rates are averaged over a sliding window of this many steps.
+pub const WINDOW: usize = 10;
+/// Timed figures that differ by no more than this share are a tie.
+const NOISE: f64 = 0.1;
+
+pub struct Answer {
+    /// From when the request was due.
+    pub latency: Duration,
+    pub verdict: Verdict,
+}
+
+#[derive(PartialEq)]
+pub enum Verdict {
+    Right,
+    Wrong,
+    Failed(String),
+}
+
+pub struct Timeline {
+    pub set_up: Instant,
+    /// When the load began.
+    pub start: Instant,
+    pub end: Instant,
+    /// When the disaster was due, in seconds from `start`.
+    pub event: f64,
+    pub midnight: Option<Timestamp>,
+}
+
+impl Timeline {
+    fn steps_to(&self, time: Instant) -> f64 {
+        (time.min(self.end) - self.set_up).as_secs_f64() / STEP
+    }
+
+    /// Whether a query came before the load, or asked for the next day before it had begun.
+    fn is_in_advance(&self, query: &Query) -> bool {
+        let early = (query.start - self.start).as_secs_f64() < self.event;
+        query.start < self.start
+            || (early && self.midnight.is_some_and(|instant| query.as_of == instant))
+    }
+}
+
+/// Everything is counted from the start of the set-up, so work done in advance is in every total.
+#[derive(Default, Serialize)]
+pub struct Figures {
+    pub requests: u64,
+    pub peak_load: f64,
+    pub peak_queries_per_second: f64,
+    pub peak_concurrency: usize,
+    pub queries: u64,
+    pub rows: u64,
+    pub queries_in_advance: u64,
+    pub rows_in_advance: u64,
+    pub wrong: u64,
+    pub errors: u64,
+    pub first_error: Option<String>,
+    pub p50_ms: f64,
+    pub p99_ms: f64,
+    /// The average number of busy connections, at each step.
+    pub load: Vec<f64>,
+}
+
+impl Figures {
+    pub fn new(queries: &[Query], answers: &[Answer], timeline: &Timeline) -> Self {
+        let steps = timeline.steps_to(timeline.end) as usize + 1;
+        let (mut busy, mut started) = (vec![0.0; steps], vec![0.0; steps]);
+        for query in queries {
+            let from = timeline.steps_to(query.start);
+            let to = timeline.steps_to(query.end.unwrap_or(timeline.end));
+            started[from as usize] += 1.0 / STEP;
+            for (step, busy) in (from as usize..).zip(&mut busy[from as usize..=to as usize]) {
+                *busy += to.min(step as f64 + 1.0) - from.max(step as f64);
+            }
+        }
+        let load = smooth(&busy);
+        let peak = |series: &[f64]| series.iter().copied().fold(0.0, f64::max);
+        let in_advance = || queries.iter().filter(|query| timeline.is_in_advance(query));
+        let mut errors = answers.iter().filter_map(|answer| match &answer.verdict {
+            Verdict::Failed(error) => Some(error),
+            _ => None,
+        });
+        let mut latencies: Vec<_> = answers.iter().map(|answer| answer.latency).collect();
+        latencies.sort();
+        let percentile = |share: usize| {
+            latencies[(latencies.len() * share).div_ceil(100) - 1].as_micros() as f64 / 1e3
+        };
+        Self {
+            requests: answers.len() as u64,
+            peak_load: peak(&load),
+            peak_queries_per_second: peak(&smooth(&started)),
+            peak_concurrency: queries.iter().map(|query| query.concurrency).max().unwrap_or(0),
+            queries: queries.len() as u64,
+            rows: queries.iter().map(|query| query.rows).sum(),
+            queries_in_advance: in_advance().count() as u64,
+            rows_in_advance: in_advance().map(|query| query.rows).sum(),
+            wrong: answers.iter().filter(|answer| answer.verdict == Verdict::Wrong).count() as u64,
+            errors: errors.clone().count() as u64,
+            first_error: errors.next().cloned(),
+            p50_ms: percentile(50),
+            p99_ms: percentile(99),
+            load,
+        }
+    }
+}
+
+/// The average of the window around each step, to three decimals.
+fn smooth(series: &[f64]) -> Vec<f64> {
+    let average = |step: usize| {
+        let window = &series[step.saturating_sub(WINDOW / 2)..series.len().min(step + WINDOW / 2)];
+        (window.iter().sum::<f64>() / WINDOW as f64 * 1e3).round() / 1e3
+    };
+    (0..series.len()).map(average).collect()
+}
+
+/// A figure as the table and the report show it. Less is better in all of them.
+pub struct Measure {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub of: fn(&Figures) -> f64,
+    kind: Kind,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Count,
+    /// It depends on timing, so a difference up to this, or up to `NOISE`, is a tie.
+    Timed(f64),
+    /// A part of the count above it, on which nobody wins.
+    Part,
+}
+
+const fn measure(
+    name: &'static str,
+    unit: &'static str,
+    kind: Kind,
+    of: fn(&Figures) -> f64,
+) -> Measure {
+    Measure { name, unit, of, kind }
+}
+
+pub static MEASURES: [Measure; 11] = [
+    measure("peak origin load", "busy connections", Kind::Timed(0.2), |of| of.peak_load),
+    measure("peak query rate", "a second", Kind::Count, |of| of.peak_queries_per_second),
+    measure("peak concurrency", "", Kind::Count, |of| of.peak_concurrency as f64),
+    measure("queries", "", Kind::Count, |of| of.queries as f64),
+    measure("of those, in advance", "", Kind::Part, |of| of.queries_in_advance as f64),
+    measure("rows asked for", "", Kind::Count, |of| of.rows as f64),
+    measure("of those, in advance", "", Kind::Part, |of| of.rows_in_advance as f64),
+    measure("wrong or stale answers", "", Kind::Count, |of| of.wrong as f64),
+    measure("errors", "", Kind::Count, |of| of.errors as f64),
+    measure("p50 latency", "ms", Kind::Timed(1.0), |of| of.p50_ms),
+    measure("p99 latency", "ms", Kind::Timed(1.0), |of| of.p99_ms),
+];
+pub static PEAK_LOAD: &Measure = &MEASURES[0];
+
+impl Measure {
+    pub fn is_part(&self) -> bool {
+        self.kind == Kind::Part
+    }
+
+    pub fn show(&self, figures: &Figures) -> String {
+        match ((self.of)(figures), &self.kind) {
+            (value @ ..100.0, Kind::Timed(_)) => format!("{value:.1}"),
+            (value, _) => count(value),
+        }
+    }
+
+    /// `Less` if `one` is the better; `None` if this figure is no contest.
+    pub fn compare(&self, one: &Figures, other: &Figures) -> Option<Ordering> {
+        let (one, other) = ((self.of)(one), (self.of)(other));
+        let slack = match self.kind {
+            Kind::Count => 0.0,
+            Kind::Timed(least) => least.max(NOISE * one.max(other)),
+            Kind::Part => return None,
+        };
+        Some(if (one - other).abs() <= slack { Ordering::Equal } else { one.total_cmp(&other) })
+    }
+}
+
+/// A whole number, with commas.
+pub fn count(number: f64) -> String {
+    indicatif::HumanCount(number.round() as u64).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_include_the_work_done_in_advance() {
+        let set_up = Instant::now();
+        let at = |millis| set_up + Duration::from_millis(millis);
+        let timeline = Timeline {
+            set_up,
+            start: at(1000),
+            end: at(4000),
+            event: 1.0,
+            midnight: Some(Timestamp::MAX),
+        };
+        let query = |from, to, rows, as_of| Query {
+            start: at(from),
+            end: Some(at(to)),
+            rows,
+            as_of,
+            concurrency: 1,
+        };
+        let queries = [
+            query(100, 900, 500, Timestamp::MIN),
+            query(300, 700, 40, Timestamp::MIN),
+            query(1500, 1600, 7, Timestamp::MAX),
+            query(2500, 2600, 1, Timestamp::MAX),
+        ];
+        let answer =
+            |millis| Answer { latency: Duration::from_millis(millis), verdict: Verdict::Right };
+        let figures = Figures::new(&queries, &(1..=200).map(answer).collect::<Vec<_>>(), &timeline);
+
+        assert_eq!((figures.queries, figures.queries_in_advance), (4, 3));
+        assert_eq!((figures.rows, figures.rows_in_advance), (548, 547));
+        assert_eq!((figures.peak_load, figures.p50_ms, figures.p99_ms), (2.0, 100.0, 198.0));
+    }
+}
