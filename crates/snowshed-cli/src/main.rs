@@ -30,7 +30,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let outcome = start_logging().and_then(|()| match command {
+    let levels = if matches!(command, Command::Drill(_)) { "warn" } else { "warn,snowshed=info" };
+    let outcome = start_logging(levels).and_then(|()| match command {
         Command::Serve(args) => serve::run(args),
         Command::Drill(args) => drill::run(args),
     });
@@ -44,8 +45,8 @@ fn main() -> ExitCode {
 }
 
 /// Logs to standard error, at the levels in `SNOWSHED_LOG`.
-fn start_logging() -> Result<(), BoxError> {
-    let levels = std::env::var("SNOWSHED_LOG").unwrap_or_else(|_| "warn,snowshed=info".into());
+fn start_logging(default: &str) -> Result<(), BoxError> {
+    let levels = std::env::var("SNOWSHED_LOG").unwrap_or_else(|_| default.into());
     let levels: Targets = levels.parse().map_err(|error| format!("SNOWSHED_LOG: {error}"))?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)

@@ -122,9 +122,8 @@ impl<'a> Stage<'a> {
     ) -> Result<Outcome, BoxError> {
         progress.set_length(scenes.len() as u64 * u64::from(self.load.rate * self.load.seconds));
         let mut outcome = Outcome::new(self.site, self.load, self.nodes);
-        // Nobody is to pay for opening a connection during a scene.
-        let opened = self.pools.iter().flat_map(|pool| (0..POOL).map(|_| pool.rows("SELECT 1")));
-        timeout(SET_UP_TIMEOUT, try_join_all(opened)).await.map_err(too_slow)??;
+        progress.set_message("Connecting");
+        timeout(SET_UP_TIMEOUT, self.fill_pools()).await.map_err(too_slow)??;
         for scene in scenes {
             progress.set_message(scene.title());
             outcome.scenes.push(self.play(&scene.plan(self.load), progress).await?);
@@ -136,6 +135,16 @@ impl<'a> Stage<'a> {
     pub async fn close(&mut self) {
         join_all(self.fleet.iter().map(Shed::close)).await;
         self.fleet.clear();
+    }
+
+    /// Nobody is to pay for a login during a scene. They are costly, so only a few go at a time.
+    async fn fill_pools(&self) -> Result<(), BoxError> {
+        for pool in &self.pools {
+            for size in (4..=POOL).step_by(4) {
+                try_join_all((0..size).map(|_| pool.rows("SELECT 1"))).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn play(

@@ -23,8 +23,9 @@ pub fn render(outcome: &Outcome) -> String {
             }
             body {
                 div.brand { "snowshed drill " small { (outcome.started.strftime("%F %R UTC")) } }
-                h1 { "What reaches the database when the cache lets go" }
-                p { strong { (headline(outcome)) } " " (outcome.setting()) }
+                h1 { "What reached the database" }
+                p.lead { (headline(outcome)) }
+                p.faint { (outcome.setting()) }
                 (summary(outcome))
                 @for scene in &outcome.scenes { (section(scene)) }
                 (method(outcome))
@@ -76,10 +77,10 @@ fn summary(outcome: &Outcome) -> Markup {
                         }
                     }
                 }
-                (total("queries", |of| of.queries))
-                (total("rows asked for", |of| of.rows))
-                (total("wrong or stale answers", |of| of.wrong))
-                (total("errors", |of| of.errors))
+                (total("Queries", |of| of.queries))
+                (total("Rows asked for", |of| of.rows))
+                (total("Wrong or stale answers", |of| of.wrong))
+                (total("Errors", |of| of.errors))
             }
         } }
     }
@@ -88,10 +89,8 @@ fn summary(outcome: &Outcome) -> Markup {
 fn section(scene: &SceneOutcome) -> Markup {
     html! {
         section id=(scene.name) {
-            h2 { (scene.title) }
-            p { (scene.story) }
             (plot::render(scene))
-            div.panel { table {
+            div.panel { p { (scene.story) } table {
                 (head(html! { small { "Less is better; a clear winner is in bold" } }))
                 tbody {
                     @for measure in &MEASURES {
@@ -103,11 +102,10 @@ fn section(scene: &SceneOutcome) -> Markup {
                         }
                     }
                 }
-            } }
-            ul {
+            } ul {
                 @for concession in &scene.concessions { li { (concession) } }
                 @for note in scene.notes() { li.faint { (note) } }
-            }
+            } }
         }
     }
 }
@@ -147,6 +145,10 @@ fn method(outcome: &Outcome) -> Markup {
                     strong { "Emulated cost." } " The queries are real, and each holds its connection for the \
                     extra time stated under its scene, so that a small load does what a large one does to a \
                     busy database. A batch pays for each of its rows. " code { "--query-cost 0" } " adds nothing."
+                }
+                li {
+                    strong { "Time is compressed." } " Values live for seconds here. With a ttl of minutes, \
+                    random expiry and snowshed's refreshes are both spread more thinly, and peak lower."
                 }
                 li {
                     strong { "Origin load" } " is the number of connections busy with a query, averaged over "

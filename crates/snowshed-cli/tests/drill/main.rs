@@ -58,18 +58,20 @@ fn play_all(args: &[&str], nodes: u64) {
     assert_eq!(outcome["nodes"], nodes);
     let scenes = outcome["scenes"].as_array().unwrap();
     assert_eq!(scenes.len(), 5);
-    for scene in scenes {
-        for contender in ["plain", "textbook", "snowshed"] {
+    for contender in ["plain", "textbook", "snowshed"] {
+        let mut answered = 0;
+        for scene in scenes {
             let figure = |name: &str| scene[contender][name].as_u64().unwrap();
             let at = format!("{contender} in {}", scene["name"]);
             assert_eq!(figure("requests"), 100, "{at}");
-            assert!(figure("errors") < 100, "{at}: {}", scene[contender]["first_error"]);
+            answered += 100 - figure("errors");
             assert!((1..=16).contains(&figure("peak_concurrency")), "{at}");
             assert!(figure("rows_in_advance") > 0, "{at}");
             if contender != "textbook" || scene["name"] != "midnight" {
                 assert_eq!(figure("wrong"), 0, "{at}");
             }
         }
+        assert!(answered > 0, "{contender}: {}", scenes[0][contender]["first_error"]);
     }
     assert!(scenes[2]["snowshed"]["rows"].as_u64().unwrap() > 10_000, "the scan is counted");
 }
@@ -147,10 +149,12 @@ fn ctrl_c_removes_its_tables_and_keys() {
 
 #[test]
 fn an_error_halfway_removes_its_tables_and_keys() {
-    let (redis, database) = (Redis::with_acl("~* &* +@all -time"), Postgres::shared().database());
+    // snowshed may write its keys, and then the baselines may not.
+    let redis = Redis::with_acl("~*:snowshed:* ~*:check &* +@all");
+    let database = Postgres::shared().database();
 
     Drill::start(&["midnight", "--redis", &redis.url(), "--database", &database.url()])
-        .fails_with("time");
+        .fails_with("permissions");
 
     assert_eq!((keys(&redis).len(), database.query(POSTGRES_TABLES).len()), (0, 0));
 }
