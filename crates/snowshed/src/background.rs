@@ -29,6 +29,8 @@ const SMALL_TABLE: usize = 50_000;
 const SWEEP_PATIENCE: Duration = Duration::from_millis(250);
 /// The pause before a key whose refresh failed is tried again.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
+/// The longest that a refresh waits for others to share its query.
+const MAX_GATHER: Duration = Duration::from_millis(100);
 /// How often a batch waits its `queue_wait` before it gives up.
 const TRIES: usize = 5;
 
@@ -190,6 +192,11 @@ impl Core {
         loop {
             while background.late.lock().is_empty() {
                 background.hit_late.notified().await;
+            }
+            // Nobody waits for a refresh, so a little of its window is spent on filling the batch.
+            if background.late.lock().len() < self.rows.batch_size() {
+                let window = self.expiry.window(false).min(self.expiry.window(true));
+                sleep(Duration::from_micros(window / 8).min(MAX_GATHER)).await;
             }
             let turn = background.turns.clone().acquire_owned().await;
             let late: Vec<_> = {

@@ -214,6 +214,11 @@ impl Flights {
         self.lanes.get_mut(name).into_iter().flatten().for_each(Lane::void);
     }
 
+    pub fn is_void(&self, flight: &Flight) -> bool {
+        let mut lanes = self.lanes.get(&flight.name).into_iter().flatten();
+        lanes.any(|lane| std::ptr::eq(&*lane.running, flight) && lane.phase == Phase::Void)
+    }
+
     pub fn void_all(&mut self) {
         self.lanes.values_mut().flatten().for_each(Lane::void);
     }

@@ -26,7 +26,8 @@ fn weight(ending: &Ending) -> usize {
 }
 
 impl Merges<Settlement> for Node {
-    const WORKERS: usize = 2;
+    /// A lease is not extended while its fill waits here, so a whole sweep goes out at once.
+    const WORKERS: usize = 16;
 
     fn queue(&self) -> &Settler {
         &self.settler
@@ -96,9 +97,9 @@ impl Core {
         loop {
             tokio::time::sleep(self.node.liveness / EXTENSIONS).await;
             let leases = self.flights.lock().leases_held_since_last_asked();
-            for leases in leases.chunks(1000) {
+            if !leases.is_empty() {
                 // A lost lease shows when its fill is refused.
-                self.node.store.extend(leases, self.node.liveness).await;
+                self.node.store.extend(&leases, self.node.liveness).await;
             }
         }
     }

@@ -60,16 +60,19 @@ impl Core {
         until(sleep(patience), opened).await.ok_or(Error::NotReady)
     }
 
-    /// Returns when `period` ends. A load that ends within `hold` before that may have read the next
-    /// period's data, so it is kept from everybody until the instant has passed.
+    /// Returns when `period` ends. A load that ends within `hold` before a cutover may have read the
+    /// next period's data, so it is kept from everybody until the instant has passed.
     pub async fn wait_out_early_change(&self, period: Timestamp) -> Option<Timestamp> {
         let periods = self.periods.as_ref()?;
-        let end = periods.cutover.next_after(period)?;
-        let (first, last) = self.node.offset().window(end);
-        if !periods.takes_as_of && self.node.clock.now() + micros(periods.hold) >= first {
-            self.node.clock.sleep_until(last).await;
+        if !periods.takes_as_of {
+            // A slow load can outlast its own period, and end just before a later cutover.
+            let coming = periods.cutover.next_after(self.node.time())?;
+            let (first, last) = self.node.offset().window(coming);
+            if self.node.clock.now() + micros(periods.hold) >= first {
+                self.node.clock.sleep_until(last).await;
+            }
         }
-        Some(end)
+        periods.cutover.next_after(period)
     }
 
     pub async fn keep_periods(self: Arc<Self>) {

@@ -16,7 +16,7 @@ use crate::node::Node;
 use crate::signal::until;
 use crate::store::{Claim, Claimed, Fill, Lease};
 
-/// A flight that meets this many leases in turn loads without one, so that it can't starve.
+/// A void flight that meets this many leases in turn loads without one, so that it can't starve.
 const MAX_LEASES_MET: u8 = 3;
 /// How many kinds of value may share one stamp, when a type changes and its `version` doesn't.
 const MAX_VARIANTS: u8 = 3;
@@ -117,10 +117,12 @@ impl Core {
                 Next::Load
             }
             Ok(Claimed::Busy { token, remaining, failures }) => {
-                tries.leases_met +=
-                    u8::from(std::mem::replace(&mut tries.last_token, token) != token);
+                let is_new = std::mem::replace(&mut tries.last_token, token) != token;
+                tries.leases_met = tries.leases_met.saturating_add(is_new.into());
                 tries.failures_seen = Some(failures);
-                if tries.leases_met < MAX_LEASES_MET { Next::Wait(remaining) } else { Next::Load }
+                let starving = tries.leases_met >= MAX_LEASES_MET
+                    && self.flights.lock().is_void(&ticket.flight);
+                if starving { Next::Load } else { Next::Wait(remaining) }
             }
             Ok(Claimed::Failed(error)) => Next::Land(Err(shared_error::decode(&error))),
             Err(_) if !std::mem::replace(&mut tries.store_failed, true) => Next::Again,

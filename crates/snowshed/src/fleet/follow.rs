@@ -121,7 +121,8 @@ impl Node {
         if page.nodes >= followed.nodes || now >= followed.regrouping_until {
             (followed.nodes, followed.regrouping_until) = (page.nodes, 0);
         }
-        followed.arrivals += u64::from(new_epoch || now >= self.presence.until());
+        let arrived = new_epoch || now >= self.presence.until();
+        followed.arrivals += u64::from(arrived);
 
         match page.records {
             Records::Following(records) => {
@@ -140,6 +141,9 @@ impl Node {
             self.presence.grant(sent);
         } else {
             self.follower.behind.notify_one();
+        }
+        if arrived {
+            self.budgets.all().iter().for_each(|budget| budget.report_again());
         }
     }
 

@@ -91,19 +91,30 @@ impl Budget {
     ) -> Result<Permit, Error> {
         self.check_pause()?;
         let (granted, permit) = oneshot::channel();
-        let idle = {
+        {
             let mut state = self.state.lock();
             state.arrivals += 1;
             let place = (since, state.arrivals);
             state.line.insert(place, Waiter { priority, granted });
-            !std::mem::replace(&mut state.dispatching, true)
-        };
-        if idle {
+        }
+        self.start_dispatch();
+        let permit = permit.await.map_err(|_| Error::Overloaded)?;
+        self.check_pause().map(|()| permit)
+    }
+
+    fn start_dispatch(self: &Arc<Self>) {
+        if !std::mem::replace(&mut self.state.lock().dispatching, true) {
             self.node.spawn(self.clone().dispatch());
         }
         self.poke();
-        let permit = permit.await.map_err(|_| Error::Overloaded)?;
-        self.check_pause().map(|()| permit)
+    }
+
+    /// Tells the store again what this node holds. It may count permits that were given back while the
+    /// node was away.
+    pub fn report_again(self: &Arc<Self>) {
+        if self.state.lock().arrivals > 0 {
+            self.start_dispatch();
+        }
     }
 
     /// Waits for a permit, then calls the origin.
