@@ -107,6 +107,17 @@ impl Cluster {
         });
     }
 
+    /// Keeps further writes from the replica of `slot`, so that a failover loses them, and gives that replica.
+    /// [`Redis::allow_replication`] undoes it.
+    pub fn stop_replication(&self, slot: u16) -> &Redis {
+        let primary = Some(self.primary_of(slot).port().to_string());
+        let replica = self.live_nodes().find(|node| node.info("master_port") == primary);
+        let replica = replica.expect("a replica");
+        replica.command(&["CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong"]);
+        replica.command(&["CLIENT", "KILL", "TYPE", "master"]);
+        replica
+    }
+
     /// Brings back every killed or paused node, and waits until another failover is possible.
     pub fn heal(&self) {
         self.nodes.iter().for_each(Redis::revive);

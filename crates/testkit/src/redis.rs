@@ -155,6 +155,11 @@ impl Redis {
         self.paused.store(false, Ordering::Relaxed);
     }
 
+    /// Undoes [`Cluster::stop_replication`](crate::Cluster::stop_replication).
+    pub fn allow_replication(&self) {
+        self.command(&["CONFIG", "SET", "masteruser", "", "masterauth", ""]);
+    }
+
     /// Whether it is neither killed nor paused.
     pub(crate) fn is_up(&self) -> bool {
         self.is_running() && !self.paused.load(Ordering::Relaxed)

@@ -1,0 +1,51 @@
+//! Invalidation by polling, for writers that never call `DEL`.
+
+use std::time::Instant;
+
+use testkit::{Postgres, Redis, eventually};
+
+use crate::client::Reply;
+use crate::node::fleet;
+
+#[test]
+fn rows_changed_in_postgresql_are_invalidated_on_every_node() {
+    let (redis, database) = (Redis::start(), Postgres::shared().database());
+    database.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, price int, changed timestamptz);
+         INSERT INTO items VALUES (1, 10, '2020-01-01'), (2, 20, '2020-01-01')",
+    );
+    let config = format!(
+        "origin.shop.url = '{}'
+         [cache.item]
+         origin = 'shop'
+         key.type = 'int'
+         ttl = '1h'
+         absent_ttl = '1h'
+         query = 'SELECT id, price FROM items WHERE id IN (:keys)'
+         changes.query = 'SELECT id, changed FROM items WHERE changed >= :since'",
+        database.url()
+    );
+    let nodes = fleet::<3>(&redis.url(), &config);
+    for node in &nodes {
+        let items = node.call("MGET item:1 item:2 item:3").items();
+        assert_eq!((items[0].number("price"), &items[2]), (10, &Reply::Nil));
+    }
+
+    // Only a poll can bring these in: row 2 changes too, but doesn't say so.
+    database.execute(
+        "BEGIN;
+         UPDATE items SET price = 21 WHERE id = 2;
+         UPDATE items SET price = 11, changed = now() WHERE id = 1;
+         INSERT INTO items VALUES (3, 30, now());
+         COMMIT",
+    );
+    let changed = Instant::now();
+
+    for node in &nodes {
+        let mut client = node.client();
+        eventually("the new row shows", || client.call("GET item:3") != Reply::Nil);
+        eventually("the new price shows", || client.call("GET item:1").number("price") == 11);
+        assert_eq!(client.call("GET item:2").number("price"), 20);
+    }
+    println!("a change showed on every node after {:.2?}", changed.elapsed());
+}
