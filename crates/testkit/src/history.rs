@@ -115,7 +115,7 @@ pub struct History {
     record: Arc<Mutex<Record>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Record {
     events: Vec<Event>,
     moments: u64,
@@ -149,6 +149,11 @@ impl History {
     /// All that has been recorded.
     pub fn events(&self) -> Vec<Event> {
         self.record.lock().events.clone()
+    }
+
+    /// A history of its own, which later events don't change.
+    pub fn copy(&self) -> Self {
+        Self { began: self.began, record: Arc::new(Mutex::new(self.record.lock().clone())) }
     }
 
     fn moment(&self, record: &mut Record) -> Moment {

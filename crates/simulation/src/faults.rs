@@ -1,0 +1,153 @@
+//! What goes wrong during a storm. Most faults wait for a step of the protocol, and strike while its reply is on
+//! the way, since that is where the races are.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::future::join_all;
+use snowshed::store::{Entries, Fleet as _, StoreKey};
+use testkit::history::Action;
+use tokio::time::{sleep, timeout};
+
+use crate::callers::{start_change, start_read};
+use crate::fleet::{Fleet, Member};
+use crate::link::{Step, Trouble, at_once};
+use crate::process::Pause;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Stop,
+    /// The application's runtime is blocked, while the node keeps its presence.
+    Block,
+    Crash,
+    Close,
+    Join,
+    Link(Trouble),
+    /// Every link at once.
+    Outage(Trouble),
+    Evict,
+    EvictControl,
+    /// A bit of a snapshot or of the pins changes.
+    Damage,
+    Flush,
+    /// A failover to a replica that is behind.
+    Rollback,
+}
+
+impl Fault {
+    pub const ALL: &[Self] = &[
+        Self::Stop,
+        Self::Stop,
+        Self::Block,
+        Self::Crash,
+        Self::Close,
+        Self::Join,
+        Self::Link(Trouble::Slow(30)),
+        Self::Link(Trouble::Slow(150)),
+        Self::Link(Trouble::Lossy),
+        Self::Link(Trouble::Deaf),
+        Self::Link(Trouble::OneWay),
+        Self::Link(Trouble::Silent),
+        Self::Link(Trouble::Refused),
+        Self::Outage(Trouble::Slow(30)),
+        Self::Outage(Trouble::Silent),
+        Self::Outage(Trouble::Refused),
+        Self::Evict,
+        Self::EvictControl,
+        Self::Damage,
+        Self::Flush,
+        Self::Rollback,
+        Self::Rollback,
+    ];
+}
+
+/// Ends when the last fault has.
+pub async fn inflict(fleet: &Arc<Fleet>) {
+    let (plan, dice) = (&fleet.plan, &fleet.dice);
+    // A node that has never heard from the store goes by the machine's clock, which no seed decides.
+    if plan.schedule.is_some() {
+        sleep(plan.liveness / 4).await;
+    }
+    let strike = async |&fault: &Fault| {
+        sleep(dice.up_to(plan.storm * 3 / 4)).await;
+        let victim = fleet.any_node();
+        let steps =
+            [Step::Renew, Step::Renew, Step::Claim, Step::Delete, Step::Append, Step::Permits];
+        let _ = timeout(plan.liveness / 4, victim.link.next(dice.pick(&steps))).await;
+        strike(fleet, fault, victim).await;
+    };
+    join_all(plan.faults.iter().map(strike)).await;
+}
+
+async fn strike(fleet: &Arc<Fleet>, fault: Fault, victim: Arc<Member>) {
+    let (plan, dice, store) = (&fleet.plan, &fleet.dice, &fleet.network.store);
+    let span = dice.up_to(plan.liveness * dice.pick(&[1, 4, 4]) / 2);
+    let label = format!("{fault:?}, node {}", victim.number);
+    // A node that comes or goes excuses no other node's second load.
+    let is_loss = !matches!(fault, Fault::Crash | Fault::Close | Fault::Join);
+    let _event =
+        fleet.history.begin(if is_loss { Action::Loss(label) } else { Action::Note(label) });
+    if plan.changes > 0.0 && dice.chance(0.5) {
+        start_change(fleet, fleet.any_node());
+    }
+    match fault {
+        Fault::Stop | Fault::Block => {
+            victim.process.pause(if fault == Fault::Stop {
+                Pause::Everything
+            } else {
+                Pause::Application
+            });
+            sleep(span).await;
+            victim.process.resume();
+        }
+        Fault::Crash | Fault::Close | Fault::Join => replace(fleet, fault, &victim),
+        Fault::Link(trouble) => {
+            victim.link.suffer(trouble, span);
+            sleep(span).await;
+        }
+        Fault::Outage(trouble) => {
+            fleet.living().iter().for_each(|member| member.link.suffer(trouble, span));
+            sleep(span).await;
+        }
+        Fault::Evict => at_once(store.delete(&some_keys(fleet))).expect("the store works"),
+        Fault::EvictControl => store.evict_control(),
+        Fault::Damage => some_keys(fleet).iter().for_each(|key| damage(fleet, key)),
+        Fault::Flush => store.flush(),
+        Fault::Rollback => {
+            let backup = store.backup();
+            sleep(span / 2).await;
+            store.restore(backup);
+        }
+    }
+    start_read(fleet, victim, (0..plan.keys).collect());
+}
+
+fn replace(fleet: &Fleet, fault: Fault, victim: &Member) {
+    if fault == Fault::Crash {
+        victim.process.kill();
+        fleet.network.presences.ended(victim.number);
+    } else if fault == Fault::Close {
+        victim.closing.store(true, Relaxed);
+        let shed = victim.shed.clone();
+        victim.spawn("close", async move { shed.close().await });
+    }
+    if fault == Fault::Join || fleet.living().len() < 2 || fleet.dice.chance(0.5) {
+        let newcomer = fleet.join(fleet.dice.chance(0.8));
+        if fleet.plan.schedule.is_none() && fleet.dice.chance(0.2) {
+            newcomer.link.suffer(Trouble::Refused, fleet.dice.up_to(fleet.plan.liveness));
+        }
+    }
+}
+
+fn some_keys(fleet: &Fleet) -> Vec<StoreKey> {
+    fleet.network.store.keys().into_iter().filter(|_| fleet.dice.chance(0.5)).collect()
+}
+
+fn damage(fleet: &Fleet, key: &StoreKey) {
+    let (dice, store) = (&fleet.dice, &fleet.network.store);
+    let mut blob = at_once(store.read_blob(key, None)).expect("the store works");
+    if let Some(last) = blob.len().checked_sub(1) {
+        blob[dice.number(0..=last as u64) as usize] ^= 1 << dice.number(0..=7);
+        at_once(store.write_blob(key, &blob, None)).expect("the store works");
+    }
+}

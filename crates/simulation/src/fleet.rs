@@ -1,0 +1,152 @@
+//! The nodes of a run, and all that they share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use snowshed::store::embedded::Embedded;
+use snowshed::{Cache, Cutover, Filter, Shed};
+use testkit::history::{Action, History};
+use tokio::task::JoinHandle;
+
+use crate::dice::Dice;
+use crate::link::{Link, Network};
+use crate::origin::{Connection, Origin, Row};
+use crate::plan::{HOLD, Plan, SCHEDULE, Schedule};
+use crate::presence::Presences;
+use crate::process::Process;
+
+/// The name of the cache, and of its origin.
+pub const NAME: &str = "rows";
+
+pub struct Fleet {
+    pub plan: Plan,
+    pub dice: Dice,
+    pub history: History,
+    pub network: Arc<Network>,
+    pub origin: Arc<Origin>,
+    members: Mutex<Vec<Arc<Member>>>,
+}
+
+pub struct Member {
+    pub number: usize,
+    pub process: Arc<Process>,
+    pub link: Link,
+    pub shed: Shed,
+    /// `None` on a node that only writes.
+    pub cache: Option<Cache<u64, Row>>,
+    pub closing: AtomicBool,
+    /// What its callers have started.
+    pub calls: Mutex<Vec<(&'static str, JoinHandle<()>)>>,
+}
+
+impl Fleet {
+    pub fn start(seed: u64) -> Arc<Self> {
+        let (dice, history) = (Dice::new(seed), History::default());
+        let plan = Plan::new(&dice);
+        let network = Arc::new(Network {
+            store: Embedded::starting_at(plan.store_start, dice.seed()),
+            presences: Arc::new(Presences::new(history.clone(), plan.max_concurrency)),
+            history: history.clone(),
+            dice: dice.clone(),
+            latency: plan.latency,
+            liveness: plan.liveness,
+            claimed: Mutex::default(),
+        });
+        let origin = Arc::new(Origin::new(network.clone(), plan.clone()));
+        let fleet =
+            Arc::new(Self { plan, dice, history, network, origin, members: Mutex::default() });
+        for _ in 0..fleet.plan.nodes {
+            fleet.join(true);
+        }
+        if fleet.dice.chance(0.5) {
+            fleet.join(false);
+        }
+        fleet
+    }
+
+    /// Starts a node.
+    pub fn join(&self, reads: bool) -> Arc<Member> {
+        let number = self.members.lock().len();
+        let kind = if reads { "node" } else { "writer" };
+        self.history.record(Action::Note(format!("{kind} {number} starts")));
+        self.network.presences.ended(number);
+        let process = Process::new(self.dice.clone(), self.plan.unfairness);
+        let (link, wrapper) = (Link::new(self.network.clone(), number), process.clone());
+        let shed = Shed::builder()
+            .liveness(self.plan.liveness)
+            .memory(self.plan.memory)
+            .simulated(
+                Arc::new(link.clone()),
+                self.dice.seed(),
+                Arc::new(move |task| wrapper.wrap(task)),
+            )
+            .build()
+            .expect("the node's settings are valid");
+        let cache = reads.then(|| self.cache(&shed, number));
+        let (closing, calls) = Default::default();
+        let member = Arc::new(Member { number, process, link, shed, cache, closing, calls });
+        self.members.lock().push(member.clone());
+        member
+    }
+
+    fn cache(&self, shed: &Shed, node: usize) -> Cache<u64, Row> {
+        let (plan, connection) = (&self.plan, Connection { origin: self.origin.clone(), node });
+        let budget = shed.origin(NAME).max_concurrency(plan.max_concurrency);
+        let budget = budget.queue_wait(plan.queue_wait).timeout(plan.timeout).build();
+        let mut cache = shed.cache(NAME).origin(&budget).ttl(plan.ttl).absent_ttl(plan.ttl);
+        if let Some(wait) = plan.max_wait {
+            cache = cache.max_wait(wait);
+        }
+        if let Some(kind) = plan.filter {
+            let connection = connection.clone();
+            let filter =
+                Filter::new(move |scan, call| connection.clone().scan(scan, call)).kind(kind);
+            // Keys must share places in the filter, or a wrong removal would hide nothing.
+            let filter =
+                filter.false_positive_rate(0.3).rebuild(plan.rebuild).timeout(plan.timeout);
+            cache = cache.filter(filter);
+        }
+        if let Some(schedule) = plan.schedule {
+            let connection = connection.clone();
+            let cutover = Cutover::new(SCHEDULE, "UTC").expect("the schedule is valid");
+            cache = cache.cutover(match schedule {
+                Schedule::AsOf => cutover,
+                Schedule::Ready => cutover.ready(move |call| connection.clone().is_ready(call)),
+                Schedule::Hold => cutover.hold(HOLD),
+            });
+        }
+        cache.build_with(connection)
+    }
+
+    /// Every node that there has been.
+    pub fn members(&self) -> Vec<Arc<Member>> {
+        self.members.lock().clone()
+    }
+
+    /// The nodes that have been neither closed nor killed.
+    pub fn living(&self) -> Vec<Arc<Member>> {
+        let mut members = self.members();
+        members.retain(|member| !member.closing.load(Relaxed) && !member.process.is_killed());
+        members
+    }
+
+    pub fn any_node(&self) -> Arc<Member> {
+        self.dice.pick(&self.living())
+    }
+
+    pub fn any_keys(&self) -> Vec<u64> {
+        let mut keys: Vec<_> = (0..self.plan.keys).collect();
+        self.dice.shuffle(&mut keys);
+        keys.truncate(self.dice.pick(&[1, 1, 1, 2, 6]));
+        keys
+    }
+}
+
+impl Member {
+    /// Runs a caller's task in this node's process. It must end.
+    pub fn spawn(&self, name: &'static str, call: impl Future<Output = ()> + Send + 'static) {
+        let task = tokio::spawn(self.process.wrap(Box::pin(call)));
+        self.calls.lock().push((name, task));
+    }
+}

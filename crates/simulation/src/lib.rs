@@ -1,0 +1,70 @@
+//! A deterministic simulation: real nodes on one thread and a paused clock, around one embedded store, with a
+//! simulated network, origin and callers. A seed decides everything, so a run repeats exactly.
+//!
+//! A run is a storm of calls and faults, then a recovery in which everything must work again, and then the checks
+//! of [`testkit::history`]. It does not cover the Redis store's scripts, or races between threads within one poll.
+
+mod callers;
+mod dice;
+mod faults;
+mod fleet;
+mod link;
+mod origin;
+mod plan;
+mod presence;
+mod process;
+mod recovery;
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::join;
+use testkit::history::{History, Violation};
+
+use crate::fleet::Fleet;
+
+/// A run that has ended. It prints as its settings and its history, then any broken promise.
+pub struct Run {
+    /// What decided it.
+    pub seed: u64,
+    /// All that happened.
+    pub history: History,
+    /// What the checks found.
+    pub outcome: Result<(), Violation>,
+    plan: plan::Plan,
+}
+
+/// Runs the fleet that `seed` describes.
+pub fn run(seed: u64) -> Run {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().expect("a runtime can start");
+    runtime.block_on(async {
+        let fleet = Fleet::start(seed);
+        join(callers::call(&fleet), faults::inflict(&fleet)).await;
+        let recovered = recovery::check(&fleet).await;
+        let outcome = check(&fleet).and(recovered);
+        fleet.members().iter().for_each(|member| member.process.kill());
+        Run { seed, history: fleet.history.copy(), outcome, plan: fleet.plan.clone() }
+    })
+}
+
+fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
+    let (history, plan) = (&fleet.history, &fleet.plan);
+    if let Some(member) = fleet.members().iter().find(|member| member.process.has_panicked()) {
+        return Err(Violation(format!("a panic on node {}", member.number)));
+    }
+    history.check_no_stale_read()?;
+    history.check_on_time(|time| plan.period_at(plan.store_start + time))?;
+    history.check_bounded_origin(plan.max_concurrency)?;
+    history.check_one_load(plan.time_to_refresh(), plan.queue_wait + 3 * plan.liveness)
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}\n{:#?}\n\nseed {}: ", self.history, self.plan, self.seed)?;
+        match &self.outcome {
+            Ok(()) => write!(formatter, "every promise was kept"),
+            Err(violation) => write!(formatter, "{}", violation.0),
+        }
+    }
+}

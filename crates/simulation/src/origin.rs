@@ -1,0 +1,133 @@
+//! The origin: a table of versions whose loads are slow, fail and hang, and which records every call.
+
+use std::collections::BTreeMap;
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use snowshed::{BoxError, Call, Loaded, Loader, Scan};
+use testkit::history::Action;
+use tokio::time::sleep;
+
+use crate::link::Network;
+use crate::plan::{HOLD, PERIOD, Plan, Schedule};
+
+/// A version and a period.
+pub type Row = (u64, u64);
+
+pub struct Origin {
+    network: Arc<Network>,
+    plan: Plan,
+    rows: Mutex<BTreeMap<u64, u64>>,
+    versions: AtomicU64,
+    healed: AtomicBool,
+    /// How long before and after each cutover the data changes; one of them is zero.
+    early: Duration,
+    late: Duration,
+}
+
+impl Origin {
+    pub fn new(network: Arc<Network>, plan: Plan) -> Self {
+        let dice = &network.dice;
+        let rows: BTreeMap<_, _> =
+            (0..plan.keys).filter(|_| dice.chance(0.7)).map(|key| (key, 0)).collect();
+        rows.keys().for_each(|&key| network.history.record(Action::Existing { key, version: 0 }));
+        let (early, late) = match plan.schedule {
+            Some(Schedule::Ready) => (Duration::ZERO, dice.up_to(PERIOD / 2)),
+            _ if dice.chance(0.5) => (dice.up_to(HOLD), Duration::ZERO),
+            _ => (Duration::ZERO, dice.up_to(HOLD)),
+        };
+        let (versions, healed) = Default::default();
+        Self { network, plan, rows: Mutex::new(rows), versions, healed, early, late }
+    }
+
+    /// Inserts, updates or deletes a row.
+    pub fn write(&self, key: u64, exists: bool) {
+        let version = exists.then(|| self.versions.fetch_add(1, Relaxed) + 1);
+        self.network.history.record(Action::Write { key, version });
+        match version {
+            Some(version) => self.rows.lock().insert(key, version),
+            None => self.rows.lock().remove(&key),
+        };
+    }
+
+    /// Calls are quick and succeed from now on.
+    pub fn heal(&self) {
+        self.healed.store(true, Relaxed);
+    }
+
+    /// The period whose data the table holds.
+    fn period(&self) -> u64 {
+        self.plan.period_at(self.network.store.time() + self.early - self.late)
+    }
+
+    /// Runs `look` at some point of a call.
+    async fn call<T>(
+        &self,
+        node: usize,
+        keys: &[u64],
+        call: &Call,
+        look: impl FnOnce() -> T,
+    ) -> Result<T, BoxError> {
+        let Network { dice, history, presences, .. } = &*self.network;
+        presences.record();
+        let period = self.plan.period_at(call.as_of());
+        let span = history.begin(Action::Call { node, keys: keys.into(), period });
+        let healed = self.healed.load(Relaxed);
+        let time = dice.up_to(if healed { Duration::from_millis(5) } else { self.plan.load_time });
+        let before = dice.pick(&[Duration::ZERO, time / 2, time]);
+        sleep(before).await;
+        let seen = look();
+        sleep(time - before).await;
+        if !healed && dice.chance(self.plan.bad_loads) {
+            return if dice.chance(0.1) { pending().await } else { Err("it is down".into()) };
+        }
+        span.succeed();
+        Ok(seen)
+    }
+}
+
+/// One node's way to the origin.
+#[derive(Clone)]
+pub struct Connection {
+    pub origin: Arc<Origin>,
+    pub node: usize,
+}
+
+impl Connection {
+    pub async fn scan(self, scan: Scan<u64>, call: Call) -> Result<(), BoxError> {
+        let look = || self.origin.rows.lock().keys().for_each(|key| scan.add(key));
+        self.origin.call(self.node, &[], &call, look).await
+    }
+
+    pub async fn is_ready(self, call: Call) -> Result<bool, BoxError> {
+        let look = || self.origin.period() >= self.origin.plan.period_at(call.as_of());
+        self.origin.call(self.node, &[], &call, look).await
+    }
+}
+
+impl Loader<u64, Row> for Connection {
+    async fn load(&self, keys: &[u64], call: &Call) -> Result<Vec<Loaded<Row>>, BoxError> {
+        let origin = &self.origin;
+        let look = || {
+            let period = if self.takes_as_of() {
+                origin.plan.period_at(call.as_of())
+            } else {
+                origin.period()
+            };
+            let rows = origin.rows.lock();
+            keys.iter().map(|key| rows.get(key).map(|&version| (version, period)).into()).collect()
+        };
+        origin.call(self.node, keys, call, look).await
+    }
+
+    fn batch_size(&self) -> usize {
+        self.origin.plan.batch_size
+    }
+
+    fn takes_as_of(&self) -> bool {
+        self.origin.plan.schedule == Some(Schedule::AsOf)
+    }
+}

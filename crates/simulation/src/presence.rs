@@ -1,0 +1,74 @@
+//! Works out from a node's renewals when it may be without presence, and when it must be detached, and records
+//! both for the checks. It asks the node nothing, so a node that is wrong about its presence is not excused.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use snowshed::store::{Page, Records, Renewal};
+use testkit::history::{Action, History, Span};
+
+pub struct Presences {
+    history: History,
+    max_concurrency: usize,
+    nodes: Mutex<BTreeMap<usize, Presence>>,
+}
+
+#[derive(Default)]
+struct Presence {
+    /// It lasts until the first time at least, and the second at most.
+    until: (Duration, Duration),
+    failing: bool,
+    fleet_size: usize,
+    lapse: Option<Span>,
+    detached: Option<Span>,
+}
+
+impl Presences {
+    pub fn new(history: History, max_concurrency: usize) -> Self {
+        Self { history, max_concurrency, nodes: Mutex::default() }
+    }
+
+    /// A renewal has ended, with a page or without.
+    pub fn renewed(&self, node: usize, sent: Duration, renewal: &Renewal, page: Option<&Page>) {
+        self.change(node, |presence| {
+            let Some(page) = page else { return presence.failing = true };
+            let is_whole = match &page.records {
+                Records::Following(records) => {
+                    renewal.from.index + records.len() as u64 >= page.head.index
+                }
+                Records::Gap(_) => true,
+            };
+            if is_whole {
+                presence.until.0 = sent + renewal.liveness * 99 / 100;
+            }
+            presence.until.1 = sent + renewal.liveness;
+            (presence.failing, presence.fleet_size) = (false, page.nodes);
+        });
+    }
+
+    /// The node has closed or died.
+    pub fn ended(&self, node: usize) {
+        self.change(node, |presence| presence.until.0 = Duration::ZERO);
+    }
+
+    fn change(&self, node: usize, change: impl FnOnce(&mut Presence)) {
+        self.record();
+        change(self.nodes.lock().entry(node).or_default());
+        self.record();
+    }
+
+    /// Brings the history up to date. Time alone ends a presence, so this comes before each call at the origin.
+    pub fn record(&self) {
+        let now = self.history.now();
+        let keep_open = |span: &mut Option<Span>, open: bool, action| {
+            *span = open.then(|| span.take().unwrap_or_else(|| self.history.begin(action)));
+        };
+        for (&node, presence) in self.nodes.lock().iter_mut() {
+            let share = self.max_concurrency / presence.fleet_size.max(1);
+            let detached = presence.failing && now >= presence.until.1;
+            keep_open(&mut presence.lapse, now >= presence.until.0, Action::Lapse { node });
+            keep_open(&mut presence.detached, detached, Action::Detached { node, share });
+        }
+    }
+}
