@@ -103,15 +103,17 @@ impl Route {
     }
 }
 
+type Name = Box<[u8]>;
+
 pub struct Routes {
     all: Vec<Route>,
     /// By the name's part before any colon: each whole name and its index, the longest first.
-    by_stem: HashMap<Box<[u8]>, Vec<(Box<[u8]>, usize)>>,
+    by_stem: HashMap<Name, Vec<(Name, usize)>>,
 }
 
 impl Routes {
     pub fn new(all: Vec<Route>) -> Self {
-        let mut by_stem = HashMap::<_, Vec<(Box<[u8]>, _)>>::default();
+        let mut by_stem = HashMap::<_, Vec<(Name, _)>>::default();
         for route in &all {
             let name = route.name().as_bytes();
             let names = by_stem.entry(stem(name).into()).or_default();
