@@ -32,6 +32,11 @@ fn two_hundred_callers_on_four_processes_cause_one_query_however_long_it_takes()
     );
     let nodes = fleet::<4>(&redis.url(), &config);
 
+    // Unoptimised, signing in to PostgreSQL can stall a node on a busy machine for longer than a lease lasts.
+    for (node, absent) in nodes.iter().zip(100..) {
+        assert_eq!(node.call(&format!("GET job:{absent}")), Reply::Nil);
+    }
+
     for (id, millis) in [(1, 200), (2, 7000)] {
         database.reset_usage();
         let started = Instant::now();

@@ -96,17 +96,17 @@ impl Bank {
         }
     }
 
-    fn read_all(&self) {
-        for mut client in self.nodes.each_ref().map(Node::client) {
-            for first in (0..ACCOUNTS).step_by(1000) {
-                self.read(&mut client, "rate", first..first + 1000);
-            }
-        }
+    /// Reads every account on every node, a page for each step.
+    fn read_pages(&self) -> impl Iterator<Item = ()> {
+        self.nodes.iter().map(Node::client).flat_map(move |mut client| {
+            let firsts = (0..ACCOUNTS).step_by(1000);
+            firsts.map(move |first| self.read(&mut client, "rate", first..first + 1000))
+        })
     }
 
     /// A key is hot once it has been hit.
-    fn make_all_hot(&self) {
-        (0..2).for_each(|_| self.read_all());
+    fn make_all_hot(&self) -> Option<()> {
+        self.read_pages().chain(self.read_pages()).all(|()| self.has_time()).then_some(())
     }
 
     /// Starts a load of the old period that ends a second into the new one.
@@ -134,7 +134,7 @@ impl Bank {
             assert_eq!(straddler.receive().unwrap().number("rate"), OLD);
             self.nodes.iter().for_each(|node| self.read(&mut node.client(), "slow", 1..2));
         });
-        self.read_all();
+        self.read_pages().for_each(drop);
         println!("{reads:?} reads around the instant, then {:?}", self.database.usage(RATE_QUERY));
     }
 }
@@ -168,7 +168,7 @@ fn rates_at(time: &str, instant: Timestamp) -> String {
 #[test]
 fn unstaged_each_hot_key_loads_once_in_few_queries_and_no_answer_is_of_the_wrong_period() {
     let prepare = |bank: &Bank| {
-        bank.make_all_hot();
+        bank.make_all_hot()?;
         bank.database.reset_usage();
         bank.straddle()
     };
@@ -190,7 +190,7 @@ fn staged_the_instant_costs_no_query_and_an_invalidated_key_is_staged_afresh() {
     let prepare = |bank: &Bank| {
         let is_staged =
             || bank.nodes.iter().all(|node| node.cache("rate")["entries"] == 2 * ACCOUNTS);
-        bank.make_all_hot();
+        bank.make_all_hot()?;
         bank.wait_in_time(is_staged)?;
         bank.database.execute(&format!(
             "UPDATE rates SET rate = {CORRECTED} WHERE account = 7 AND rate = {NEW}"
@@ -225,7 +225,7 @@ fn with_ready_and_a_batch_that_commits_late_yesterdays_rate_is_never_cached_as_t
     let read = |bank: &Bank, accounts: Range<usize>| {
         bank.nodes.iter().for_each(|node| bank.read(&mut node.client(), "rate", accounts.clone()));
     };
-    // Unlike a read, a warming that the instant overtakes may fail without failing the test.
+    // These count only if they come before the instant.
     let prepare = |bank: &Bank| {
         let hits = bank.nodes.iter().chain(&bank.nodes).map(|node| node.call("GET rate:0"));
         let hits: Vec<_> = hits.collect();

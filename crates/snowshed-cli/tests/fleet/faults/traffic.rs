@@ -51,8 +51,8 @@ impl Traffic {
                 traffic.invalidate(node, client, vec![key])
             })
         });
-        while_repeating(Duration::from_millis(20), readers, || {
-            while_repeating(Duration::from_millis(100), writers, || {
+        while_repeating(Duration::from_millis(30), readers, || {
+            while_repeating(Duration::from_millis(150), writers, || {
                 traffic.withstand("the start", NO_NODE, || ());
                 faults(traffic);
             });
