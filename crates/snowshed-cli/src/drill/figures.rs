@@ -17,7 +17,8 @@ pub const WINDOW: usize = 10;
 const NOISE: f64 = 0.1;
 
 pub struct Answer {
-    /// From when the request was due.
+    /// Both count from when the request was due.
+    pub send_delay: Duration,
     pub latency: Duration,
     pub verdict: Verdict,
 }
@@ -68,6 +69,8 @@ pub struct Figures {
     pub first_error: Option<String>,
     pub p50_ms: f64,
     pub p99_ms: f64,
+    /// How late the requests were sent, which is large if the machine could not keep up.
+    pub p99_send_delay_ms: f64,
     /// The average number of busy connections, at each step.
     pub load: Vec<f64>,
 }
@@ -91,10 +94,10 @@ impl Figures {
             Verdict::Failed(error) => Some(error),
             _ => None,
         });
-        let mut latencies: Vec<_> = answers.iter().map(|answer| answer.latency).collect();
-        latencies.sort();
-        let percentile = |share: usize| {
-            latencies[(latencies.len() * share).div_ceil(100) - 1].as_micros() as f64 / 1e3
+        let percentile = |share: usize, of: fn(&Answer) -> Duration| {
+            let mut times: Vec<_> = answers.iter().map(of).collect();
+            let rank = (times.len() * share).div_ceil(100) - 1;
+            times.select_nth_unstable(rank).1.as_micros() as f64 / 1e3
         };
         Self {
             requests: answers.len() as u64,
@@ -108,8 +111,9 @@ impl Figures {
             wrong: answers.iter().filter(|answer| answer.verdict == Verdict::Wrong).count() as u64,
             errors: errors.clone().count() as u64,
             first_error: errors.next().cloned(),
-            p50_ms: percentile(50),
-            p99_ms: percentile(99),
+            p50_ms: percentile(50, |answer| answer.latency),
+            p99_ms: percentile(99, |answer| answer.latency),
+            p99_send_delay_ms: percentile(99, |answer| answer.send_delay),
             load,
         }
     }
@@ -222,8 +226,11 @@ mod tests {
             query(1500, 1600, 7, Timestamp::MAX),
             query(2500, 2600, 1, Timestamp::MAX),
         ];
-        let answer =
-            |millis| Answer { latency: Duration::from_millis(millis), verdict: Verdict::Right };
+        let answer = |millis| Answer {
+            send_delay: Duration::ZERO,
+            latency: Duration::from_millis(millis),
+            verdict: Verdict::Right,
+        };
         let figures = Figures::new(&queries, &(1..=200).map(answer).collect::<Vec<_>>(), &timeline);
 
         assert_eq!((figures.queries, figures.queries_in_advance), (4, 3));

@@ -125,11 +125,21 @@ fn run_and_clean_up(args: &Args, scenes: &[Scene]) -> Result<Outcome, BoxError> 
     });
     runtime.shutdown_timeout(Duration::from_secs(2));
 
-    let cleaned = keeper.block_on(signals.or(site.clean_up()));
+    let cleaned = keeper.block_on(clean_up(&site));
     keeper.shutdown_background();
     let Err(cause) = cleaned else { return outcome };
     let before = outcome.err().map(|error| format!("{error}; then ")).unwrap_or_default();
     Err(format!("{before}the clean-up failed ({cause}): remove {}", site.belongings()).into())
+}
+
+/// Signals often come in twos, so only a clean-up that is slow can be cut short.
+async fn clean_up(site: &Site) -> Result<(), BoxError> {
+    let mut cleaning = std::pin::pin!(site.clean_up());
+    if let Ok(cleaned) = tokio::time::timeout(Duration::from_secs(10), &mut cleaning).await {
+        return cleaned;
+    }
+    let _ = writeln!(std::io::stderr(), "Still cleaning up; Ctrl-C gives up");
+    Signals::listen()?.or(cleaning).await
 }
 
 /// It draws only on a terminal.

@@ -13,6 +13,8 @@ use super::site::Site;
 
 pub const NAMES: [&str; 3] = ["Plain cache-aside", "Textbook remedy", "snowshed"];
 pub const SNOWSHED: usize = 2;
+/// Requests sent later than this say more about the machine than about the contenders.
+const LATE_MS: f64 = 50.0;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -111,7 +113,7 @@ impl SceneOutcome {
         [&self.plain, &self.textbook, &self.snowshed]
     }
 
-    /// The emulated cost, and the cause of any errors.
+    /// The emulated cost, the cause of any errors, and a warning if the machine fell behind.
     pub fn notes(&self) -> Vec<String> {
         let Cost { query_ms, row_ms, scanned_row_ms } = self.emulated_cost;
         let scan = match self.name == Scene::Penetration.name() {
@@ -124,7 +126,15 @@ impl SceneOutcome {
         let errors = NAMES.iter().zip(self.figures()).filter_map(|(name, figures)| {
             Some(format!("{name}'s first error: {}.", figures.first_error.as_ref()?))
         });
-        std::iter::once(cost).chain(errors).collect()
+        let delay = self.snowshed.p99_send_delay_ms;
+        let behind = (delay > LATE_MS).then(|| {
+            format!(
+                "This machine could not keep up: 1% of the requests were sent {} ms late or more, \
+                 which inflates all three contenders' figures. Try a lower --rate.",
+                count(delay)
+            )
+        });
+        std::iter::once(cost).chain(errors).chain(behind).collect()
     }
 }
 

@@ -73,13 +73,13 @@ impl Contender {
         due: Instant,
         midnight: Option<Midnight>,
     ) -> Answer {
-        let started = Timestamp::now();
+        let (started, send_delay) = (Timestamp::now(), due.elapsed());
         let verdict = match timeout_at(due + DEADLINE, self.get(node, id)).await {
             Ok(Ok(row)) => judge(id, row, midnight, started, Timestamp::now()),
             Ok(Err(error)) => Verdict::Failed(error.to_string()),
             Err(_) => Verdict::Failed(format!("no answer in {DEADLINE:?}")),
         };
-        Answer { latency: due.elapsed(), verdict }
+        Answer { send_delay, latency: due.elapsed(), verdict }
     }
 }
 

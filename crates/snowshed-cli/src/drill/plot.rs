@@ -31,7 +31,10 @@ pub fn render(scene: &SceneOutcome) -> Markup {
             style { (PreEscaped(include_str!("plot.css"))) }
             rect.card x="0.5" y="0.5" width=(WIDTH - 1.0) height=(HEIGHT - 1.0) rx="10" {}
             text.title x="28" y="38" { (scene.title) }
-            text.faint x="28" y="59" { "Load on the database: busy connections, out of a pool of " (POOL) }
+            text.faint x="28" y="59" {
+                "Busy database connections, out of " (POOL) ". Emulated cost for all three: "
+                (scene.emulated_cost.query_ms) " ms a query and " (scene.emulated_cost.row_ms) " ms a row."
+            }
             rect.set-up x=(LEFT) y=(TOP) width=(tenth(start - LEFT)) height=(BOTTOM - TOP) {}
             text.faint x=(LEFT) y=(TOP - 9.0) { "set-up" }
             @for (place, figures) in scene.figures().into_iter().enumerate() {
@@ -55,19 +58,18 @@ fn lane(name: &str, figures: &Figures) -> Markup {
     };
     let points = figures.load.iter().enumerate().map(point).collect::<Vec<_>>().join(" ");
     let [.., p99] = &MEASURES;
-    let faults = [(figures.wrong, "wrong"), (figures.errors, "failed")];
-    let faults = faults.iter().filter(|(number, _)| *number > 0);
-    let faults: Vec<_> =
-        faults.map(|(number, what)| format!("{} {what}", count(*number as f64))).collect();
+    let (wrong, failed) = (count(figures.wrong as f64), count(figures.errors as f64));
+    let (class, answers) = match (figures.wrong, figures.errors) {
+        (0, 0) => ("faint", "every answer right".into()),
+        (_, 0) => ("fault", format!("{wrong} wrong answers")),
+        (0, _) => ("fault", format!("{failed} failed requests")),
+        _ => ("fault", format!("{wrong} wrong, {failed} failed")),
+    };
     html! {
         text.name x="28" y="14" { (name) }
         text x="28" y="43" { tspan.peak { (PEAK_LOAD.show(figures)) } tspan.faint dx="6" { "at peak" } }
         text.faint x="28" y="63" { (count(figures.queries as f64)) " queries, p99 " (p99.show(figures)) " ms" }
-        @if faults.is_empty() {
-            text.faint x="28" y="81" { "every answer right" }
-        } @else {
-            text.fault x="28" y="81" { "Answers: " (faults.join(", ")) }
-        }
+        text class=(class) x="28" y="81" { (answers) }
         @for (y, load) in [(0.0, POOL), (LANE, 0)] {
             line.grid x1=(LEFT) x2=(RIGHT) y1=(y) y2=(y) {}
             text.faint.tick x=(RIGHT + 5.0) y=(y + 4.0) { (load) }

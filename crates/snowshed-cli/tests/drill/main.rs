@@ -140,7 +140,11 @@ fn ctrl_c_removes_its_tables_and_keys() {
     drill.process.wait_until("the caches are warm", || keys(&redis).len() > 150);
     assert_eq!(database.query(POSTGRES_TABLES).len(), 3);
 
-    drill.process.signal(Signal::INT);
+    // People press it more than once.
+    for _ in 0..20 {
+        drill.process.signal(Signal::INT);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
 
     drill.fails_with("interrupted");
     assert_eq!(keys(&redis), [FOREIGN_KEY]);
