@@ -29,7 +29,7 @@ mod status;
 
 pub use config::{
     CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig, OriginConfig,
-    Place, ServerConfig, StoreConfig,
+    Place, ServerConfig, StoreConfig, expand, read_text,
 };
 pub use demo::Demo;
 pub use server::{Server, StartError};

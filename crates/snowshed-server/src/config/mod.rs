@@ -22,6 +22,7 @@ use reader::{Document, Result};
 pub(crate) use server::NEEDS_CALLERS;
 pub use server::ServerConfig;
 pub use store::StoreConfig;
+pub use text::{expand, read_text};
 
 /// Calls each builder method for which the config has a value.
 macro_rules! configure {

@@ -1,0 +1,147 @@
+//! One table's cache. Its settings take every key that the table could hold, and hide no new row.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::Serialize;
+use snowshed::BoxError;
+use snowshed_origins::{Case, KeyRule, KeySettings, KeyType, Origin, SourceSettings, Table};
+use toml_writer::ToTomlKey;
+
+use super::{quoted, secrets};
+use crate::output::one_line;
+
+/// Leaves room for a number within the 128 bytes of a name.
+const NAME_BYTES: usize = 120;
+
+#[derive(Serialize)]
+pub struct Cache {
+    pub name: String,
+    table: String,
+    key_columns: Vec<String>,
+    left_out: Vec<String>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    key: KeySettings,
+    #[serde(skip)]
+    query: String,
+    #[serde(skip)]
+    scan: String,
+}
+
+impl Cache {
+    /// Writes the table's query and tries it. An error says why the table can't be a cache.
+    pub async fn new(origin: &Origin, table: &Table, name: String) -> Result<Self, BoxError> {
+        let key_columns = table.primary_key.clone();
+        let key = table.key.clone().ok_or(match key_columns.is_empty() {
+            true => "it has no primary key",
+            false => "its primary key is not made of integers, text or UUIDs",
+        })?;
+        if let Some(column) = key_columns.iter().find(|column| secrets::is_secret(column)) {
+            return Err(format!("its key, `{column}`, looks like a secret").into());
+        }
+        let others = table.columns.iter().map(|column| column.name.clone());
+        let (left_out, values): (Vec<_>, Vec<_>) = others
+            .filter(|column| !key_columns.contains(column))
+            .partition(|column| secrets::is_secret(column));
+
+        let list = |columns: &[String]| {
+            columns.iter().map(|column| origin.kind().quote(column)).collect::<Vec<_>>().join(", ")
+        };
+        let (keys, from) = (list(&key_columns), &table.quoted);
+        let selected = list(&[&key_columns[..], &values].concat());
+        let matched = if key_columns.len() > 1 { format!("({keys})") } else { keys.clone() };
+        let query = format!("SELECT {selected} FROM {from} WHERE {matched} IN (:keys)");
+
+        let settings = SourceSettings {
+            query: Some(query.clone()),
+            key: KeyRule::new(&key)?,
+            ..SourceSettings::default()
+        };
+        let mut warnings = origin.source(&settings)?.check().await?;
+        if key.parts.iter().filter(|part| part.kind == Some(KeyType::Text)).count() > 1 {
+            warnings.push("only the last text part of a key can contain `:`".into());
+        }
+        let scan = format!("SELECT {keys} FROM {from}");
+        Ok(Self {
+            name,
+            table: table.name.clone(),
+            key_columns,
+            left_out,
+            warnings,
+            key,
+            query,
+            scan,
+        })
+    }
+
+    /// What its user should know.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let renamed =
+            (self.name != self.table).then(|| format!("serves the table `{}`", self.table));
+        let left_out = (!self.left_out.is_empty())
+            .then(|| format!("left out what looks secret: `{}`", self.left_out.join("`, `")));
+        renamed.into_iter().chain(left_out).chain(self.warnings.clone())
+    }
+
+    pub fn example(&self) -> String {
+        format!("GET {}:<{}>", self.name, self.key_columns.join(">:<"))
+    }
+}
+
+impl fmt::Display for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for comment in [self.example()].into_iter().chain(self.notes()) {
+            writeln!(f, "# {}", one_line(&comment))?;
+        }
+        writeln!(f, "[cache.{}]\norigin = \"db\"", self.name.to_toml_key())?;
+        writeln!(f, "query = {}\nkey = {}", quoted(&self.query), inline(&self.key))?;
+        writeln!(f, "absent_ttl = \"0s\"")?;
+        format!("filter = {{ keys = {} }}", quoted(&self.scan))
+            .lines()
+            .try_for_each(|line| writeln!(f, "# {line}"))
+    }
+}
+
+fn inline(key: &KeySettings) -> String {
+    if !key.parts.is_empty() {
+        let parts: Vec<_> = key.parts.iter().map(inline).collect();
+        return format!("{{ parts = [{}] }}", parts.join(", "));
+    }
+    match (key.kind, key.case) {
+        (Some(KeyType::Int), _) => r#"{ type = "int" }"#,
+        (Some(KeyType::Uuid), _) => r#"{ type = "uuid" }"#,
+        (_, Some(Case::Insensitive)) => r#"{ type = "text", case = "insensitive" }"#,
+        _ => r#"{ type = "text" }"#,
+    }
+    .into()
+}
+
+/// Gives each table a cache name of its own. A table whose name will do keeps it.
+pub struct Names {
+    reserved: HashSet<String>,
+    given: HashSet<String>,
+}
+
+impl Names {
+    pub fn new(tables: &[Table]) -> Self {
+        let reserved = tables.iter().map(|table| table.name.clone()).collect();
+        Self { reserved, given: HashSet::new() }
+    }
+
+    pub fn of(&mut self, table: &Table) -> String {
+        // With a colon, one cache's name could take keys from another cache.
+        let is_barred = |c: char| c.is_whitespace() || c.is_control() || "/{}:".contains(c);
+        let mut stem = table.name.replace(is_barred, "_");
+        stem.truncate(stem.floor_char_boundary(NAME_BYTES));
+        let numbered = (2..).map(|number| format!("{stem}_{number}"));
+        let is_free = |name: &String| {
+            let is_anothers = *name != table.name && self.reserved.contains(name);
+            !name.is_empty() && !is_anothers && !self.given.contains(name)
+        };
+        let name = [stem.clone()].into_iter().chain(numbered).find(is_free);
+        let name = name.expect("the tables are finite");
+        self.given.insert(name.clone());
+        name
+    }
+}

@@ -1,0 +1,7 @@
+//! The commands through the real binary, and real clients against what it serves.
+
+mod binary;
+mod check;
+mod clients;
+mod init;
+mod operate;
