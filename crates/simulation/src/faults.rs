@@ -71,9 +71,9 @@ pub async fn inflict(fleet: &Arc<Fleet>) {
     let strike = async |&fault: &Fault| {
         sleep(dice.up_to(plan.storm * 3 / 4)).await;
         let victim = fleet.any_node();
-        let steps =
-            [Step::Renew, Step::Renew, Step::Claim, Step::Delete, Step::Append, Step::Permits];
-        let _ = timeout(plan.liveness / 4, victim.link.next(dice.pick(&steps))).await;
+        let steps = [Step::Claim, Step::Delete, Step::Append, Step::Permits];
+        let step = if dice.chance(0.5) { Step::Renew } else { dice.pick(&steps) };
+        let _ = timeout(plan.liveness / 4, victim.link.next(step)).await;
         strike(fleet, fault, victim).await;
     };
     join_all(plan.faults.iter().map(strike)).await;
@@ -92,6 +92,10 @@ async fn strike(fleet: &Arc<Fleet>, fault: Fault, victim: Arc<Member>) {
     }
     match fault {
         Fault::Stop | Fault::Block => {
+            // Otherwise the pushes that wait for a paused node hide its other mistakes.
+            if dice.chance(0.6) {
+                victim.link.suffer(Trouble::Deaf, span);
+            }
             victim.process.pause(if fault == Fault::Stop {
                 Pause::Everything
             } else {
