@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use snowshed::store::{Entries, Fleet as _, StoreKey};
@@ -81,14 +82,15 @@ pub async fn inflict(fleet: &Arc<Fleet>) {
 
 async fn strike(fleet: &Arc<Fleet>, fault: Fault, victim: Arc<Member>) {
     let (plan, dice, store) = (&fleet.plan, &fleet.dice, &fleet.network.store);
-    let span = dice.up_to(plan.liveness * dice.pick(&[1, 4, 4]) / 2);
+    // Half of them outlast a presence, and the invalidation that waits for it to end.
+    let span = dice.pick(&[Duration::ZERO, plan.liveness * 11 / 10]) + dice.up_to(plan.liveness);
     let label = format!("{fault:?}, node {}", victim.number);
     // A node that comes or goes excuses no other node's second load.
     let is_loss = !matches!(fault, Fault::Crash | Fault::Close | Fault::Join);
     let _event =
         fleet.history.begin(if is_loss { Action::Loss(label) } else { Action::Note(label) });
-    if plan.changes > 0.0 && dice.chance(0.5) {
-        start_change(fleet, fleet.any_node());
+    if plan.changes > 0.0 {
+        (0..dice.number(0..=3)).for_each(|_| start_change(fleet, fleet.any_node()));
     }
     match fault {
         Fault::Stop | Fault::Block => {

@@ -266,6 +266,7 @@ impl Fleet for Link {
                 return error;
             }
             let ((wire, mut pushes), link) = (mpsc::unbounded_channel(), self.clone());
+            let open = wire.clone();
             let send = move |push| {
                 let arrival = match push {
                     Push::Listening => Some(Instant::now()),
@@ -280,8 +281,12 @@ impl Fleet for Link {
                     sink(push);
                 }
             });
-            let receive = self.network.store.listen(node, Arc::new(send));
-            select(select(receive, deliver), pin!(self.disconnection())).await;
+            // The store and the network go on while the node is paused.
+            let network = self.network.clone();
+            tokio::spawn(async move {
+                select(network.store.listen(node, Arc::new(send)), pin!(open.closed())).await;
+            });
+            select(deliver, pin!(self.disconnection())).await;
             failure("the connection was lost")
         })
     }

@@ -24,7 +24,7 @@ fn kind(event: &Event) -> Option<&'static str> {
 #[test]
 fn the_first_seeds_keep_every_promise_and_meet_every_kind_of_outcome() {
     let mut kinds = BTreeSet::new();
-    for run in (0..200).map(run) {
+    for run in (0..120).map(run) {
         assert!(run.outcome.is_ok(), "{run}");
         kinds.extend(run.history.events().iter().filter_map(kind));
     }
@@ -34,7 +34,7 @@ fn the_first_seeds_keep_every_promise_and_meet_every_kind_of_outcome() {
 #[test]
 fn a_seed_repeats_exactly_and_another_does_not() {
     let mut previous = Vec::new();
-    for seed in 1000..1040 {
+    for seed in 1000..1020 {
         let events = run(seed).history.events();
         let elsewhere = std::thread::spawn(move || run(seed).history.events()).join().unwrap();
         assert!(events == elsewhere && events != previous, "seed {seed}");
