@@ -250,7 +250,12 @@ impl Core {
         let expiry = self.node.clock.now().saturating_sub(micros(self.expiry.lives.ttl));
         let tier = self.tier.clone();
         let scan = move || tier.hot(since, expiry, MAX_HOT_KEYS);
-        let hot = crate::signal::compute(self.tier.len() > SMALL_TABLE, scan).await;
+        let long = self.tier.len() > SMALL_TABLE;
+        if long {
+            // The acknowledgements of a cutover get the cores first.
+            sleep(Duration::from_millis(5)).await;
+        }
+        let hot = crate::signal::compute(long, scan).await;
         self.pinned_keys().into_iter().chain(hot).collect()
     }
 }

@@ -42,12 +42,13 @@ impl Clock {
         self.kernel
     }
 
+    #[inline(never)]
     pub fn now(&self) -> Time {
         self.start_time + micros(self.start.elapsed())
     }
 
     /// A cheap reading that is never earlier than [`Clock::now`].
-    #[inline]
+    #[inline(always)]
     pub fn upper_bound(&self) -> Time {
         if self.kernel { kernel::coarse() + COARSE_LAG } else { self.now() }
     }
@@ -62,7 +63,7 @@ impl Clock {
 mod kernel {
     use rustix::time::{ClockId, clock_gettime};
 
-    #[inline]
+    #[inline(always)]
     fn read(clock: ClockId) -> u64 {
         let time = clock_gettime(clock);
         time.tv_sec as u64 * 1_000_000 + u64::from(time.tv_nsec as u32 / 1000)
@@ -72,7 +73,7 @@ mod kernel {
         Some(read(ClockId::Monotonic))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn coarse() -> u64 {
         read(ClockId::MonotonicCoarse)
     }

@@ -1,15 +1,15 @@
 //! A cache's counts. Each thread writes its own stripe, so counting hits doesn't stop them scaling.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::flight::Outcome;
 use crate::{Error, Reads, Source};
 
-const STRIPES: usize = 32;
 /// One hit in this many leaves its key's hash among the samples.
-const SAMPLE_EVERY: u64 = 29;
-const SAMPLES: usize = 119;
+const SAMPLE_EVERY: u64 = 127;
+const SAMPLES: usize = 512;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Read {
@@ -37,56 +37,58 @@ impl Read {
     }
 }
 
-#[repr(align(128))]
-struct Stripe {
-    reads: [AtomicU64; 9],
-    samples: [AtomicU64; SAMPLES],
-}
-
-impl Default for Stripe {
-    fn default() -> Self {
-        Self { reads: Default::default(), samples: [const { AtomicU64::new(0) }; SAMPLES] }
-    }
-}
-
 #[derive(Default)]
+#[repr(align(128))]
+struct Stripe([AtomicU64; 9]);
+
 pub(crate) struct Counters {
-    stripes: Box<[Stripe; STRIPES]>,
+    /// Each is written only by the thread with its number, which then needs no atomic addition.
+    owned: Box<[Stripe]>,
+    shared: Stripe,
+    samples: Box<[AtomicU64; SAMPLES]>,
     pub keys_loaded: AtomicU64,
     pub origin_calls: AtomicU64,
     pub invalidations: AtomicU64,
 }
 
 impl Counters {
-    #[inline]
-    fn stripe(&self) -> &Stripe {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
-        &self.stripes[THREAD.with(|thread| *thread) % STRIPES]
+    pub fn new() -> Self {
+        static STRIPES: LazyLock<usize> =
+            LazyLock::new(|| 16 + 3 * std::thread::available_parallelism().map_or(1, usize::from));
+        let owned = (0..*STRIPES).map(|_| Stripe::default()).collect();
+        let samples = Box::new([const { AtomicU64::new(0) }; SAMPLES]);
+        let (shared, keys_loaded, origin_calls, invalidations) = Default::default();
+        Self { owned, shared, samples, keys_loaded, origin_calls, invalidations }
     }
 
-    #[inline]
-    pub fn count(&self, read: Read) {
-        self.stripe().reads[read.index()].fetch_add(1, Relaxed);
+    /// Returns the count before.
+    pub fn count(&self, read: Read) -> u64 {
+        self.shared.0[read.index()].fetch_add(1, Relaxed)
     }
 
-    #[inline]
-    pub fn count_hit(&self, hash: impl FnOnce() -> u64) {
-        let stripe = self.stripe();
-        let hits = stripe.reads[Read::Answered(Source::Local).index()].fetch_add(1, Relaxed);
+    /// `thread` is a small number that no other living thread has.
+    #[inline(always)]
+    pub fn count_on(&self, thread: usize, source: Source) -> u64 {
+        let read = Read::Answered(source);
+        let Some(stripe) = self.owned.get(thread) else { return self.count(read) };
+        let before = stripe.0[read.index()].load(Relaxed);
+        stripe.0[read.index()].store(before + 1, Relaxed);
+        before
+    }
+
+    #[inline(always)]
+    pub fn count_hit(&self, thread: usize, hash: u64) {
+        let hits = self.count_on(thread, Source::Local);
         if hits.is_multiple_of(SAMPLE_EVERY) {
-            stripe.samples[(hits / SAMPLE_EVERY) as usize % SAMPLES].store(hash(), Relaxed);
+            self.samples[((hits / SAMPLE_EVERY) as usize + 61 * thread) % SAMPLES]
+                .store(hash, Relaxed);
         }
     }
 
     /// The sampled hashes, the most frequent first.
     pub fn hottest(&self) -> Vec<u64> {
         let mut counts = BTreeMap::<u64, usize>::new();
-        let samples = self
-            .stripes
-            .iter()
-            .flat_map(|stripe| &stripe.samples)
-            .map(|sample| sample.load(Relaxed));
+        let samples = self.samples.iter().map(|sample| sample.load(Relaxed));
         samples.filter(|&hash| hash != 0).for_each(|hash| *counts.entry(hash).or_default() += 1);
         let mut hashes: Vec<_> = counts.keys().copied().collect();
         hashes.sort_by_key(|hash| std::cmp::Reverse(counts[hash]));
@@ -95,7 +97,11 @@ impl Counters {
 
     pub fn reads(&self) -> Reads {
         let total = |read: Read| {
-            self.stripes.iter().map(|stripe| stripe.reads[read.index()].load(Relaxed)).sum()
+            self.owned
+                .iter()
+                .chain([&self.shared])
+                .map(|stripe| stripe.0[read.index()].load(Relaxed))
+                .sum()
         };
         let answered = |source| total(Read::Answered(source));
         Reads {

@@ -34,7 +34,7 @@ macro_rules! integer_keys {
         impl Key for $integer {
             type Ref = Self;
 
-            #[inline]
+            #[inline(always)]
             fn with_bytes<R>(key: &Self, visit: impl FnOnce(KeyBytes<'_>) -> R) -> R {
                 visit((*key as $wide).into())
             }
@@ -52,7 +52,7 @@ integer_keys!(i64: i8 i16 i32 i64 isize);
 impl Key for String {
     type Ref = str;
 
-    #[inline]
+    #[inline(always)]
     fn with_bytes<R>(key: &str, visit: impl FnOnce(KeyBytes<'_>) -> R) -> R {
         visit(key.into())
     }
@@ -65,7 +65,7 @@ impl Key for String {
 impl Key for Vec<u8> {
     type Ref = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn with_bytes<R>(key: &[u8], visit: impl FnOnce(KeyBytes<'_>) -> R) -> R {
         visit(key.into())
     }

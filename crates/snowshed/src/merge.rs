@@ -11,6 +11,9 @@ use crate::node::Node;
 /// The total weight of one batch, unless a single item is heavier.
 const BATCH_WEIGHT: usize = 1000;
 
+/// The lightest half into which a batch is split.
+const HALF_CROWD: usize = 100;
+
 /// Bytes that weigh as much as one small item.
 const BYTES_PER_WEIGHT: usize = 16 << 10;
 
@@ -48,9 +51,13 @@ impl<T> State<T> {
     }
 
     fn take(&mut self) -> Vec<T> {
+        // A crowd that would go as one batch goes as two, so that the store works on one while this
+        // node works on the other.
+        let crowd = self.workers == 1 && self.weight >= 2 * HALF_CROWD;
+        let limit = if crowd { BATCH_WEIGHT.min(self.weight / 2) } else { BATCH_WEIGHT };
         let mut batch = Vec::with_capacity(self.items.len().min(BATCH_WEIGHT));
         let mut taken = 0;
-        while taken < BATCH_WEIGHT
+        while taken < limit
             && let Some((weight, item)) = self.items.pop_front()
         {
             taken += weight;

@@ -21,6 +21,15 @@ enum Borrowed<'a> {
 }
 
 impl KeyBytes<'_> {
+    #[inline(always)]
+    pub(crate) fn feed(self, hasher: &mut impl Hasher) {
+        match self.0 {
+            Borrowed::Plus(number) => hasher.write_u64(number),
+            Borrowed::Minus(number) => hasher.write_u64(!number),
+            Borrowed::Text(bytes) => hasher.write(bytes),
+        }
+    }
+
     /// Shows the key's bytes to `visit`.
     pub fn with_slice<R>(self, visit: impl FnOnce(&[u8]) -> R) -> R {
         let mut digits = itoa::Buffer::new();
@@ -90,17 +99,6 @@ fn decimal(digits: &[u8]) -> Option<u64> {
     })
 }
 
-impl Hash for KeyBytes<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        match self.0 {
-            Borrowed::Plus(number) => state.write_u64(number),
-            Borrowed::Minus(number) => state.write_u64(!number),
-            Borrowed::Text(bytes) => state.write(bytes),
-        }
-    }
-}
-
 /// A key's bytes, owned.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Name {
@@ -119,6 +117,15 @@ impl Name {
             Self::Short(length, bytes) => Borrowed::Text(&bytes[..usize::from(*length)]),
             Self::Long(bytes) => Borrowed::Text(bytes),
         })
+    }
+
+    #[inline(always)]
+    pub fn is(&self, key: KeyBytes<'_>) -> bool {
+        match key.0 {
+            Borrowed::Plus(number) => matches!(self, Self::Plus(own) if *own == number),
+            Borrowed::Minus(number) => matches!(self, Self::Minus(own) if *own == number),
+            Borrowed::Text(_) => self.bytes() == key,
+        }
     }
 
     /// The bytes held outside the name itself.
@@ -145,14 +152,7 @@ impl From<KeyBytes<'_>> for Name {
 impl Hash for Name {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.bytes().hash(state);
-    }
-}
-
-impl papaya::Equivalent<Name> for KeyBytes<'_> {
-    #[inline]
-    fn equivalent(&self, name: &Name) -> bool {
-        *self == name.bytes()
+        self.bytes().feed(state);
     }
 }
 

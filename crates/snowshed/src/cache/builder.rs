@@ -12,6 +12,7 @@ use tokio::sync::SetOnce;
 use super::rows::{Rows, Rule, Typed, ValidUntil};
 use super::{Cache, Core, Owner};
 use crate::background::Background;
+use crate::counters::Counters;
 use crate::expiry::{Expiry, Lives};
 use crate::filter::Membership;
 use crate::flight::Flights;
@@ -165,7 +166,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             tag: Default::default(),
             open_until: AtomicU64::new(if periods.is_some() { 0 } else { u64::MAX }),
             expiry: Expiry::new(self.lives),
-            counters: Default::default(),
+            counters: Counters::new(),
             node: node.clone(),
             name,
             max_wait: self.max_wait,

@@ -3,72 +3,126 @@
 
 use std::sync::Arc;
 
+use seize::{Guard, LocalGuard};
+
 use crate::clock::Time;
-use crate::counters::Read;
-use crate::local::Held;
-use crate::{Cache, Key, KeyBytes, Source, Value};
+use crate::local::{Class, Hashed, Held, Tag};
+use crate::{Cache, Key, Source, Value};
+
+type Found<'g, V> = Option<(Option<&'g Arc<V>>, Source)>;
 
 impl<K: Key, V: Value> Cache<K, V> {
     /// Shows `answer` a local hit or a refusal. `None` means that the read needs a flight, or must wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn at_hand<R>(
         &self,
         key: &K::Ref,
         answer: impl FnOnce(Option<&Arc<V>>, Source) -> R,
     ) -> Option<R> {
-        let core = &*self.core;
-        K::with_bytes(key, |bytes| {
-            let now = core.node.clock.upper_bound();
-            let tag = core.open_tag(now).or_else(|| core.open_tag(core.node.clock.now()));
-            let guard = self.local.guard();
-            let value = tag.and_then(|tag| self.local.value(bytes, tag, &guard));
-            let source = match value {
-                Some(held) => {
-                    return self
-                        .is_live(bytes, held, now)
-                        .then(|| answer(held.value.as_ref(), Source::Local));
-                }
-                // No key that breaks the rule is ever held, so hits are spared the check.
-                None if self.rule.as_ref().is_some_and(|rule| !rule(key)) => Source::KeyRule,
-                None if core
-                    .filter
-                    .as_ref()
-                    .zip(tag)
-                    .is_some_and(|(filter, _)| filter.refuses(bytes, now)) =>
-                {
-                    Source::Filter
-                }
-                None => {
-                    let held = self.local.absence(bytes, tag?, &guard)?;
-                    return self.is_live(bytes, held, now).then(|| answer(None, Source::Local));
-                }
-            };
-            core.counters.count(Read::Answered(source));
-            Some(answer(None, source))
-        })
+        let now = self.core.node.clock.upper_bound();
+        let guard = self.local.guard();
+        let found = K::with_bytes(
+            key,
+            #[inline(always)]
+            |bytes| {
+                let hashed = self.local.hashed(bytes);
+                let Some(tag) = self.core.open_tag(now) else {
+                    return self.near_deadline(key, hashed, now, &guard);
+                };
+                self.look(key, hashed, tag, now, &guard)
+            },
+        );
+        let (value, source) = found?;
+        Some(answer(value, source))
     }
 
-    /// Whether an entry can be served; if so, the hit is counted.
-    #[inline]
-    fn is_live(&self, key: KeyBytes<'_>, held: &Held<V>, now: Time) -> bool {
-        let early = now + self.core.expiry.window(held.value.is_none()) < held.life().expires();
-        if !early && !self.is_live_though_late(key, held) {
-            return false;
+    #[inline(always)]
+    fn look<'g>(
+        &self,
+        key: &K::Ref,
+        hashed: Hashed<'_>,
+        tag: Tag,
+        now: Time,
+        guard: &'g LocalGuard<'_>,
+    ) -> Found<'g, V> {
+        match self.local.find(Class::Value, hashed, tag, guard) {
+            Some(held) => self.hit(hashed, held, false, now, guard),
+            None => self.no_value(key, hashed, Some(tag), now, guard),
+        }
+    }
+
+    /// The coarse clock can't tell whether presence or the period has ended, so the real one is read.
+    #[cold]
+    fn near_deadline<'g>(
+        &self,
+        key: &K::Ref,
+        hashed: Hashed<'_>,
+        now: Time,
+        guard: &'g LocalGuard<'_>,
+    ) -> Found<'g, V> {
+        match self.core.open_tag(self.core.node.clock.now()) {
+            Some(tag) => self.look(key, hashed, tag, now, guard),
+            None => self.no_value(key, hashed, None, now, guard),
+        }
+    }
+
+    /// No key that breaks the rule is ever held, so only these keys are checked.
+    #[inline(never)]
+    fn no_value<'g>(
+        &self,
+        key: &K::Ref,
+        hashed: Hashed<'_>,
+        tag: Option<Tag>,
+        now: Time,
+        guard: &'g LocalGuard<'_>,
+    ) -> Found<'g, V> {
+        let source = if self.rule.as_ref().is_some_and(|rule| !rule(key)) {
+            Source::KeyRule
+        } else if tag.is_some()
+            && self.core.filter.as_ref().is_some_and(|filter| filter.refuses(hashed.key, now))
+        {
+            Source::Filter
+        } else {
+            return self.hit(
+                hashed,
+                self.local.find(Class::Absence, hashed, tag?, guard)?,
+                true,
+                now,
+                guard,
+            );
+        };
+        self.core.counters.count_on(guard.thread_id(), source);
+        Some((None, source))
+    }
+
+    /// Serves and counts an entry, unless it has expired.
+    #[inline(always)]
+    fn hit<'g>(
+        &self,
+        hashed: Hashed<'_>,
+        held: &'g Held<V>,
+        absence: bool,
+        now: Time,
+        guard: &LocalGuard<'_>,
+    ) -> Found<'g, V> {
+        let early = now + self.core.expiry.window(absence) < held.life().expires();
+        if !early && !self.is_live_though_late(hashed, held) {
+            return None;
         }
         held.touch();
-        self.core.counters.count_hit(|| self.local.hash(key));
-        true
+        self.core.counters.count_hit(guard.thread_id(), hashed.hash);
+        Some((held.value.as_ref(), Source::Local))
     }
 
     #[cold]
-    fn is_live_though_late(&self, key: KeyBytes<'_>, held: &Held<V>) -> bool {
+    fn is_live_though_late(&self, hashed: Hashed<'_>, held: &Held<V>) -> bool {
         let (now, expires, absence) =
             (self.core.node.clock.now(), held.life().expires(), held.value.is_none());
         if now < expires
             && now + self.core.expiry.window(absence) >= expires
             && held.begin_refresh()
         {
-            self.core.background.ask_for_refresh(key.into(), absence);
+            self.core.background.ask_for_refresh(hashed.key.into(), absence);
         }
         now < expires
     }

@@ -11,7 +11,11 @@ mod rows;
 mod shared_error;
 mod ticket;
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
 
 pub use self::builder::CacheBuilder;
 pub(crate) use self::core::{Core, entry_key};
@@ -75,12 +79,34 @@ pub enum Source {
 
 impl<K: Key, V: Value> Cache<K, V> {
     /// The row with this key, or `None` if there is none. Dropping the future cancels no load.
-    #[inline]
-    pub async fn get(&self, key: &K::Ref) -> Result<Option<Arc<V>>, Error> {
-        match self.at_hand(key, |value, _| value.cloned()) {
-            Some(value) => Ok(value),
-            None => Box::pin(self.get_missed(key)).await,
-        }
+    #[inline(always)]
+    pub fn get<'a>(
+        &'a self,
+        key: &'a K::Ref,
+    ) -> impl Future<Output = Result<Option<Arc<V>>, Error>> + Send + 'a {
+        // Not an `async fn`, whose state machine would cost a hit a quarter more.
+        let mut missed = None;
+        poll_fn(
+            #[inline(always)]
+            move |context| {
+                if missed.is_none()
+                    && let Some(value) = self.at_hand(key, |value, _| value.cloned())
+                {
+                    return Poll::Ready(Ok(value));
+                }
+                self.poll_missed(key, &mut missed, context)
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn poll_missed<'a>(
+        &'a self,
+        key: &'a K::Ref,
+        missed: &mut Option<BoxFuture<'a, Result<Option<Arc<V>>, Error>>>,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<Option<Arc<V>>, Error>> {
+        missed.get_or_insert_with(|| Box::pin(self.get_missed(key))).as_mut().poll(context)
     }
 
     async fn get_missed(&self, key: &K::Ref) -> Result<Option<Arc<V>>, Error> {
@@ -117,7 +143,7 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     /// Shows `visit` the answer if the node's memory has it, and otherwise returns `None` and loads
     /// nothing. It clones no `Arc`, so reads of one key from many cores don't slow each other.
-    #[inline]
+    #[inline(always)]
     pub fn peek<R>(&self, key: &K::Ref, visit: impl FnOnce(Option<&V>, Source) -> R) -> Option<R> {
         self.at_hand(key, |value, source| visit(value.map(|value| &**value), source))
     }

@@ -24,7 +24,7 @@ enum Step {
 
 impl Core {
     /// The tag to read under, if the node is attached and the period open at `now`.
-    #[inline]
+    #[inline(always)]
     pub fn open_tag(&self, now: Time) -> Option<Tag> {
         (now < self.node.presence.until() && now < self.open_until.load(Acquire))
             .then(|| self.tag.load(Acquire))

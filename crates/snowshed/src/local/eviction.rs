@@ -13,7 +13,7 @@ const ABSENCE_SHARE: usize = 16;
 /// One value in this many is on trial.
 const TRIAL_SHARE: usize = 10;
 /// Removed entries are freed in batches, each of which costs a system call, or once they are this large.
-const RETIRED_ENTRIES: usize = 256;
+const RETIRED_ENTRIES: usize = 512;
 const RETIRED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -204,6 +204,5 @@ impl Ledger {
             *pick(self) = queue;
         }
         ids.iter().for_each(|&id| self.tables[usize::from(id)] = None);
-        guard.flush();
     }
 }

@@ -3,15 +3,16 @@
 
 mod eviction;
 mod held;
+
 mod table;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use seize::{Collector, LocalGuard};
+use foldhash::fast::FixedState;
+use seize::{Collector, Guard, LocalGuard};
 
-use self::eviction::Class;
-pub(crate) use self::eviction::Memory;
+pub(crate) use self::eviction::{Class, Memory};
 pub(crate) use self::held::{Held, Life};
 use self::table::Table;
 use crate::KeyBytes;
@@ -52,49 +53,62 @@ pub(crate) struct Put<'a> {
 /// One cache's part of the local tier.
 pub(crate) struct Local<V> {
     collector: Arc<Collector>,
+    hasher: FixedState,
     /// Values of even and odd tags, then absences likewise.
     tables: [Arc<Table<V>>; 4],
 }
 
+/// A key and its hash.
+#[derive(Clone, Copy)]
+pub(crate) struct Hashed<'a> {
+    pub key: KeyBytes<'a>,
+    /// By which [`Tier::name_of`] can find the key again.
+    pub hash: u64,
+}
+
 impl<V: Send + Sync + 'static> Local<V> {
     pub fn new(memory: &Memory, seed: u64) -> Self {
-        let collector = memory.collector();
-        let tables =
-            [(); 4].map(|()| memory.add_table(|id| Table::new(id, seed, collector.clone())));
-        Self { collector, tables }
+        let (hasher, collector) = (FixedState::with_seed(seed), memory.collector());
+        let tables = [(); 4]
+            .map(|()| memory.add_table(|id| Table::new(id, hasher.clone(), collector.clone())));
+        Self { collector, hasher, tables }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn guard(&self) -> LocalGuard<'_> {
         self.collector.enter()
     }
 
-    #[inline]
-    pub fn value<'g>(
+    #[inline(always)]
+    pub fn hashed<'a>(&self, key: KeyBytes<'a>) -> Hashed<'a> {
+        Hashed { key, hash: table::hash(&self.hasher, key) }
+    }
+
+    /// A key's value or absence under a tag. It may have expired.
+    #[inline(always)]
+    pub fn find<'g>(
         &self,
-        key: KeyBytes<'_>,
+        class: Class,
+        key: Hashed<'_>,
         tag: Tag,
         guard: &'g LocalGuard<'_>,
     ) -> Option<&'g Held<V>> {
-        self.table(Class::Value, tag).get(key, tag, guard)
+        let held = self.table(class, tag).get(key.key, key.hash, guard)?;
+        (held.tag == tag && !held.life().is_buried()).then_some(held)
     }
 
-    #[inline]
-    pub fn absence<'g>(
+    fn find_either<'g>(
         &self,
-        key: KeyBytes<'_>,
+        name: &Name,
         tag: Tag,
         guard: &'g LocalGuard<'_>,
     ) -> Option<&'g Held<V>> {
-        self.table(Class::Absence, tag).get(key, tag, guard)
+        let key = self.hashed(name.bytes());
+        self.find(Class::Value, key, tag, guard)
+            .or_else(|| self.find(Class::Absence, key, tag, guard))
     }
 
-    /// A number by which [`Tier::name_of`] can find the key again.
-    pub fn hash(&self, key: KeyBytes<'_>) -> u64 {
-        self.tables[0].hash(key)
-    }
-
-    #[inline]
+    #[inline(always)]
     fn table(&self, class: Class, tag: Tag) -> &Table<V> {
         &self.tables[2 * usize::from(class == Class::Absence) + (tag & 1) as usize]
     }
@@ -129,9 +143,7 @@ pub(crate) trait Tier: Send + Sync {
 impl<V: Send + Sync + 'static> Tier for Local<V> {
     fn get(&self, name: &Name, tag: Tag) -> Option<(Option<Object>, Life)> {
         let guard = self.guard();
-        let held = self
-            .value(name.bytes(), tag, &guard)
-            .or_else(|| self.absence(name.bytes(), tag, &guard))?;
+        let held = self.find_either(name, tag, &guard)?;
         Some((held.value.clone().map(|value| value as Object), held.life()))
     }
 
@@ -144,12 +156,12 @@ impl<V: Send + Sync + 'static> Tier for Local<V> {
                 Some(_) => (Class::Value, Class::Absence),
                 None => (Class::Absence, Class::Value),
             };
-            self.table(other, put.tag).bury(put.name, other, &mut ledger, &guard);
-            let held = Held::new(value, &put);
+            let (hash, held) = (self.hashed(put.name.bytes()).hash, Held::new(value, &put));
+            self.table(other, put.tag).bury(put.name, hash, other, &mut ledger, &guard);
             if ledger.has_room_for(held.weight()) {
-                self.table(class, put.tag).put(put.name, held, class, &mut ledger, &guard);
+                self.table(class, put.tag).put(put.name, hash, held, class, &mut ledger, &guard);
             } else {
-                self.table(class, put.tag).bury(put.name, class, &mut ledger, &guard);
+                self.table(class, put.tag).bury(put.name, hash, class, &mut ledger, &guard);
             }
         }
         ledger.evict(&guard);
@@ -158,26 +170,26 @@ impl<V: Send + Sync + 'static> Tier for Local<V> {
     fn drop_keys(&self, memory: &Memory, names: &[Name]) {
         let guard = self.guard();
         let mut ledger = memory.lock();
-        for (table, class) in
-            self.tables.iter().zip([Class::Value, Class::Value, Class::Absence, Class::Absence])
-        {
-            names.iter().for_each(|name| table.bury(name, class, &mut ledger, &guard));
+        for name in names {
+            let hash = self.hashed(name.bytes()).hash;
+            for (class, tag) in [Class::Value, Class::Absence]
+                .into_iter()
+                .flat_map(|class| [(class, 0), (class, 1)])
+            {
+                self.table(class, tag).bury(name, hash, class, &mut ledger, &guard);
+            }
         }
         ledger.evict(&guard);
     }
 
     fn set_pinned(&self, name: &Name, pinned: bool) {
-        let guard = self.guard();
-        let held = self.tables.iter().filter_map(|table| table.any(name, &guard));
+        let (guard, Hashed { key, hash }) = (self.guard(), self.hashed(name.bytes()));
+        let held = self.tables.iter().filter_map(|table| table.get(key, hash, &guard));
         held.for_each(|held| held.set_pinned(pinned));
     }
 
     fn refresh_failed(&self, name: &Name, tag: Tag) {
-        let guard = self.guard();
-        let held = self
-            .value(name.bytes(), tag, &guard)
-            .or_else(|| self.absence(name.bytes(), tag, &guard));
-        held.inspect(|held| held.end_refresh());
+        self.find_either(name, tag, &self.guard()).inspect(|held| held.end_refresh());
     }
 
     fn hot(&self, since: Tag, expiry: Time, most: usize) -> Vec<Name> {
@@ -194,6 +206,10 @@ impl<V: Send + Sync + 'static> Tier for Local<V> {
     }
 
     fn release(&self, memory: &Memory) {
-        memory.lock().remove_tables(&self.tables.each_ref().map(|table| table.id), &self.guard());
+        let (guard, mut ledger) = (self.guard(), memory.lock());
+        ledger.remove_tables(&self.tables.each_ref().map(|table| table.id), &guard);
+
+        drop(ledger);
+        guard.flush();
     }
 }

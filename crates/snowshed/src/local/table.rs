@@ -17,64 +17,83 @@ use crate::name::Name;
 pub struct Table<V> {
     pub id: u16,
     map: HashMap<Name, Held<V>, Hashing>,
-    hashing: Hashing,
+    hasher: FixedState,
+}
+
+#[inline(always)]
+pub fn hash(hasher: &FixedState, key: KeyBytes<'_>) -> u64 {
+    let mut state = hasher.build_hasher();
+    key.feed(&mut state);
+    state.finish()
 }
 
 impl<V: Send + Sync + 'static> Table<V> {
-    pub fn new(id: u16, seed: u64, collector: Arc<Collector>) -> Self {
-        let hashing = Hashing(FixedState::with_seed(seed));
-        let map = HashMap::builder().hasher(hashing.clone()).shared_collector(collector).build();
-        Self { id, map, hashing }
-    }
-
-    pub fn hash(&self, key: KeyBytes<'_>) -> u64 {
-        self.hashing.hash_one(key)
+    pub fn new(id: u16, hasher: FixedState, collector: Arc<Collector>) -> Self {
+        let map = HashMap::builder().hasher(Hashing(hasher.clone())).shared_collector(collector);
+        Self { id, map: map.build(), hasher }
     }
 
     pub fn len(&self) -> usize {
         self.map.len()
     }
 
-    #[inline]
+    /// A key's entry under any tag, even if it is buried.
+    #[inline(always)]
     pub fn get<'g>(
         &self,
         key: KeyBytes<'_>,
-        tag: Tag,
+        hash: u64,
         guard: &'g LocalGuard<'_>,
     ) -> Option<&'g Held<V>> {
-        self.map.get(&key, guard).filter(|held| held.tag == tag && !held.life().is_buried())
+        self.map.get(
+            &Query(
+                hash,
+                #[inline(always)]
+                |name: &Name| name.is(key),
+            ),
+            guard,
+        )
     }
 
-    /// A key's entry under any tag, unless it is buried.
-    pub fn any<'g>(&self, name: &Name, guard: &'g LocalGuard<'_>) -> Option<&'g Held<V>> {
-        self.map.get(name, guard).filter(|held| !held.life().is_buried())
+    fn by_hash(&self, wanted: u64) -> Query<impl Fn(&Name) -> bool> {
+        Query(wanted, move |name: &Name| hash(&self.hasher, name.bytes()) == wanted)
     }
 
     pub fn name_of(&self, hash: u64, guard: &LocalGuard<'_>) -> Option<Name> {
-        self.map.get_key_value(&ByHash(hash, &self.hashing), guard).map(|(name, _)| name.clone())
+        self.map.get_key_value(&self.by_hash(hash), guard).map(|(name, _)| name.clone())
     }
 
     pub fn put(
         &self,
         name: &Name,
+        hash: u64,
         held: Held<V>,
         class: Class,
         ledger: &mut Ledger,
         guard: &LocalGuard<'_>,
     ) {
-        let weight = held.weight();
-        match self.map.insert(name.clone(), held, guard) {
+        match self.get(name.bytes(), hash, guard) {
             Some(old) => {
-                self.map.get(name, guard).inspect(|new| new.succeed(old));
-                ledger.replace(class, old.weight(), weight);
+                held.succeed(old);
+                ledger.replace(class, old.weight(), held.weight());
             }
-            None => ledger.add(class, self.id, self.hash(name.bytes()), weight),
+            None => ledger.add(class, self.id, hash, held.weight()),
         }
+        self.map.insert(name.clone(), held, guard);
     }
 
-    pub fn bury(&self, name: &Name, class: Class, ledger: &mut Ledger, guard: &LocalGuard<'_>) {
-        if let Some(held) = self.any(name, guard) {
-            self.put(name, held.buried(name.heap_size()), class, ledger, guard);
+    pub fn bury(
+        &self,
+        name: &Name,
+        hash: u64,
+        class: Class,
+        ledger: &mut Ledger,
+        guard: &LocalGuard<'_>,
+    ) {
+        if let Some(held) =
+            self.get(name.bytes(), hash, guard).filter(|held| !held.life().is_buried())
+        {
+            self.put(name, hash, held.buried(name.heap_size()), class, ledger, guard);
         }
     }
 
@@ -91,7 +110,7 @@ impl<V: Send + Sync + 'static> Table<V> {
 
 impl<V: Send + Sync + 'static> Evictable for Table<V> {
     fn judge(&self, hash: u64, spare: bool, guard: &LocalGuard<'_>) -> Verdict {
-        let key = ByHash(hash, &self.hashing);
+        let key = self.by_hash(hash);
         let held = self.map.get(&key, guard).expect("the ledger lists only what the tables hold");
         if spare && held.life().is_pinned() {
             return Verdict::Pinned;
@@ -103,54 +122,53 @@ impl<V: Send + Sync + 'static> Evictable for Table<V> {
     }
 }
 
-#[derive(Clone)]
-struct Hashing(FixedState);
+/// Finds the entry that has this hash and passes this test.
+struct Query<F>(u64, F);
 
-/// Hashes keys, and passes on a hash that it is given as a `u128`.
-struct Hashed(FoldHasher<'static>, Option<u64>);
-
-impl BuildHasher for Hashing {
-    type Hasher = Hashed;
-
-    #[inline]
-    fn build_hasher(&self) -> Hashed {
-        Hashed(self.0.build_hasher(), None)
-    }
-}
-
-impl Hasher for Hashed {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.write(bytes);
-    }
-
-    #[inline]
-    fn write_u64(&mut self, number: u64) {
-        self.0.write_u64(number);
-    }
-
-    #[inline]
-    fn write_u128(&mut self, hash: u128) {
-        self.1 = Some(hash as u64);
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.1.unwrap_or_else(|| self.0.finish())
-    }
-}
-
-/// Finds the key that has this hash.
-struct ByHash<'a>(u64, &'a Hashing);
-
-impl Hash for ByHash<'_> {
+impl<F> Hash for Query<F> {
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u128(self.0.into());
     }
 }
 
-impl Equivalent<Name> for ByHash<'_> {
+impl<F: Fn(&Name) -> bool> Equivalent<Name> for Query<F> {
+    #[inline(always)]
     fn equivalent(&self, name: &Name) -> bool {
-        self.1.hash_one(name) == self.0
+        self.1(name)
+    }
+}
+
+/// Hashes names, and passes on a hash that it is given as a `u128`.
+struct Hashing(FixedState);
+
+struct State(FoldHasher<'static>, Option<u64>);
+
+impl BuildHasher for Hashing {
+    type Hasher = State;
+
+    #[inline(always)]
+    fn build_hasher(&self) -> State {
+        State(self.0.build_hasher(), None)
+    }
+}
+
+impl Hasher for State {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.write(bytes);
+    }
+
+    fn write_u64(&mut self, number: u64) {
+        self.0.write_u64(number);
+    }
+
+    #[inline(always)]
+    fn write_u128(&mut self, hash: u128) {
+        self.1 = Some(hash as u64);
+    }
+
+    #[inline(always)]
+    fn finish(&self) -> u64 {
+        self.1.unwrap_or_else(|| self.0.finish())
     }
 }

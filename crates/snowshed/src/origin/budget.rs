@@ -32,8 +32,8 @@ pub(super) struct State {
     pub line: BTreeMap<(Time, u64), Waiter>,
     pub arrivals: u64,
     pub running: usize,
-    /// Permits asked of the store and not yet answered.
-    pub asking: usize,
+    /// The permits that the store has granted or is being asked for, and has not had back.
+    pub booked: usize,
     pub dispatching: bool,
     /// The time spent waiting for a stalled store, which doesn't count against `queue_wait`.
     pub stalled: u64,
@@ -141,7 +141,7 @@ impl Budget {
     /// The origin's name and the most permits that this node may hold, if it may hold any.
     pub fn held(&self) -> Option<(Arc<str>, u32)> {
         let state = self.state.lock();
-        let held = state.running + state.asking;
+        let held = state.running.max(state.booked);
         (held > 0).then(|| (self.name.clone(), held as u32))
     }
 

@@ -12,6 +12,8 @@ use crate::store::{Grant, PermitRequest};
 
 /// How often to ask again when refused, in case the push was lost or the limit is a rate.
 const POLL: u64 = 25_000;
+/// For this long after a grant, permits that come back are used again without asking the store.
+const REUSE: u64 = 5_000;
 /// A store that takes longer than this to answer is stalled.
 const STALL: u64 = 100_000;
 
@@ -27,6 +29,7 @@ enum Turn {
     Ask(PermitRequest, u64),
     /// Nothing to do before this time, unless something changes.
     Rest(Time),
+    Again,
     Done,
 }
 
@@ -34,12 +37,13 @@ impl Budget {
     /// Runs while anybody waits for or holds a permit.
     pub(super) async fn dispatch(self: Arc<Self>) {
         let mut reported = None;
-        let mut not_before = 0;
+        let (mut not_before, mut reuse_until) = (0, 0);
         loop {
             // Tasks that are ready to run join the line, or give their permits back, first.
             tokio::task::yield_now().await;
-            let rest_until = match self.next_turn(reported, not_before) {
+            let rest_until = match self.next_turn(reported, not_before, reuse_until) {
                 Turn::Done => return,
+                Turn::Again => continue,
                 Turn::Rest(time) => time,
                 Turn::Ask(request, arrivals) => {
                     let granted = self.ask(&request).await;
@@ -49,10 +53,14 @@ impl Budget {
                         held: request.held as usize + granted,
                         waiting: granted < wanted,
                     });
+                    let now = self.node.clock.now();
+                    // With a rate, the store counts every call.
+                    if granted > Some(0) && self.limits.max_per_second.is_none() {
+                        reuse_until = now + REUSE;
+                    }
                     if granted == Some(wanted) {
                         continue;
                     }
-                    let now = self.node.clock.now();
                     not_before = if granted.is_none() { now + POLL } else { 0 };
                     now + POLL
                 }
@@ -62,7 +70,12 @@ impl Budget {
         }
     }
 
-    fn next_turn(self: &Arc<Self>, reported: Option<Report>, not_before: Time) -> Turn {
+    fn next_turn(
+        self: &Arc<Self>,
+        reported: Option<Report>,
+        not_before: Time,
+        reuse_until: Time,
+    ) -> Turn {
         let node = &self.node;
         let (epoch, arrivals, nodes, regrouping_until) = {
             let followed = node.follower.lock();
@@ -75,6 +88,7 @@ impl Budget {
 
         if standing == Standing::Detached {
             state.end_stall(now);
+            state.booked = 0;
             // A node that has never seen its fleet takes one permit.
             let nodes = if nodes == 0 { limit } else { nodes };
             let room = (limit / nodes).max(1).saturating_sub(state.running).min(state.line.len());
@@ -103,12 +117,23 @@ impl Budget {
         if blocked {
             return Turn::Rest(now + POLL);
         }
+        let kept = reported
+            .filter(|report| report.arrivals == arrivals && !regrouping && now < reuse_until);
+        if let Some(spare @ 1..) = kept.map(|report| report.held.saturating_sub(state.running)) {
+            if state.line.is_empty() {
+                return Turn::Rest(reuse_until);
+            }
+            let permits = self.grant(&mut state, spare);
+            drop(state);
+            hand_over(permits);
+            return Turn::Again;
+        }
         let wanted =
             if regrouping { 0 } else { state.line.len().min(limit.saturating_sub(state.running)) };
         let settled = Report { arrivals, held: state.running, waiting: false };
         if wanted > 0 || reported != Some(settled) {
             state.serial += 1;
-            state.asking = wanted;
+            state.booked = state.running + wanted;
             let request = PermitRequest {
                 origin: self.name.clone(),
                 node: node.id,
@@ -142,7 +167,7 @@ impl Budget {
         };
         let now = node.clock.now();
         let mut state = self.state.lock();
-        state.asking = 0;
+        state.booked = request.held as usize + granted.unwrap_or(0);
         let permits = self.grant(&mut state, granted.unwrap_or(0));
         if let Some(granted) = granted {
             state.end_stall(now);

@@ -6,7 +6,6 @@
 --   {3, error} failed.
 
 local lease_until = now_ms + ARGV[1]
-local lease_life = string.format('%d', ARGV[1] + GRACE_MS)
 local lease_tail = bare_lease(lease_until)
 
 local function claim(i, entry, request)
@@ -14,6 +13,7 @@ local function claim(i, entry, request)
   local slots, index = slots_of(entry, stamp)
   local slot = slots[index]
   if slot then
+    if slot.token == token then return 0 end
     if slot.kind > 0 and slot.expires > now_ms + (slot.kind > 4 and 0 or fresh_for) then
       return {1, slot.kind, slot.expires - now_ms, slot.value}
     end
@@ -39,10 +39,5 @@ local function claim(i, entry, request)
 end
 
 local replies = {}
-for i = 1, #KEYS do
-  local request = ARGV[i + 1]
-  local lease = header .. string.sub(request, 1, 16) .. lease_tail
-  local entry = redis.call('SET', KEYS[i], lease, 'NX', 'GET', 'PX', lease_life)
-  replies[i] = entry and claim(i, entry, request) or 0
-end
+for i = 1, #KEYS do replies[i] = claim(i, redis.call('GET', KEYS[i]), ARGV[i + 1]) end
 return replies

@@ -1,94 +1,34 @@
 //! The shared tier on Redis. Each script's file gives its arguments and replies.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ::redis::{Value, cmd};
+use ::redis::{Cmd, Value, cmd};
 
 use super::link::Request;
 use super::script::{self, Script};
-use super::{Redis, number, peek, unexpected};
+use super::{Redis, layout, number, unexpected};
 use crate::Error;
 use crate::store::*;
 
-/// Smaller batches say too little about the next one.
-const TELLING_BATCH: usize = 8;
-
-fn put_lease(bytes: &mut Vec<u8>, lease: &Lease) {
-    bytes.extend_from_slice(&lease.stamp.to_le_bytes());
-    bytes.extend_from_slice(&lease.token.to_le_bytes());
-}
-
-fn put_millis(bytes: &mut Vec<u8>, span: Duration) {
-    bytes.extend_from_slice(&span.as_millis().min(1 << 46).to_le_bytes()[..6]);
-}
-
-/// What an entry script takes for each key.
-trait Item {
-    fn lease(&self) -> &Lease;
-    fn put_rest(&self, _bytes: &mut Vec<u8>) {}
-}
-
-impl Item for Lease {
-    fn lease(&self) -> &Lease {
-        self
-    }
-}
-
-impl Item for &Claim {
-    fn lease(&self) -> &Lease {
-        &self.lease
-    }
-
-    fn put_rest(&self, bytes: &mut Vec<u8>) {
-        put_millis(bytes, self.fresh_for);
-        bytes.push(self.failures_seen.unwrap_or(u8::MAX));
-    }
-}
-
-impl Item for Settlement {
-    fn lease(&self) -> &Lease {
-        &self.lease
-    }
-
-    fn put_rest(&self, bytes: &mut Vec<u8>) {
-        let mut ends = Duration::MAX;
-        let (ending, life, content) = match &self.ending {
-            Ending::Fill(fill, instant) => {
-                ends = instant
-                    .map_or(ends, |instant| instant.as_duration().try_into().unwrap_or_default());
-                (peek::kind(fill), fill.life, fill.value.as_deref().unwrap_or_default())
-            }
-            Ending::Fail(error) => (8, Duration::ZERO, &error[..]),
-            Ending::Release => (0, Duration::ZERO, &[][..]),
-        };
-        bytes.extend_from_slice(&[ending, self.for_waiters.into()]);
-        put_millis(bytes, life);
-        put_millis(bytes, ends);
-        bytes.extend_from_slice(&(content.len() as u32).to_le_bytes());
-        bytes.extend_from_slice(content);
-    }
-}
-
 impl Redis {
-    fn entry_requests<I: Item>(
+    /// Calls of an entry script. `add` adds an item's arguments, given its slot and a buffer to use.
+    fn entry_requests<T>(
         &self,
-        script: &'static Script,
-        first: &str,
-        items: &[I],
+        (script, first): (&'static Script, &str),
+        items: &[T],
+        key: impl Fn(&T) -> &StoreKey,
+        mut add: impl FnMut(&T, u16, &mut Cmd, &mut Vec<u8>),
     ) -> Vec<Request> {
-        let mut argument = Vec::new();
-        let request = |items: &[I]| {
+        let mut buffer = Vec::new();
+        let request = |items: &[T]| {
             let mut request = Request::script(0, script, items.len());
-            for item in items {
-                request.slot = self.add_key(&mut request.command, &item.lease().key);
-            }
+            items
+                .iter()
+                .for_each(|item| request.slot = self.add_key(&mut request.command, key(item)));
             request.command.arg(first);
             for item in items {
-                argument.clear();
-                put_lease(&mut argument, item.lease());
-                item.put_rest(&mut argument);
-                request.command.arg(&argument);
+                buffer.clear();
+                add(item, request.slot, &mut request.command, &mut buffer);
             }
             request
         };
@@ -120,9 +60,23 @@ impl Redis {
         answers
     }
 
-    async fn lease(&self, claims: &[&Claim], length: Duration) -> Vec<Result<Claimed, Error>> {
-        let mut requests =
-            self.entry_requests(&script::CLAIM, &length.as_millis().to_string(), claims);
+    async fn claim_by_script(
+        &self,
+        claims: &[&Claim],
+        length: Duration,
+    ) -> Vec<Result<Claimed, Error>> {
+        let script = (&*script::CLAIM, &*length.as_millis().to_string());
+        let mut requests = self.entry_requests(
+            script,
+            claims,
+            |claim| &claim.lease.key,
+            |claim, _, command, bytes| {
+                layout::put_lease(bytes, &claim.lease);
+                layout::put_time(bytes, layout::millis(claim.fresh_for));
+                bytes.push(claim.failures_seen.unwrap_or(u8::MAX));
+                command.arg(&*bytes);
+            },
+        );
         // A late copy of a claim would bring back a token that an invalidation had ended.
         requests.iter_mut().for_each(|request| request.repeatable = false);
         self.for_each_key(requests, claims.len(), claimed).await
@@ -134,7 +88,7 @@ fn claimed(reply: Value) -> Option<Claimed> {
     let Array(mut parts) = reply else { return (reply == Int(0)).then_some(Claimed::Leased) };
     Some(match &mut parts[..] {
         [Int(1), Int(kind), Int(life), BulkString(bytes)] => {
-            Claimed::Hit(peek::fill(*kind as u8, *life as u64, std::mem::take(bytes)))
+            Claimed::Hit(layout::fill(*kind as u8, *life as u64, std::mem::take(bytes)))
         }
         [Int(2), BulkString(token), Int(remaining), Int(failures)] => Claimed::Busy {
             token: number(token),
@@ -153,33 +107,60 @@ fn held(reply: Value) -> Option<bool> {
 impl Entries for Redis {
     fn claim<'a>(&'a self, claims: &'a [Claim], length: Duration) -> Answers<'a, Claimed> {
         Box::pin(async move {
-            let peeked = self.mostly_hits.load(Relaxed) || claims.len() < TELLING_BATCH;
-            let hits = if peeked { self.peek(claims).await } else { vec![None; claims.len()] };
-            let missed = claims.iter().zip(&hits).filter(|(_, hit)| hit.is_none());
-            let missed: Vec<_> = missed.map(|(claim, _)| claim).collect();
-            let leased =
-                if missed.is_empty() { Vec::new() } else { self.lease(&missed, length).await };
-            if claims.len() >= TELLING_BATCH {
-                // Errors count as hits: a full Redis refuses claims, but still answers plain reads.
-                let taken = leased.iter().filter(|answer| matches!(answer, Ok(Claimed::Leased)));
-                self.mostly_hits.store(taken.count() * 4 < claims.len() * 3, Relaxed);
+            let answers = self.claim_plainly(claims, length).await;
+            let rest = claims.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
+            let rest: Vec<_> = rest.map(|(claim, _)| claim).collect();
+            let mut rest = if rest.is_empty() {
+                Vec::new()
+            } else {
+                self.claim_by_script(&rest, length).await
             }
-            let mut leased = leased.into_iter();
-            let answer =
-                |hit: Option<Fill>| hit.map(|hit| Ok(Claimed::Hit(hit))).or_else(|| leased.next());
-            hits.into_iter().filter_map(answer).collect()
+            .into_iter();
+            answers.into_iter().filter_map(|answer| answer.or_else(|| rest.next())).collect()
         })
     }
 
     fn extend<'a>(&'a self, leases: &'a [Lease], length: Duration) -> Answers<'a, bool> {
-        let requests =
-            self.entry_requests(&script::EXTEND, &length.as_millis().to_string(), leases);
+        let script = (&*script::EXTEND, &*length.as_millis().to_string());
+        let requests = self.entry_requests(
+            script,
+            leases,
+            |lease| &lease.key,
+            |lease, _, command, bytes| {
+                layout::put_lease(bytes, lease);
+                command.arg(&*bytes);
+            },
+        );
         Box::pin(self.for_each_key(requests, leases.len(), held))
     }
 
     fn settle<'a>(&'a self, settlements: &'a [Settlement]) -> Answers<'a, bool> {
-        let requests = self.entry_requests(&script::SETTLE, &self.channel, settlements);
-        Box::pin(self.for_each_key(requests, settlements.len(), held))
+        Box::pin(async move {
+            let routes = self.work.topology.routes(self.work.timeout).await.ok();
+            let mut last = (u16::MAX, None);
+            let add = |settlement: &Settlement, slot, command: &mut Cmd, bytes: &mut Vec<u8>| {
+                if last.0 != slot {
+                    last = (
+                        slot,
+                        routes.as_ref().and_then(|routes| self.identity(routes.primary(slot))),
+                    );
+                }
+                let (plain, life) = layout::plain_life(settlement);
+                let identity = last.1.as_ref().filter(|_| plain);
+                layout::put_start(bytes, identity, &settlement.lease);
+                command.arg(&*bytes).arg(life);
+                bytes.clear();
+                layout::put_outcome(bytes, identity, settlement);
+                command.arg(&*bytes);
+            };
+            let requests = self.entry_requests(
+                (&script::SETTLE, &self.channel),
+                settlements,
+                |one| &one.lease.key,
+                add,
+            );
+            self.for_each_key(requests, settlements.len(), held).await
+        })
     }
 
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()> {

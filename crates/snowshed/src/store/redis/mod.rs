@@ -3,20 +3,24 @@
 mod address;
 mod entries;
 mod fleet;
+mod layout;
 mod link;
-mod peek;
+mod plain;
 mod push;
 mod script;
 mod topology;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redis::{FromRedisValue, Value};
 
-use self::address::Address;
 pub use self::address::Settings;
+use self::address::{Address, Server};
+use self::layout::Identity;
 use self::link::Link;
 use self::topology::{Topology, slot_of};
 use crate::Error;
@@ -31,8 +35,9 @@ pub struct Redis {
     work: Link,
     /// For renewals and acknowledgements, which must not queue behind large values.
     presence: Link,
-    /// Whether the last claims mostly hit, so that a plain read first is worth its round trip.
-    mostly_hits: AtomicBool,
+    /// Whether most of the last claims found their keys empty.
+    mostly_empty: AtomicBool,
+    identities: Mutex<HashMap<Server, Identity>>,
 }
 
 impl Redis {
@@ -45,7 +50,8 @@ impl Redis {
             channel: format!("{namespace}:push/{}", topology.address.database),
             work: Link::new(topology.clone(), liveness),
             presence: Link::new(topology, liveness / 3),
-            mostly_hits: AtomicBool::new(true),
+            mostly_empty: AtomicBool::new(false),
+            identities: Mutex::default(),
         })
     }
 

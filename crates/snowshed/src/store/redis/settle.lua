@@ -1,8 +1,12 @@
 -- Ends each lease that is still held, leaves its outcome in the entry, and wakes its waiters.
 -- KEYS: the entries.
--- ARGV: the fleet's channel; then for each key its stamp (8 bytes), token (8), ending (1: a kind as in
---   a slot, 0 to release, 8 to fail), whether it is only for waiters (1), the life in ms (6), the
---   latest that it may end (6), and the value or error (4 for its length).
+-- ARGV: the fleet's channel; then three for each key:
+--   a header, the stamp, the token and a zero byte, which is how the entry starts if nobody waits;
+--   the life in ms;
+--   an entry with one slot, whose kind is 0 to release and 8 to fail, whose has-waiters byte says that
+--   it is only for waiters, and whose pause's end is the latest that it may end.
+-- If the header is this primary's, that entry is ready to be stored as it is. This is the usual case,
+-- and spares Lua from copying and hashing the value.
 -- Reply, for each key: 1 settled, 0 lost.
 -- Push: 'w', then each key that had waiters (2 bytes for its length).
 
@@ -10,41 +14,40 @@ local FAIL = 8
 local bare_length = #header + 16 + #bare_lease(0)
 local awaited = {}
 
-local function settle(i, entry, stamp, token, ending, for_waiters, life, bytes)
-  local slots, index = slots_of(entry, stamp)
-  local slot = slots[index]
-  if not slot or slot.token ~= token then return 0 end
+local function settle(i, slot, life, outcome)
+  local _, _, for_waiters, _, kind, _, ends, _, cause, value = struct.unpack(SLOT, outcome, #header + 1)
   local wanted = slot.has_waiters == 1 or for_waiters == 0
   if slot.has_waiters == 1 then awaited[#awaited + 1] = struct.pack('<Hc0', #KEYS[i], KEYS[i]) end
   slot.token, slot.has_waiters = NO_TOKEN, 0
-  if ending == FAIL then
+  if kind == FAIL then
     if wanted then
-      slot.failures, slot.error = slot.failures % 250 + 1, bytes
+      slot.failures, slot.error = slot.failures % 250 + 1, cause
       slot.pause_until = now_ms + (slot.failures > 1 and math.min(25 * 2 ^ (slot.failures - 1), 1000) or 0)
     end
-  elseif ending > 0 then
-    slot.kind, slot.value, slot.failures, slot.error = wanted and ending or 0, wanted and bytes or '', 0, ''
-    slot.expires = now_ms + (for_waiters == 1 and math.min(life, WAITERS_LIFE_MS) or life)
+  elseif kind > 0 then
+    slot.kind, slot.value, slot.failures, slot.error = wanted and kind or 0, wanted and value or '', 0, ''
+    slot.expires = math.min(now_ms + (for_waiters == 1 and math.min(life, WAITERS_LIFE_MS) or life), ends - 1)
   end
-  save(i, slots)
-  return 1
 end
 
 local replies = {}
 for i = 1, #KEYS do
-  local stamp, token, ending, for_waiters, life, ends, bytes = struct.unpack('<c8c8BBI6I6I4c0', ARGV[i + 1])
-  if now_ms + life >= ends then life = math.max(ends - now_ms - 1, 0) end
+  local start, life, outcome = ARGV[3 * i - 1], ARGV[3 * i], ARGV[3 * i + 1]
   local entry = redis.call('GET', KEYS[i])
-  -- The usual case, at half the cost: a fill of an entry that holds only this lease, with no waiters.
-  if ending > 0 and ending < FAIL and for_waiters == 0 and life > 0 and entry and #entry == bare_length
-    and string.find(entry, header .. stamp .. token .. '\0', 1, true) == 1
+  replies[i] = 1
+  if entry and #entry == bare_length and string.find(entry, start, 1, true) == 1
+    and string.find(start, header, 1, true) == 1
   then
-    local filled = struct.pack('<c0c8c8BBBI6I6I6HI4c0',
-      header, stamp, NO_TOKEN, 0, 0, ending, 0, 0, now_ms + life, 0, #bytes, bytes)
-    redis.call('SET', KEYS[i], filled, 'PX', string.format('%d', life))
-    replies[i] = 1
+    redis.call('SET', KEYS[i], outcome, 'PX', life)
   else
-    replies[i] = settle(i, entry, stamp, token, ending, for_waiters, life, bytes)
+    local stamp, token = struct.unpack('c8c8', start, #header + 1)
+    local slots, index = slots_of(entry, stamp)
+    if index and slots[index].token == token then
+      settle(i, slots[index], tonumber(life), outcome)
+      save(i, slots)
+    else
+      replies[i] = 0
+    end
   end
 end
 if #awaited > 0 then redis.call('PUBLISH', ARGV[1], 'w' .. table.concat(awaited)) end
