@@ -13,7 +13,7 @@ for _, prelude in ipairs {"primary", "entry", "control"} do
 end
 for _, script in ipairs {"claim", "extend", "settle"} do
   files[folder .. script .. ".lua"] = {
-    read_globals = {"NO_TOKEN", "header", "now_ms", "parse", "slots_of", "save", "bare_lease"},
+    read_globals = {"SLOT", "NO_TOKEN", "header", "now_ms", "parse", "slots_of", "save", "bare_lease"},
   }
 end
 for _, script in ipairs {"renew", "leave", "append", "permits"} do
