@@ -2,7 +2,7 @@
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::{filters, library};
+use crate::{filters, library, server, soak};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum When {
@@ -71,9 +71,21 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "filter-build [MILLIONS]" "Scans of 1 million keys, 10 and so on, up to MILLIONS (10)"
         filters::build::run;
     Default "warm" "Warming a million keys from PostgreSQL" |_| library::warm::run();
+    Default "resp" "RESP hits, beside redis-server" |_| server::resp::hits();
+    Default "resp-sizes" "The same with 16-byte and 1 MB values, and long keys" |_| server::resp::sizes();
+    Default "resp-setups" "The same with 5,000 connections, TLS, two threads" |_| server::resp::setups();
+    Default "resp-refusal" "A refusal beside a hit, over RESP" |_| server::resp::refusal();
+    Default "http" "HTTP hits, beside nginx and Varnish, and with JWTs" |_| server::http::run();
+    Default "flood" "A polite caller while another floods misses" |_| server::noise::flood();
+    Default "churn" "Reads during heavy invalidation" |_| server::noise::churn();
+    Default "scheduled" "Three nodes across a scheduled cutover" |_| server::scheduled::run();
+    Named "server-memory" "The server's memory for each entry" |_| server::memory::run();
+    Named "penetration" "A million missing ids, for each filter" |_| server::penetration::run();
     Named "cutover" "A cutover of a million keys beside one of ten" |_| library::cutover::run();
     Named "many-keys" "Local hits on 10 million keys" |_| library::local::many_keys();
     Named "stores" "Redis with TLS, and Cluster, beside plain Redis" |_| library::stores::run();
+    Named "replay FILE" "A trace through two servers on PostgreSQL" server::replay::run;
     Named "trace FILE" "A trace on PostgreSQL, beside cache-aside" library::trace::speed;
     Named "hit-ratio FILE" "A trace with room for a tenth of its keys" library::trace::hit_ratio;
+    Named "soak [MINUTES]" "Three servers under load and faults, for MINUTES (20)" soak::run;
 };

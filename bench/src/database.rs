@@ -25,7 +25,9 @@ impl Database {
         for _ in 0..CONNECTIONS {
             clients.push(pool.get().await.expect("connect to PostgreSQL"));
         }
-        postgres.execute("CREATE TABLE items (id bigint, body text)");
+        postgres.execute(
+            "CREATE EXTENSION pg_stat_statements; CREATE TABLE items (id bigint, body text)",
+        );
         let insert = format!(
             "INSERT INTO items SELECT id, rpad(id::text, {SIZE}, '.') FROM unnest($1::bigint[]) id"
         );
@@ -36,9 +38,14 @@ impl Database {
     }
 
     /// The loads of items since the last call, by PostgreSQL's own count.
-    pub fn take_loads(&self) -> Usage {
-        let usage = self.postgres.usage("FROM items WHERE");
-        self.postgres.reset_usage();
-        usage
+    pub async fn take_loads(&self) -> Usage {
+        const TOTALS: &str =
+            "SELECT coalesce(sum(calls), 0)::bigint, coalesce(sum(rows), 0)::bigint
+            FROM pg_stat_statements WHERE strpos(query, $1) > 0";
+        let client = self.pool.get().await.expect("connect to PostgreSQL");
+        let totals = client.query_one(TOTALS, &[&"FROM items WHERE"]).await.expect("the totals");
+        client.batch_execute("SELECT pg_stat_statements_reset()").await.expect("a reset");
+        let total = |column| totals.get::<usize, i64>(column).cast_unsigned();
+        Usage { queries: total(0), rows: total(1) }
     }
 }

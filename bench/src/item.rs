@@ -15,6 +15,11 @@ pub fn body(id: u64, size: usize) -> Vec<u8> {
     body
 }
 
+/// What the server makes of a row of the table `items`.
+pub fn json(id: u64) -> String {
+    format!(r#"{{"id":{id},"body":"{id:.<SIZE$}"}}"#)
+}
+
 pub struct Item {
     pub id: u64,
     pub body: Box<[u8]>,

@@ -1,6 +1,7 @@
 //! Side-by-side benchmarks. `scripts/bench` builds and runs them, and `README.md` gives the method.
 
 mod catalog;
+mod client;
 mod database;
 mod filters;
 mod item;
@@ -8,6 +9,8 @@ mod keys;
 mod library;
 mod machine;
 mod measure;
+mod server;
+mod soak;
 mod table;
 
 use std::process::{Command, ExitCode};
@@ -27,7 +30,10 @@ fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let outcome = match words[..] {
-        ["--help" | "-h"] => Ok(usage()).map(|usage| print!("{usage}")),
+        ["--help" | "-h"] => {
+            print!("{}", usage());
+            Ok(())
+        }
         [ROWS, ref rest @ ..] => choose(rest).map(|chosen| run_here(chosen[0])),
         _ => choose(&words).and_then(|chosen| run_each(&chosen)),
     };

@@ -1,7 +1,9 @@
 //! Passes, percentiles and timing.
 
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
 
 use crate::machine;
 
@@ -28,6 +30,20 @@ pub async fn seconds(work: impl Future) -> f64 {
     let start = Instant::now();
     work.await;
     start.elapsed().as_secs_f64()
+}
+
+/// Starts a request every millisecond for `time`, whether or not earlier ones have ended.
+pub async fn open_loop<F>(time: Duration, mut request: impl FnMut(usize) -> F) -> Vec<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let (mut ticks, mut requests) =
+        (tokio::time::interval(Duration::from_millis(1)), JoinSet::new());
+    for tick in 0..time.as_millis() as usize {
+        ticks.tick().await;
+        requests.spawn(request(tick));
+    }
+    requests.join_all().await
 }
 
 /// Takes figures in a process of their own, where no earlier work has left memory to reuse. That

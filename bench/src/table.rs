@@ -18,7 +18,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    fn show(self, value: f64) -> String {
+    pub fn show(self, value: f64) -> String {
         let scaled = |steps: &[(f64, &str)]| {
             let fitting = steps.iter().rfind(|(size, _)| value.abs() >= *size);
             let (size, name) = fitting.unwrap_or(&steps[0]);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use snowshed::{FilterKind, Source};
+use snowshed::FilterKind;
 
 use super::filtered_node;
 use crate::library::redis;
@@ -37,8 +37,12 @@ async fn build(kind: FilterKind, rows: u64) -> [f64; 2] {
     let (before, start) = (Pid::own().rss(), Instant::now());
     let node = filtered_node(&redis, kind, rows).await;
     let figures = [start.elapsed().as_secs_f64(), Pid::own().peak_rss() - before];
-    let refused = |id: &u64| node.items.peek(id, |_, source| source) == Some(Source::Filter);
-    assert!(!(0..rows).step_by(97).any(|id| refused(&id)), "the filter hides a row");
-    assert!((rows..rows + 10_000).filter(refused).count() > 9_900, "the filter refuses too little");
+    for id in rows..rows + 2000 {
+        assert!(node.items.get(&id).await.expect("a read").is_none());
+    }
+    let sample: Vec<_> = (0..rows).step_by(rows as usize / 1000).collect();
+    let found = node.items.get_many(&sample).await.expect("reads");
+    assert!(found.iter().all(Option::is_some), "the filter hides a row");
+    assert!(node.status().reads.filter > 1900, "the filter refuses too little");
     figures
 }

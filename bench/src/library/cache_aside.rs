@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, IntoConnectionInfo, cmd};
+use redis::cmd;
 use testkit::Redis;
 
-use super::callers::{CALLERS, Caller};
+use super::callers::Caller;
 use super::origin::Origin;
+use crate::client;
 use crate::item::Item;
 
 const UNLOCK: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
@@ -24,18 +24,12 @@ pub struct CacheAside {
 
 impl CacheAside {
     pub async fn connect(redis: &Redis, origin: &Origin) -> Self {
-        let address = redis.url().into_connection_info().expect("a URL");
-        let address = address.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let config = AsyncConnectionConfig::new()
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(CALLERS);
-        let client = redis::Client::open(address).expect("a client");
-        let redis = client.get_multiplexed_async_connection_with_config(&config).await;
-        Self { redis: redis.expect("connect to Redis"), origin: origin.clone() }
+        let redis = client::connect(&redis.url()).await.expect("connect to Redis");
+        Self { redis, origin: origin.clone() }
     }
 
     pub async fn get(&mut self, id: u64) -> Item {
-        let key = format!("item:{id}");
+        let key = client::key(id);
         if let Some(item) = self.cached(&key).await {
             return item;
         }
@@ -82,7 +76,7 @@ impl Locked {
 
 impl Caller for Locked {
     async fn call(&mut self, id: u64) {
-        let (key, lock, token) = (format!("item:{id}"), format!("lock:{id}"), fastrand::u64(..));
+        let (key, lock, token) = (client::key(id), format!("lock:{id}"), fastrand::u64(..));
         let cache = &mut self.cache;
         let mut item = cache.cached(&key).await;
         while item.is_none() {

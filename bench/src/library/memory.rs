@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use snowshed::{BoxError, Value};
 
@@ -14,6 +15,7 @@ use crate::measure::apart;
 use crate::table::{Row, Unit::Bytes};
 
 const ENTRIES: u64 = 1_000_000;
+const STEP: u64 = 5000;
 
 /// A value that takes exactly its size, so that all else is the cache's.
 #[derive(PartialEq)]
@@ -36,33 +38,36 @@ impl Value for Flat {
 }
 
 pub async fn run() {
-    let [ours, counted, shared] = apart("snowshed", in_snowshed()).await;
+    let [ours, counted] = apart("snowshed", in_snowshed()).await;
     let [moka] = apart("moka", in_moka()).await;
     let [quick] = apart("quick_cache", in_quick_cache()).await;
     let what = "Memory an entry, beyond key and value";
     Row::new(what, Bytes, ours).beside("moka", moka).at_most(100.0).print();
     Row::new(what, Bytes, ours).beside("bare quick_cache", quick).print();
     Row::new(format!("{what}, as counted against `memory`"), Bytes, counted).print();
-    Row::new(format!("{what}, in Redis"), Bytes, shared).print();
 }
 
 fn overhead(bytes: f64) -> f64 {
     bytes / ENTRIES as f64 - (size_of::<u64>() + SIZE) as f64
 }
 
-async fn in_snowshed() -> [f64; 3] {
+async fn in_snowshed() -> [f64; 2] {
     let redis = redis();
-    let shed = on(&redis).build().expect("valid settings");
+    let shed = on(&redis).memory(1 << 30).build().expect("valid settings");
     let cache = shed.cache::<u64, Flat>("item").build_batch(async |ids: Vec<u64>| {
         Ok::<_, Infallible>(ids.into_iter().map(|id| (id, Flat::new(id))))
     });
     shed.ready().await.expect("the node attaches");
-    let (before, redis_before) = (Pid::own().rss(), Pid::of(&redis).rss());
-    cache.warm(0..ENTRIES).await.expect("warming");
+    let before = Pid::own().rss();
+    // In steps, so that what waits for Redis is not taken for the entries' memory.
+    for first in (0..ENTRIES).step_by(STEP as usize) {
+        cache.warm(first..first + STEP).await.expect("warming");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
     let held = |id| cache.peek(&id, |value, _| value == Some(&Flat::new(id))) == Some(true);
     assert!((0..ENTRIES).all(held), "the local tier lacks some entries");
     let counted = shed.status().memory_used as f64;
-    [Pid::own().rss() - before, counted, Pid::of(&redis).rss() - redis_before].map(overhead)
+    [Pid::own().rss() - before, counted].map(overhead)
 }
 
 async fn in_moka() -> [f64; 1] {

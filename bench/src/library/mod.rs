@@ -69,8 +69,10 @@ impl Node {
 
     /// The `memory` that holds this many entries like those from `origin`.
     pub async fn memory_for(entries: usize, origin: &Origin) -> usize {
-        let node = Self::start(Shed::builder(), origin).await;
-        node.items.warm(0..1000).await.expect("warming");
-        node.shed.status().memory_used * entries / 1000
+        const SAMPLE: usize = 2 << 20;
+        let node = Self::start(Shed::builder().memory(SAMPLE), origin).await;
+        node.items.warm(0..30_000).await.expect("warming");
+        origin.take_loads();
+        SAMPLE * entries / node.status().entries
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use snowshed::ShedBuilder;
+use testkit::{Redis, eventually_async};
 
 use super::cache_aside::CacheAside;
 use super::callers::{Caller, rate};
@@ -29,7 +30,7 @@ async fn beside_get(variant: &str, size: usize, keys: u64) -> Row {
     let (redis, origin, ids) = (redis(), Origin::instant(size), shuffled(0..keys));
     let peer = CacheAside::connect(&redis, &origin).await;
     rate(&peer, &ids).await;
-    fill(on(&redis), &origin, keys).await;
+    fill(&redis, &origin, keys).await;
     let [ours, theirs] =
         medians(5, async || [read_once(on(&redis), &origin, &ids).await, rate(&peer, &ids).await])
             .await;
@@ -37,19 +38,25 @@ async fn beside_get(variant: &str, size: usize, keys: u64) -> Row {
     Row::new(format!("Shared-tier hit, 256 callers{variant}"), PerSecond, ours).beside(PEER, theirs)
 }
 
-/// Puts the ids below `keys` in the shared tier.
-async fn fill(settings: ShedBuilder, origin: &Origin, keys: u64) {
-    let node = Node::start(settings, origin).await;
-    node.items.warm(0..keys).await.expect("warming");
-    node.shed.close().await;
-    origin.take_loads();
+/// Puts the ids below `keys` in the shared tier. A node may drop fills when Redis falls behind, so
+/// new ones go on until none has anything to load.
+async fn fill(redis: &Redis, origin: &Origin, keys: u64) {
+    eventually_async("the shared tier has every key", async || {
+        origin.take_loads();
+        let node = Node::start(on(redis), origin).await;
+        node.items.warm(0..keys).await.expect("warming");
+        node.shed.close().await;
+        origin.take_loads() == 0
+    })
+    .await;
 }
 
 /// The rate at which a new node reads each id once. It pays for filling its local tier.
 pub async fn read_once(settings: ShedBuilder, origin: &Origin, ids: &[u64]) -> f64 {
     let node = Node::start(settings, origin).await;
     let rate = rate(&node.items, ids).await;
-    assert_eq!(node.status().reads.shared, ids.len() as u64, "some reads were not shared hits");
+    let reads = node.status().reads;
+    assert_eq!(reads.shared, ids.len() as u64, "some reads were not shared hits: {reads:?}");
     node.shed.close().await;
     rate
 }
@@ -70,7 +77,7 @@ pub async fn overflow() {
     let memory = Node::memory_for(KEYS as usize / 10, &origin).await;
     let shared = CacheAside::connect(&redis, &origin).await;
     rate(&shared, &shuffled(0..KEYS)).await;
-    fill(on(&redis), &origin, KEYS).await;
+    fill(&redis, &origin, KEYS).await;
     let node = Node::start(on(&redis).memory(memory), &origin).await;
     let peer = TwoTiers(moka(KEYS / 10), shared);
     let [ours, theirs] =

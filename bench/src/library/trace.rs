@@ -23,11 +23,11 @@ pub async fn speed(path: String) {
         let node = Node::start(on(&redis), &origin).await;
         let ours = rate(&node.items, &reads).await;
         node.shed.close().await;
-        let loads = database.take_loads();
+        let loads = database.take_loads().await;
         assert_eq!(loads.rows, distinct.len() as u64, "each key loads once");
         redis.command(&["FLUSHALL"]);
         let theirs = rate(&CacheAside::connect(&redis, &origin).await, &reads).await;
-        [ours, loads.queries as f64, theirs, database.take_loads().queries as f64]
+        [ours, loads.queries as f64, theirs, database.take_loads().await.queries as f64]
     })
     .await;
     let (what, peer) = (format!("Trace {name}, PostgreSQL"), "cache-aside on Redis");

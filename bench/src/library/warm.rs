@@ -20,13 +20,18 @@ pub async fn run() {
     };
     let ((first, early_peak), (rest, peak)) = (warm(0..KEYS / 4).await, warm(KEYS / 4..KEYS).await);
     node.shed.close().await;
-    let loads = database.take_loads();
+    let loads = database.take_loads().await;
     assert_eq!(loads.rows, KEYS, "each key loads once");
-    assert!(redis.query::<u64>(&["DBSIZE"]).expect("DBSIZE") >= KEYS, "the shared tier lacks keys");
+    let checker = Node::start(on(&redis), &Origin::postgres(&database)).await;
+    checker.items.warm((0..KEYS).step_by(50)).await.expect("warming");
+    let missing = database.take_loads().await.rows as f64 / (KEYS / 50) as f64;
 
     let what = "Warming a million keys from PostgreSQL";
     Row::new(what, Unit::PerSecond, KEYS as f64 / (first + rest)).print();
     Row::new(format!("{what}, queries"), Unit::Count, loads.queries as f64).print();
+    Row::new(format!("{what}, keys that Redis then lacks"), Unit::Share, missing)
+        .at_most(0.0)
+        .print();
     Row::new(format!("{what}, peak memory with a 16 MB local tier"), Unit::Bytes, peak)
         .beside("after a quarter of them", early_peak)
         .times(0.67)

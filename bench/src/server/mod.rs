@@ -1,0 +1,15 @@
+//! Real `snowshed serve` processes, beside other servers.
+
+mod exchange;
+pub mod http;
+pub mod memory;
+mod node;
+pub mod noise;
+pub mod penetration;
+pub mod replay;
+pub mod resp;
+mod rows;
+pub mod scheduled;
+mod wire;
+
+pub use self::node::{Node, Setup};

@@ -1,0 +1,138 @@
+//! One `snowshed serve` process, from the binary that was built beside this one.
+
+use std::process::Command;
+
+use redis::aio::MultiplexedConnection;
+use testkit::{Certificates, Folder, Process, Redis, eventually_async};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::wire::Port;
+use crate::client;
+use crate::database::Database;
+use crate::machine::{self, Core, Pid};
+
+const CONFIG: &str = "snowshed.toml";
+
+/// A node with the cache `item`. What isn't set here keeps its default.
+#[derive(Clone)]
+pub struct Setup {
+    /// All tables but `server`. The cache's is the last, so more of its settings can follow.
+    tables: String,
+    server: String,
+    core: Core,
+    tls: bool,
+}
+
+impl Setup {
+    pub fn new(redis: &Redis, origin_url: &str, cache: &str) -> Self {
+        let redis = redis.url();
+        let tables = format!(
+            "[store]\nurl = {redis:?}\n[origin.shop]\nurl = {origin_url:?}\n\
+             [cache.item]\norigin = 'shop'\n{cache}\n"
+        );
+        Self { tables, server: String::new(), core: Core::Server, tls: false }
+    }
+
+    /// A cache of the table `items`.
+    pub fn postgres(redis: &Redis, database: &Database) -> Self {
+        Self::selecting("body", redis, database)
+    }
+
+    pub fn selecting(columns: &str, redis: &Redis, database: &Database) -> Self {
+        let query = format!("SELECT id, {columns} FROM items WHERE id IN (:keys)");
+        let cache = format!("query = {query:?}\nkey = {{ type = 'int', min = 0 }}");
+        Self::new(redis, &database.postgres.url(), &cache)
+    }
+
+    /// Adds settings of the cache, or further tables.
+    pub fn with(self, lines: &str) -> Self {
+        Self { tables: self.tables + lines + "\n", ..self }
+    }
+
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { server: format!("{}memory = '{bytes}B'\n", self.server), ..self }
+    }
+
+    pub fn tls(self) -> Self {
+        let (cert, key) = (Certificates::shared().cert(), Certificates::shared().key());
+        let server = format!("{}tls = {{ cert = {cert:?}, key = {key:?} }}\n", self.server);
+        Self { server, tls: true, ..self }
+    }
+
+    /// A node has a thread for each core that it is given.
+    pub fn on(self, core: Core) -> Self {
+        Self { core, ..self }
+    }
+
+    pub async fn start(&self) -> Node {
+        let Self { tables, server, core, tls } = self;
+        let [resp, http] = [(); 2].map(|()| Port { tls: *tls, ..Port::free() });
+        let ports =
+            format!("resp = '127.0.0.1:{}'\nhttp = '127.0.0.1:{}'", resp.number, http.number);
+        let folder = Folder::new();
+        folder.write(CONFIG, format!("[server]\n{ports}\n{server}{tables}"));
+        let node = Node { process: spawn(&folder, *core), resp, http, folder, core: *core };
+        node.ready().await;
+        node
+    }
+}
+
+pub struct Node {
+    pub process: Process,
+    pub resp: Port,
+    pub http: Port,
+    folder: Folder,
+    core: Core,
+}
+
+fn spawn(folder: &Folder, core: Core) -> Process {
+    let mut command = Command::new(machine::this_program().with_file_name("snowshed"));
+    command.args(["serve", "--config"]).arg(folder.path().join(CONFIG));
+    core.start(|| Process::spawn(&mut command))
+}
+
+impl Node {
+    pub fn pid(&self) -> Pid {
+        Pid(self.process.id())
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.resp.number)
+    }
+
+    pub async fn client(&self) -> MultiplexedConnection {
+        client::connect(&self.url()).await.expect("connect to the node")
+    }
+
+    /// Kills the process, and starts another on its ports.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = spawn(&self.folder, self.core);
+        self.ready().await;
+    }
+
+    /// The sum of the samples in `/metrics` whose line contains `text`.
+    pub async fn metric(&self, text: &str) -> f64 {
+        let page = self.page("/metrics").await.expect("the node's metrics");
+        let lines = page.lines().filter(|line| !line.starts_with('#') && line.contains(text));
+        let values = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+        values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no metric has {text}"))
+    }
+
+    async fn ready(&self) {
+        eventually_async("the node is ready", async || {
+            assert_eq!(self.process.status(), None, "the node has ended");
+            self.page("/readyz").await.is_some()
+        })
+        .await;
+    }
+
+    async fn page(&self, path: &str) -> Option<String> {
+        let (mut stream, mut page) = (self.http.connect().await.ok()?, String::new());
+        let request =
+            format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+        stream.write_all(request.as_bytes()).await.ok()?;
+        stream.read_to_string(&mut page).await.ok()?;
+        page.starts_with("HTTP/1.1 200").then_some(page)
+    }
+}

@@ -1,0 +1,76 @@
+//! What is sampled between rounds. The first third of the run is for filling up; a figure has grown
+//! if its peak in the last third is clearly above its peak in the middle one.
+
+use testkit::Redis;
+
+use crate::server::Node;
+use crate::table::{Row, Unit};
+
+/// Each figure's name and unit, and how far it may wander beyond a tenth.
+const FIGURES: [(&str, Unit, f64); 5] = [
+    ("a node's memory", Unit::Bytes, 4e6),
+    ("a node's tasks", Unit::Count, 16.0),
+    ("a node's connections", Unit::Count, 2.0),
+    ("Redis's connections", Unit::Count, 2.0),
+    ("Redis's memory", Unit::Bytes, 4e6),
+];
+
+type Sample = [f64; FIGURES.len()];
+
+pub struct Samples {
+    idle_memory: f64,
+    rounds: Vec<Sample>,
+}
+
+impl Samples {
+    pub fn new(nodes: &[Node]) -> Self {
+        Self { idle_memory: largest(nodes.iter().map(|node| node.pid().rss())), rounds: Vec::new() }
+    }
+
+    /// Takes a sample, and describes it.
+    pub async fn take(&mut self, nodes: &[Node], redis: &Redis) -> String {
+        let of_nodes = async |metric| {
+            let values = nodes.iter().map(|node| node.metric(metric));
+            largest(futures_util::future::join_all(values).await)
+        };
+        let of_redis = |field| redis.info(field).and_then(|value| value.parse().ok()).expect(field);
+        let sample = [
+            largest(nodes.iter().map(|node| node.pid().rss())),
+            of_nodes("snowshed_tasks").await,
+            of_nodes("snowshed_connections{").await,
+            of_redis("connected_clients"),
+            of_redis("used_memory"),
+        ];
+        self.rounds.push(sample);
+        let shown = FIGURES
+            .iter()
+            .zip(sample)
+            .map(|((name, unit, _), it)| format!("{name} {}", unit.show(it)));
+        shown.collect::<Vec<_>>().join(", ")
+    }
+
+    /// Prints the rows, and says whether every figure stayed flat.
+    pub fn report(&self, memory_limit: f64) -> bool {
+        let (earlier, last) = self.rounds.split_at(self.rounds.len() * 2 / 3);
+        let middle = &earlier[earlier.len() / 2..];
+        let peak = |rounds: &[Sample], figure: usize| largest(rounds.iter().map(|it| it[figure]));
+        let mut flat = true;
+        for (figure, (name, unit, slack)) in FIGURES.into_iter().enumerate() {
+            let (before, after) = (peak(middle, figure), peak(last, figure));
+            let most = (before * 1.1 + slack).floor();
+            flat &= after <= most;
+            let row = Row::new(format!("Soak, {name} in the last third"), unit, after);
+            row.beside("the middle third", before).at_most(most).print();
+        }
+        let grown = peak(&self.rounds, 0) - self.idle_memory;
+        Row::new("Soak, a node's peak memory above its start", Unit::Bytes, grown)
+            .beside("its `memory`", memory_limit)
+            .times(0.67)
+            .print();
+        flat
+    }
+}
+
+fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(0.0, f64::max)
+}
