@@ -1,15 +1,34 @@
 //! Waiting for a condition, a deadline or the end of a node, in an order that never depends on chance.
 
-use std::pin::pin;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
-use futures_util::future::{Either, select};
 use tokio::sync::Notify;
 
 /// Runs `work` until `stop` is done, which gives `None`.
-pub(crate) async fn until<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
-    match select(pin!(work), pin!(stop)).await {
-        Either::Left((output, _)) => Some(output),
-        Either::Right(_) => None,
+pub(crate) fn until<S: Future, W: Future>(stop: S, work: W) -> Until<S, W> {
+    Until { stop, work }
+}
+
+pin_project_lite::pin_project! {
+    /// Half the size of an `async fn`, which would hold each future twice.
+    pub(crate) struct Until<S, W> {
+        #[pin]
+        stop: S,
+        #[pin]
+        work: W,
+    }
+}
+
+impl<S: Future, W: Future> Future for Until<S, W> {
+    type Output = Option<W::Output>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        match this.work.poll(context) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => this.stop.poll(context).map(|_| None),
+        }
     }
 }
 

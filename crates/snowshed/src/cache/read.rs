@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use futures_util::future::Either;
 use smallvec::SmallVec;
 
 use super::Core;
@@ -37,7 +38,10 @@ impl Core {
         allowance: Option<&Allowance>,
     ) -> Few<Outcome> {
         let deadline = self.max_wait.map(|wait| self.node.clock.now() + micros(wait));
-        let (steps, tag) = match self.by(deadline, self.admit()).await {
+        let (steps, tag) = match until(self.timeout(deadline), self.admit())
+            .await
+            .unwrap_or(Err(Error::Timeout))
+        {
             Ok(attached) => self.start(names, attached, allowance),
             Err(error) => (names.iter().map(|_| Step::Done(Err(error.clone()))).collect(), None),
         };
@@ -46,8 +50,8 @@ impl Core {
             let outcome = match step {
                 Step::Done(outcome) => outcome,
                 Step::Wait { flight, merged, spot_check } => {
-                    let outcome =
-                        self.by(deadline, async { flight.outcome.wait().await.clone() }).await;
+                    let outcome = until(self.timeout(deadline), flight.outcome.wait()).await;
+                    let outcome = outcome.cloned().unwrap_or(Err(Error::Timeout));
                     if spot_check && matches!(outcome, Ok((Some(_), _))) {
                         self.found_unannounced(name);
                     }
@@ -65,16 +69,11 @@ impl Core {
         outcomes
     }
 
-    async fn by<T>(
-        &self,
-        deadline: Option<Time>,
-        work: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
+    /// Ends at the deadline, if there is one.
+    fn timeout(&self, deadline: Option<Time>) -> impl Future {
         match deadline {
-            Some(deadline) => until(Box::pin(self.node.clock.sleep_until(deadline)), work)
-                .await
-                .unwrap_or(Err(Error::Timeout)),
-            None => work.await,
+            Some(deadline) => Either::Left(Box::pin(self.node.clock.sleep_until(deadline))),
+            None => Either::Right(std::future::pending()),
         }
     }
 
