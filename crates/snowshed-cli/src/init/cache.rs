@@ -1,4 +1,4 @@
-//! One table's cache. Its settings take every key that the table could hold, and hide no new row.
+//! One table's cache. Its settings take every key that the table could hold.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -96,7 +96,6 @@ impl fmt::Display for Cache {
         }
         writeln!(f, "[cache.{}]\norigin = \"db\"", self.name.to_toml_key())?;
         writeln!(f, "query = {}\nkey = {}", quoted(&self.query), inline(&self.key))?;
-        writeln!(f, "absent_ttl = \"0s\"")?;
         format!("filter = {{ keys = {} }}", quoted(&self.scan))
             .lines()
             .try_for_each(|line| writeln!(f, "# {line}"))

@@ -15,9 +15,9 @@ use crate::deadline::Deadline;
 use crate::output::{Output, counted, one_line, progress};
 
 const HEAD: &str = r#"# A row that changes is served as it was for up to `ttl` (5 minutes), unless its writer sends
-# `DEL CACHE:KEY`. A new row shows at once, because no absence is remembered yet. Once writers send
-# DEL after each INSERT too, delete the `absent_ttl` lines and switch on the `filter` lines: reads
-# of rows that don't exist then stop short of the database.
+# `DEL CACHE:KEY`. A key that was read before its row existed stays absent for up to `absent_ttl`
+# (30 seconds). Once writers send DEL after each INSERT too, switch on the `filter` lines: reads of
+# rows that don't exist then stop short of the database.
 
 # To run more than one node, give them all one Redis.
 # [store]

@@ -52,13 +52,13 @@ fn serves_its_rows(url: &str, execute: impl Fn(&str)) -> Node {
         assert_eq!(serde_json::from_str::<Value>(&got).ok(), Some(row), "{key} gave {got:?}");
     }
 
-    // Nobody invalidates, and still a new row is not hidden.
+    // Nobody invalidates. An absence is remembered, and no filter hides other new rows.
     assert_eq!(node.get("a_b:7"), "");
-    execute("INSERT INTO a_b VALUES (7)");
-    assert_eq!(node.get("a_b:7"), r#"{"id":7}"#);
+    execute("INSERT INTO a_b VALUES (7), (8)");
+    assert_eq!([node.get("a_b:7"), node.get("a_b:8")], ["", r#"{"id":8}"#]);
 
     // The lines that the file says to switch on later are right too.
-    let later = init.stdout.replace("# filter =", "filter =").replace("absent_ttl = \"0s\"", "");
+    let later = init.stdout.replace("# filter =", "filter =");
     let check = run(snowshed(&["check", "-c"]).arg(folder.write("later.toml", later)).envs(env));
     assert!(check.succeeds().contains("ok   cache.stock.filter"), "{}", check.stdout);
     node
