@@ -258,3 +258,29 @@ fn the_version_follows_what_shapes_a_value() {
     ]);
     assert_eq!(versions.len(), 7);
 }
+
+#[tokio::test]
+async fn sqlite_compares_as_of_with_seconds_as_well_as_text() {
+    let db = Db::sqlite();
+    db.run(
+        "CREATE TABLE t (k int, v int, starts integer, ends real);
+         INSERT INTO t VALUES (1, 2, 0, 100), (1, 3, 100, 200),
+             (2, 2, '1970-01-01', '1970-01-01T00:01:40Z'), (2, 3, '1970-01-01 00:01:40', '1971-01-01')",
+    )
+    .await;
+    for condition in [
+        "starts <= :as_of AND :as_of < ends",
+        r#":as_of>=t."starts" AND [t].ends>:as_of"#,
+        "starts <= :as_of AND :as_of < coalesce(ends, 1e12)",
+        ":as_of BETWEEN starts AND ends AND ends <> :as_of",
+        "starts <= :as_of AND ends > :as_of AND :as_of < CASE WHEN k THEN '1980-01-01' END",
+        "starts <= :as_of AND ends > :as_of AND :as_of < date(date('now'))",
+    ] {
+        let source =
+            db.source(&format!("SELECT k, v FROM t WHERE k IN (:keys) AND {condition}"), INT);
+        for (time, v) in [("1970-01-01T00:01:39.5Z", 2), ("1970-01-01T00:01:40Z", 3)] {
+            let rows = try_load(&source, &["1", "2"], &call_at(time)).await.unwrap();
+            assert_eq!(rows, [1, 2].map(|k| format!(r#"{{"k":{k},"v":{v}}}"#)), "{condition}");
+        }
+    }
+}

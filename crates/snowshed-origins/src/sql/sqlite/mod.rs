@@ -1,5 +1,6 @@
 //! SQLite. Queries run on tokio's blocking threads, on connections that can't write.
 
+mod operand;
 mod values;
 
 use std::path::PathBuf;
@@ -11,9 +12,9 @@ use parking_lot::Mutex;
 
 use rusqlite::{InterruptHandle, OpenFlags};
 
-use self::values::{bind, in_keys, read};
+use self::values::{bind, read, render};
 use super::row::Scalar;
-use super::template::{Template, Use, placeholders};
+use super::template::{Template, placeholders};
 use super::time::Zone;
 use super::{
     Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
@@ -160,12 +161,7 @@ impl Connection for Handle {
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()> {
         self.run(move |sqlite, zone| {
-            // SQLite keeps times as text, in many forms. `:since` does without the collation that
-            // compares them, because it would cost the query its index.
-            let time =
-                if statement.query.purpose == Use::Changes { "?" } else { "(? COLLATE instant)" };
-            let mut prepared =
-                sqlite.prepare_cached(&statement.query.render(&in_keys(&statement), time))?;
+            let mut prepared = sqlite.prepare_cached(&render(&statement))?;
             bind(&mut prepared, &statement, zone)?;
             read(&mut prepared, &sink, &Zone(Ok(zone.clone())))
         })

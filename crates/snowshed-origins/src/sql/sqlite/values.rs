@@ -4,6 +4,7 @@ use jiff::tz::{Offset, TimeZone};
 use rusqlite::types::ValueRef;
 use uuid::Uuid;
 
+use super::operand::compared_with;
 use crate::Error;
 use crate::error::bail;
 use crate::key::Part;
@@ -12,7 +13,26 @@ use crate::sql::template::{Piece, Use, placeholders};
 use crate::sql::time::Zone;
 use crate::sql::{KeyColumn, SharedSink, Statement};
 
-pub(super) fn in_keys(statement: &Statement) -> String {
+/// The statement's SQL, with the placeholders that [`bind`] fills.
+pub(super) fn render(statement: &Statement) -> String {
+    let query = &statement.query;
+    let text = |(index, piece): (usize, &Piece)| match piece {
+        Piece::Sql(sql) => sql.clone(),
+        Piece::Keys => in_keys(statement),
+        // SQLite keeps times as text in many forms, or as seconds. `:since` does without the
+        // collation that compares them, because it would cost the query its index.
+        Piece::Time if query.purpose == Use::Changes => "?".into(),
+        Piece::Time => match compared_with(query, index) {
+            Some(other) => {
+                format!("(iif(typeof({other}) IN ('integer', 'real'), ?, ?) COLLATE instant)")
+            }
+            None => "(? COLLATE instant)".into(),
+        },
+    };
+    query.pieces.iter().enumerate().map(text).collect()
+}
+
+fn in_keys(statement: &Statement) -> String {
     let width = statement.parts.len();
     // `NOCASE` knows only ASCII, so it would not match the row `Émile` to our lower-case key.
     let needs_unicode = |part: usize| {
@@ -42,7 +62,7 @@ pub(super) fn bind(
 ) -> Result<(), Error> {
     let mut bound = 0;
     let counts_seconds = counts_seconds(prepared, statement);
-    for piece in &statement.query.pieces {
+    for (index, piece) in statement.query.pieces.iter().enumerate() {
         let mut next = |value: ValueRef<'_>| {
             bound += 1;
             prepared.raw_bind_parameter(bound, value)
@@ -50,7 +70,12 @@ pub(super) fn bind(
         match piece {
             Piece::Sql(_) => {}
             Piece::Time if counts_seconds => next(ValueRef::Integer(statement.time.as_second()))?,
-            Piece::Time => next(time_text(statement, zone).as_str().into())?,
+            Piece::Time => {
+                if compared_with(&statement.query, index).is_some() {
+                    next(ValueRef::Real(statement.time.as_duration().as_secs_f64()))?;
+                }
+                next(time_text(statement, zone).as_str().into())?;
+            }
             Piece::Keys => statement
                 .padded_cells()
                 .try_for_each(|(part, text)| next(key_value(part, text, &mut [0; 16])))?,
