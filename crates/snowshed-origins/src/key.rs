@@ -106,6 +106,10 @@ impl KeyRule {
         self.parts.len()
     }
 
+    pub(crate) fn has_text(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::Text { .. }))
+    }
+
     /// The canonical form of `key`, or `None` if it breaks the rule.
     #[inline]
     pub fn canonical<'a>(&self, key: &'a [u8]) -> Option<Cow<'a, [u8]>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use snowshed::{BoxError, Call, Loaded, Loader};
+use snowshed::{BoxError, Call, Filter, Loaded, Loader, Scan};
 
 use crate::census::{AddKey, Census};
 use crate::error::bail;
@@ -154,6 +154,19 @@ impl Loader<Vec<u8>, Vec<u8>> for Source {
 }
 
 impl KeyScan {
+    /// A filter of these keys. It lets through those that may be another spelling of a row's key.
+    pub fn filter(&self) -> Filter<Vec<u8>> {
+        let scan = self.clone();
+        let filter =
+            Filter::new(move |keys: Scan<Vec<u8>>, call| scan.run(move |key| keys.add(key), call));
+        match self.0.clone() {
+            Feed::Sql(lookup, _) if lookup.rule.has_text() => {
+                filter.covers(move |key| lookup.is_spelt_as_its_row(key))
+            }
+            _ => filter,
+        }
+    }
+
     /// Gives each canonical key to `add` as it arrives. After an error they must not be used.
     pub fn run<F: FnMut(&[u8]) + Send + 'static>(
         &self,

@@ -25,13 +25,17 @@ impl Lookup {
         census: Census,
         call: &Call,
     ) -> Result<(), Error> {
+        // The filter lets every other spelling of these through.
+        let description = self.describe(call).await?;
+        let exact =
+            description.keys.iter().all(|key| matches!(key.scalar, Scalar::Int | Scalar::Uuid));
         let statement = Statement::without_keys(query, call.as_of());
         let Keys { census, .. } =
             self.database.query(statement, Keys { census, key: Vec::new() }, call).await?;
         census.finish()?;
         match &census.lettered {
-            Some(key) => self.refuse_caseless_match(key, call).await,
-            None => Ok(()),
+            Some(key) if !exact => self.refuse_caseless_match(key, call).await,
+            _ => Ok(()),
         }
     }
 

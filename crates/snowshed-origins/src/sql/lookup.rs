@@ -3,12 +3,12 @@
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use snowshed::Call;
 
 use super::row::Scalar;
 use super::template::{Template, Use};
-use super::{Database, Description};
+use super::{Database, Description, KeyColumn, spelling};
 use crate::error::bail;
 use crate::key::Part;
 use crate::source::unbudgeted;
@@ -26,6 +26,8 @@ pub(crate) struct Lookup {
     valid_until: Option<String>,
     pub(super) big_numbers: BigNumbers,
     description: Mutex<Option<(Arc<Description>, Instant)>>,
+    /// From the last description, and kept while the database can't give another.
+    key_columns: RwLock<Vec<KeyColumn>>,
     pub(super) respelt_warning: Once,
 }
 
@@ -42,6 +44,7 @@ impl Lookup {
             valid_until: settings.valid_until.clone(),
             big_numbers: settings.big_numbers,
             description: Mutex::default(),
+            key_columns: RwLock::default(),
             respelt_warning: Once::new(),
         })
     }
@@ -92,8 +95,26 @@ impl Lookup {
         let description =
             Arc::new(self.database.describe(&self.query, self.rule.parts(), call).await?);
         self.check_columns(&description.names)?;
+        self.key_columns.write().clone_from(&description.keys);
         *self.description.lock() = Some((description.clone(), Instant::now()));
         Ok(description)
+    }
+
+    /// Whether a row that the database matches to this canonical key would spell it the same way.
+    pub(crate) fn is_spelt_as_its_row(&self, key: &[u8]) -> bool {
+        let (kind, columns) = (self.database.kind, self.key_columns.read());
+        self.rule.parts.iter().zip(self.rule.split(key)).enumerate().all(|(index, (part, text))| {
+            match (part, columns.get(index)) {
+                (Part::Int(_) | Part::Uuid, _) => true,
+                (_, Some(column)) => {
+                    let has_other_cases = column.caseless
+                        && !part.is_caseless()
+                        && text.iter().any(u8::is_ascii_alphabetic);
+                    !has_other_cases && spelling::is_exact(kind, column.scalar, text)
+                }
+                (_, None) => spelling::is_exact_in_usual_columns(kind, text),
+            }
+        })
     }
 
     pub(super) fn forget_description(&self) {

@@ -69,6 +69,33 @@ pub(super) fn is_plain(column: Scalar, part: &[u8]) -> bool {
     }
 }
 
+/// Whether a column matches `part` only to values that it writes in that way, case aside.
+pub(super) fn is_exact(kind: Kind, column: Scalar, part: &[u8]) -> bool {
+    match (column, kind) {
+        (Scalar::Int | Scalar::Uuid | Scalar::Date, _) => {
+            admit(kind, column, part).is_none_or(|written| *written == *part)
+        }
+        (Scalar::Text, Kind::Mysql) => is_plain(column, part) && !part.ends_with(b" "),
+        (Scalar::Padded, _) => !part.ends_with(b" "),
+        (Scalar::Text | Scalar::Label | Scalar::Bytes, _) => true,
+        // Such a column takes any text that looks like a number as that number.
+        (Scalar::Other, Kind::Sqlite) => {
+            admit(kind, Scalar::Float, part).is_none()
+                || admit(kind, Scalar::Int, part).is_some_and(|written| *written == *part)
+        }
+        _ => admit(kind, column, part).is_none(),
+    }
+}
+
+/// The same, for a node that has not yet learnt the column's type from its first load.
+pub(super) fn is_exact_in_usual_columns(kind: Kind, part: &[u8]) -> bool {
+    let usual: &[_] = match kind {
+        Kind::Sqlite => &[Scalar::Other],
+        _ => &[Scalar::Int, Scalar::Uuid, Scalar::Text, Scalar::Padded],
+    };
+    usual.iter().all(|column| is_exact(kind, *column, part))
+}
+
 /// A plain decimal number without its sign.
 fn magnitude(text: &[u8]) -> Option<&[u8]> {
     let unsigned = text.strip_prefix(b"+").or(text.strip_prefix(b"-")).unwrap_or(text);

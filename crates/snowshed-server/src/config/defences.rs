@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use snowshed::{Changes, Cutover, Filter, FilterKind, Scan};
+use snowshed::{Changes, Cutover, Filter, FilterKind};
 use snowshed_origins::{ChangeFeed, KeyScan, ReadyCheck, Source};
 
 use super::configure;
@@ -43,10 +43,7 @@ impl FilterConfig {
     }
 
     pub(super) fn build(&self) -> Filter<Key> {
-        let scan = self.scan.clone();
-        let filter =
-            Filter::new(move |keys: Scan<Key>, call| scan.run(move |key| keys.add(key), call));
-        configure!(filter, self, [kind, false_positive_rate, rebuild, timeout])
+        configure!(self.scan.filter(), self, [kind, false_positive_rate, rebuild, timeout])
     }
 }
 

@@ -138,7 +138,8 @@ impl Membership {
         let lacks = |active: &Active| {
             !active.filter.contains(hash) && !active.delta.announced.contains(&hash.0)
         };
-        self.state.read().active.as_ref().is_some_and(lacks)
+        let lacks = self.state.read().active.as_ref().is_some_and(lacks);
+        lacks && self.settings.covers.as_ref().is_none_or(|covers| key.with_slice(covers))
     }
 
     /// Whether the key is turned away, with no spot check due at `now`.

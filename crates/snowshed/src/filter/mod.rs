@@ -21,6 +21,7 @@ use crate::{BoxError, Call, FilterKind, Key};
 const MAX_KEYS: usize = 1_000_000_000;
 
 type Hashes = Arc<Mutex<Vec<KeyHash>>>;
+type Covers = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
 type Scanning = BoxFuture<'static, Result<(), BoxError>>;
 
 /// A filter's settings, for [`CacheBuilder::filter`](crate::CacheBuilder::filter).
@@ -32,6 +33,7 @@ pub struct Filter<K> {
 
 pub(crate) struct Settings {
     scan: Box<dyn Fn(Hashes, Call) -> Scanning + Send + Sync>,
+    covers: Option<Covers>,
     kind: FilterKind,
     false_positive_rate: f64,
     rebuild: Duration,
@@ -75,6 +77,7 @@ impl<K: Key> Filter<K> {
         };
         let settings = Settings {
             scan: Box::new(scan),
+            covers: None,
             kind: FilterKind::default(),
             false_positive_rate: 0.001,
             rebuild: Duration::from_secs(3600),
@@ -82,6 +85,13 @@ impl<K: Key> Filter<K> {
             version: String::new(),
         };
         Self { settings, key: PhantomData }
+    }
+
+    /// The keys, by their bytes, that the filter may turn away (all). Leave out those that the origin
+    /// could match to a row that the scan spells differently. `covers` must be quick and not block.
+    pub fn covers(mut self, covers: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Self {
+        self.settings.covers = Some(Box::new(covers));
+        self
     }
 
     /// The kind of filter (Bloom). Only the others can take keys out before a rebuild.
