@@ -164,6 +164,19 @@ impl KeyRule {
         self.parts.iter().map(example).collect::<Vec<_>>().join(":").into()
     }
 
+    /// The settings that decide which keys are taken, for a filter's `version`.
+    pub(crate) fn bounds(&self) -> String {
+        let bounds = |part: &Part| match part {
+            Part::Int(range) => format!("{} {}", range.start(), range.end()),
+            Part::Uuid => String::new(),
+            Part::Text { pattern, max_length, .. } => {
+                format!("{max_length} {}", pattern.as_ref().map_or("", Regex::as_str))
+            }
+        };
+        let bounds: Vec<_> = self.parts.iter().map(bounds).collect();
+        serde_json::json!((self.spelling(), bounds)).to_string()
+    }
+
     /// The settings that decide a key's canonical form, for a cache's `version`.
     pub(crate) fn spelling(&self) -> String {
         let letter = |part: &Part| match part {

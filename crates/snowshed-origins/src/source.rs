@@ -156,11 +156,18 @@ impl Loader<Vec<u8>, Vec<u8>> for Source {
 impl KeyScan {
     /// A filter of these keys. It lets through those that may be another spelling of a row's key.
     pub fn filter(&self) -> Filter<Vec<u8>> {
+        let (rule, text) = match &self.0 {
+            Feed::Sql(lookup, query) => (&lookup.rule, &query.text),
+            #[cfg(feature = "http")]
+            Feed::Http(lookup, path) => (&lookup.rule, &path.text),
+        };
         let scan = self.clone();
+        // A snapshot from a narrower query or key rule would hide rows.
         let filter =
-            Filter::new(move |keys: Scan<Vec<u8>>, call| scan.run(move |key| keys.add(key), call));
+            Filter::new(move |keys: Scan<Vec<u8>>, call| scan.run(move |key| keys.add(key), call))
+                .version(format_args!("{} {text}", rule.bounds()));
         match self.0.clone() {
-            Feed::Sql(lookup, _) if lookup.rule.has_text() => {
+            Feed::Sql(lookup, _) if rule.has_text() => {
                 filter.covers(move |key| lookup.is_spelt_as_its_row(key))
             }
             _ => filter,

@@ -29,7 +29,7 @@ pub(super) enum Piece {
 }
 
 pub(crate) struct Template {
-    pub(super) text: String,
+    pub(crate) text: String,
     pub(super) purpose: Use,
     pub(super) pieces: Vec<Piece>,
 }

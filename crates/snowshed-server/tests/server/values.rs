@@ -99,3 +99,24 @@ fn a_key_that_the_database_cannot_answer_fails_alone() {
     assert!(reply.ends_with(r#", {"name":"n4","id":4}]"#), "{reply}");
     assert_eq!(node.metric(r#"snowshed_origin_breaker_open{origin="db"}"#), 0.0);
 }
+
+#[test]
+fn a_node_with_a_wider_scan_or_key_rule_takes_no_narrower_snapshot() {
+    let redis = Redis::start();
+    let nodes = [("WHERE id < 10", 3000), ("", 10), ("", 3000)].map(|(condition, max)| {
+        Node::start(&format!(
+            "[cache.deploy]
+            origin = 'db'
+            query = 'SELECT id, name FROM items WHERE id IN (:keys)'
+            key = {{ type = 'int', max = {max} }}
+            filter.keys = 'SELECT id FROM items {condition}'
+            [store]
+            url = '{}'",
+            redis.url()
+        ))
+    });
+    let [.., wide] = &nodes;
+    testkit::eventually("it has a filter", || wide.cache("deploy")["filter"]["active"] == true);
+    let keys: String = (100..200).map(|id| format!(" deploy:{id}")).collect();
+    assert_eq!(wide.resp().run(&format!("EXISTS{keys}")), ":100");
+}
