@@ -37,6 +37,10 @@ pub(crate) struct Template {
 static BEFORE_KEYS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)(\bnot\s+)?\bin\s*\(\s*$").expect("a valid pattern"));
 
+static ROW_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)^(limit\s+\d|fetch\s+(first|next)\b)").expect("a valid pattern")
+});
+
 impl Template {
     pub(super) fn plain(sql: &str) -> Self {
         Self { text: sql.into(), purpose: Use::Plain, pieces: vec![Piece::Sql(sql.into())] }
@@ -46,8 +50,20 @@ impl Template {
         let text = text.trim().replace("\r\n", "\n");
         let time = if purpose == Use::Changes { "since" } else { "as_of" };
         let (mut pieces, mut start, mut at) = (Vec::new(), 0, 0);
+        // The parentheses still open, of those that were opened after `IN (:keys)`.
+        let mut depth = 0usize;
         while at < text.len() {
             let end = at + token_length(&text[at..], kind)?;
+            match &text[at..end] {
+                _ if !pieces.contains(&Piece::Keys) => {}
+                "(" => depth += 1,
+                ")" => depth = depth.saturating_sub(1),
+                _ if depth == 0 && ROW_LIMIT.is_match(&text[at..]) => bail!(
+                    "one query loads many keys, so a `LIMIT` or `FETCH` on it would make rows seem absent; \
+                     leave it out, or limit each key's rows in a subquery or with `row_number()`"
+                ),
+                _ => {}
+            }
             let mut sql = &text[start..at];
             let (piece, next) = match text[at..end].strip_prefix(':') {
                 Some(name) if name == time => (Piece::Time, end),
@@ -58,6 +74,7 @@ impl Template {
                         bail!("`:keys` must stand as `IN (:keys)`");
                     };
                     sql = &sql[..sql.len() - before[0].len()];
+                    depth = 0;
                     (Piece::Keys, text.len() - after.len())
                 }
                 // In PostgreSQL, `list[1:n]` is a slice.

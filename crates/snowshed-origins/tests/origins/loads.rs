@@ -284,3 +284,26 @@ async fn sqlite_compares_as_of_with_seconds_as_well_as_text() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_limit_on_the_whole_batch_is_refused() {
+    let db = Db::sqlite();
+    let source = |query: &str| {
+        let query = Some(query.into());
+        db.origin.source(&snowshed_origins::SourceSettings { query, ..Default::default() })
+    };
+    for query in [
+        "SELECT k FROM t WHERE k IN (:keys) LIMIT 1",
+        "SELECT k FROM t WHERE (k IN (:keys) AND f(k)) ORDER BY k fetch first row only",
+        "SELECT * FROM (SELECT k FROM t WHERE k IN (:keys) LIMIT 5) s",
+    ] {
+        assert_fails(source(query), "would make rows seem absent");
+    }
+    for query in [
+        "SELECT k, (SELECT v FROM u WHERE u.k = t.k LIMIT 1) FROM t WHERE k IN (:keys)",
+        "SELECT k FROM t WHERE k IN (:keys) AND v = (SELECT v FROM u LIMIT 1) -- LIMIT 1",
+        "SELECT k FROM t WHERE k IN (:keys) AND t.limit > 1 AND v <> 'LIMIT 1'",
+    ] {
+        assert!(source(query).is_ok(), "{query}");
+    }
+}
