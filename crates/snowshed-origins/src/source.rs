@@ -104,6 +104,16 @@ impl Source {
         }
     }
 
+    /// Another key to invalidate with this one, since its row may be cached there: `7` for the text
+    /// key `007` on a column of integers.
+    pub fn row_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
+        match &self.0 {
+            Lookup::Sql(lookup) => lookup.row_spelling(key),
+            #[cfg(feature = "http")]
+            Lookup::Http(_) => None,
+        }
+    }
+
     /// The scan that a filter's `keys` describes.
     pub fn key_scan(&self, query_or_path: &str) -> Result<KeyScan, Error> {
         self.feed(query_or_path, Use::Scan).map(KeyScan)

@@ -94,11 +94,11 @@ impl Action {
         let cache = route.cache();
         match self {
             _ if keys.is_empty() => Ok(()),
-            Self::Invalidate => cache.invalidate_many(keys).await,
+            Self::Invalidate => cache.invalidate_many(&route.with_row_spellings(keys)).await,
             Self::Warm => cache.warm(keys.to_vec()).await,
             Self::Pin => cache.pin(keys).await,
             Self::Unpin => cache.unpin(keys).await,
-            Self::Remove => cache.remove(keys).await,
+            Self::Remove => cache.remove(&route.with_row_spellings(keys)).await,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The caches that the server offers, and the way from a client's key to one of them.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use foldhash::HashMap;
 use snowshed::{Allowance, Answer, Cache, Error, Source};
-use snowshed_origins::KeyRule;
+use snowshed_origins::{KeyRule, Source as Rows};
 
 use crate::body::Body;
 use crate::callers::Identity;
@@ -25,6 +26,7 @@ pub struct Route {
     /// The cache's place in the config.
     index: usize,
     cache: Cache<Key, Body>,
+    rows: Rows,
     rule: KeyRule,
     is_sql: bool,
     /// The largest of the values loaded lately.
@@ -35,9 +37,15 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new(index: usize, cache: Cache<Key, Body>, rule: KeyRule, is_sql: bool) -> Self {
+    pub fn new(
+        index: usize,
+        cache: Cache<Key, Body>,
+        rows: Rows,
+        rule: KeyRule,
+        is_sql: bool,
+    ) -> Self {
         let (expected_bytes, refused, waits) = Default::default();
-        Self { index, cache, rule, is_sql, expected_bytes, refused, waits }
+        Self { index, cache, rows, rule, is_sql, expected_bytes, refused, waits }
     }
 
     pub fn index(&self) -> usize {
@@ -67,6 +75,12 @@ impl Route {
     /// The key as the cache spells it, or `None` if it breaks the rules.
     pub fn canonical(&self, key: &[u8]) -> Option<Key> {
         self.rule.canonical(key).map(Into::into)
+    }
+
+    /// These keys, and any others under which their rows may be cached.
+    pub fn with_row_spellings<'k>(&self, keys: &'k [Key]) -> Cow<'k, [Key]> {
+        let others: Vec<_> = keys.iter().filter_map(|key| self.rows.row_spelling(key)).collect();
+        if others.is_empty() { keys.into() } else { [keys, &others].concat().into() }
     }
 
     /// Answers from memory if it can, without allocating.

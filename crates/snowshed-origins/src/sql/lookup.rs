@@ -117,6 +117,17 @@ impl Lookup {
         })
     }
 
+    /// How an integer or UUID column writes this text key, if differently and the column may be one.
+    pub(crate) fn row_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let [Part::Text { .. }] = self.rule.parts[..] else { return None };
+        let column = self.key_columns.read().first().map(|column| column.scalar);
+        let written = [Scalar::Int, Scalar::Uuid]
+            .into_iter()
+            .filter(|scalar| column.is_none_or(|known| known == *scalar || known == Scalar::Other))
+            .find_map(|scalar| spelling::admit(self.database.kind, scalar, key))?;
+        self.rule.canonical(&written).filter(|written| **written != *key).map(Into::into)
+    }
+
     pub(super) fn forget_description(&self) {
         self.description.lock().take();
     }

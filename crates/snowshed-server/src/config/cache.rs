@@ -108,7 +108,7 @@ impl CacheConfig {
         }
         let cache: Cache<Key, Body> = (builder.try_build_with(Bodies(self.source.clone())))
             .map_err(|error| self.place.error(error))?;
-        Ok(Route::new(index, cache, self.key.clone(), self.is_sql))
+        Ok(Route::new(index, cache, self.source.clone(), self.key.clone(), self.is_sql))
     }
 }
 

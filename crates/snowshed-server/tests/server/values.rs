@@ -120,3 +120,14 @@ fn a_node_with_a_wider_scan_or_key_rule_takes_no_narrower_snapshot() {
     let keys: String = (100..200).map(|id| format!(" deploy:{id}")).collect();
     assert_eq!(wide.resp().run(&format!("EXISTS{keys}")), ":100");
 }
+
+#[test]
+fn a_del_of_a_text_key_reaches_the_integer_that_the_database_takes_it_for() {
+    let node = Node::start(
+        "[cache.plain]\norigin = 'db'\nquery = 'SELECT id, name FROM items WHERE id IN (:keys)'",
+    );
+    let mut client = node.resp();
+    assert_eq!(client.run("GET plain:7"), item(7));
+    node.sql("DELETE FROM items");
+    assert_eq!(client.pipeline(&["DEL plain:007", "GET plain:7"]), [":1", "$-1"]);
+}
