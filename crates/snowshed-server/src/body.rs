@@ -31,6 +31,13 @@ impl Body {
         Self { bytes: bytes.into(), start: start as u8, is_json: OnceLock::new() }
     }
 
+    /// Brings the start of the value into the processor's cache.
+    #[inline]
+    pub fn prefetch(&self) {
+        let byte = |at: usize| self.bytes.get(at).copied().unwrap_or_default();
+        std::hint::black_box(byte(0) ^ byte(64));
+    }
+
     pub fn resp(&self) -> &[u8] {
         &self.bytes[..self.bytes.len() - ETAG_BYTES]
     }

@@ -96,6 +96,35 @@ impl Route {
         }
     }
 
+    /// As [`Route::peek`] for each of `keys`, in order. The values are fetched from memory together.
+    #[inline]
+    pub fn peek_many(&self, keys: &[&[u8]], mut answer: impl FnMut(Peek<Option<&Body>>)) {
+        // Nearly every key is canonical as it comes. The others are taken singly, and part the runs.
+        let mut rest = keys;
+        while !rest.is_empty() {
+            let is_canonical =
+                |key: &&&[u8]| matches!(self.rule.canonical(key), Some(Cow::Borrowed(_)));
+            let (run, after) = rest.split_at(rest.iter().take_while(is_canonical).count());
+            let mut keys = run.iter();
+            self.cache.peek_many(run, |found| {
+                found.iter().flatten().filter_map(|(value, _)| *value).for_each(Body::prefetch);
+                for (found, key) in found.iter().zip(&mut keys) {
+                    answer(
+                        found.map_or_else(
+                            || Peek::Miss(key.to_vec()),
+                            |(value, _)| Peek::Hit(value),
+                        ),
+                    );
+                }
+            });
+            let Some((odd, after)) = after.split_first() else { return };
+            if let Peek::Miss(key) = self.peek(odd, |value, _| answer(Peek::Hit(value))) {
+                answer(Peek::Miss(key));
+            }
+            rest = after;
+        }
+    }
+
     pub async fn load(
         &self,
         keys: &[Key],

@@ -1,5 +1,6 @@
-//! The one paced queue behind refresh, `warm`, pins, sweeps and staging. It uses at most half of the
-//! origin's permits, and callers' loads go first.
+//! The one paced queue behind refresh, `warm`, pins, sweeps and staging. Apart from the
+//! first wave of a sweep, which callers wait for, it uses at most half of the origin's permits. Callers'
+//! loads go first.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

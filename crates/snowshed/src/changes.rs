@@ -120,7 +120,9 @@ impl Core {
             (node.clock.now() as i64 - node.follower.lock().born).max(0) as u64,
         );
         let lives = self.expiry.lives;
-        let oldest = before(now, age.min(lives.ttl.max(lives.absent_ttl)));
+        let filter_life =
+            self.filter.as_ref().map_or(Duration::ZERO, |filter| filter.snapshot_life());
+        let oldest = before(now, age.min(lives.ttl.max(lives.absent_ttl).max(filter_life)));
         let since = before(polled.unwrap_or(oldest).max(oldest), poll.overlap);
         let rows = self
             .budget

@@ -87,7 +87,8 @@ impl Expiry {
     }
 
     pub fn may_share_absence(&self, now: Time) -> bool {
-        let per_second = SHARED_ABSENCES as f64 / self.lives.absent_ttl.as_secs_f64().max(1.0);
+        let per_second =
+            SHARED_ABSENCES as f64 / (micros(self.lives.absent_ttl) as f64 / 1e6).max(1.0);
         Rate::new(per_second, SHARED_ABSENCES).take(&mut self.absences_due.lock(), now, 1) == 1
     }
 

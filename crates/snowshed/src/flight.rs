@@ -133,8 +133,9 @@ impl Lane {
     fn void(&mut self) {
         if self.phase == Phase::Current {
             self.phase = Phase::Void;
-            self.running.wake.notify_one();
         }
+        // The lease that it waits for is gone, and with it the promise of a wake-up.
+        self.running.wake.notify_one();
     }
 }
 

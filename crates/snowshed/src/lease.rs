@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
+
 use crate::Error;
 use crate::cache::Core;
 use crate::merge::{self, Merges, Queue};
@@ -94,12 +96,18 @@ impl Drop for Held<'_> {
 impl Core {
     /// The watchdog: extends the leases of this cache's flights, each of which ends by its deadline.
     pub async fn extend_leases(&self) {
+        let turns = Arc::new(Semaphore::new(EXTENSIONS as usize));
         loop {
             tokio::time::sleep(self.node.liveness / EXTENSIONS).await;
             let leases = self.flights.lock().leases_held_since_last_asked();
             if !leases.is_empty() {
-                // A lost lease shows when its fill is refused.
-                self.node.store.extend(&leases, self.node.liveness).await;
+                // Apart, so that a call that gets no answer delays no later one. A lost lease shows
+                // when its fill is refused.
+                let (node, turn) = (self.node.clone(), turns.clone().acquire_owned().await);
+                self.node.spawn(async move {
+                    node.store.extend(&leases, node.liveness).await;
+                    drop(turn);
+                });
             }
         }
     }

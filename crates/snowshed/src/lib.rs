@@ -34,7 +34,7 @@ pub mod store;
 mod value;
 
 pub use allowance::{Allowance, MissBudget};
-pub use cache::{Answer, Cache, CacheBuilder, Source};
+pub use cache::{Answer, Cache, CacheBuilder, Peeked, Source};
 pub use changes::Changes;
 pub use cutover::Cutover;
 pub use error::{BoxError, Cause, Error};

@@ -1,5 +1,6 @@
 //! What all the caches of one node share.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub(crate) struct Node {
     pub settler: Settler,
     pub caches: Registry<Core>,
     pub budgets: Registry<Budget>,
+    /// Numbers requests for permits. The store remembers it for longer than a budget may live.
+    pub permit_requests: AtomicU64,
     pub runtime: Handle,
     pub wrapper: Option<TaskWrapper>,
     /// Set to make the node leave the fleet, and then once it has.
@@ -80,10 +83,15 @@ impl<T> Registry<T> {
         Self(Mutex::default())
     }
 
-    pub fn add(&self, member: &Arc<T>) {
+    /// Adds `new` and returns it, unless there is a member that `is_it`.
+    pub fn add(&self, new: Arc<T>, is_it: impl Fn(&T) -> bool) -> Arc<T> {
         let mut members = self.0.lock();
+        let living: Vec<_> = members.iter().filter_map(Weak::upgrade).collect();
+        let known = living.iter().find(|member| is_it(member)).cloned();
         members.retain(|member| member.strong_count() > 0);
-        members.push(Arc::downgrade(member));
+        members.extend(known.is_none().then(|| Arc::downgrade(&new)));
+        drop(members);
+        known.unwrap_or(new)
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {

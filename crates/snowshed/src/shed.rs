@@ -234,6 +234,7 @@ impl ShedBuilder {
             settler: Settler::new(),
             caches: Registry::new(),
             budgets: Registry::new(),
+            permit_requests: Default::default(),
             runtime,
             wrapper,
             closing: SetOnce::new(),

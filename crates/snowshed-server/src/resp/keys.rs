@@ -8,33 +8,68 @@ use super::replies::Later;
 use super::session::{Failure, Session};
 use crate::batch::{Action, Batch, Ticket};
 use crate::callers::Permission;
+use crate::limits::REPLY_BYTES;
 use crate::routes::{Peek, Route};
 
+/// Consecutive keys of one cache, which are quicker to read together.
+#[derive(Default)]
+pub struct Run<'a, 'k> {
+    route: Option<&'a Route>,
+    keys: [&'k [u8]; RUN_KEYS],
+    len: usize,
+}
+
+const RUN_KEYS: usize = 32;
+
 impl<'a> Session<'a> {
-    #[inline]
     pub fn get(&mut self, key: &[u8]) -> Result<(), String> {
+        let mut run = Run::default();
+        self.get_in(&mut run, key)?;
+        self.end_run(&mut run);
+        Ok(())
+    }
+
+    /// As `get`, but its reply may wait for [`end_run`](Self::end_run).
+    #[inline]
+    pub fn get_in<'k>(&mut self, run: &mut Run<'a, 'k>, key: &'k [u8]) -> Result<(), String> {
         let (route, key) = self.route(Permission::Read, key)?;
-        self.read(route, key);
+        self.read(run, route, key);
         Ok(())
     }
 
     pub async fn mget(&mut self, keys: Args<'_>) -> Result<(), Failure> {
         self.check(Permission::Read, keys.clone())?;
         self.replies.array(keys.len());
+        let mut run = Run::default();
         for (route, key) in self.split(keys) {
-            self.read(route, key);
+            self.read(&mut run, route, key);
             if self.is_full() {
                 self.flush().await?;
             }
         }
+        self.end_run(&mut run);
         Ok(())
     }
 
     #[inline]
-    fn read(&mut self, route: &'a Route, key: &[u8]) {
-        if let Peek::Miss(key) = route.peek(key, |value, _| self.replies.value(value)) {
-            self.replies.later(Later::Value(self.misses.push(route, key)));
+    fn read<'k>(&mut self, run: &mut Run<'a, 'k>, route: &'a Route, key: &'k [u8]) {
+        // Large values are few to a run, so that the limits on a connection hold as closely as they can.
+        let is_full = run.len == RUN_KEYS || run.len * route.expected_bytes() > REPLY_BYTES;
+        if is_full || !run.route.is_some_and(|current| std::ptr::eq(current, route)) {
+            self.end_run(run);
+            run.route = Some(route);
         }
+        run.keys[run.len] = key;
+        run.len += 1;
+    }
+
+    /// Answers the keys of a run, or leaves them to the batch of misses.
+    pub fn end_run(&mut self, run: &mut Run<'a, '_>) {
+        let Some(route) = run.route else { return };
+        route.peek_many(&run.keys[..take(&mut run.len)], |found| match found {
+            Peek::Hit(value) => self.replies.value(value),
+            Peek::Miss(key) => self.replies.later(Later::Value(self.misses.push(route, key))),
+        });
     }
 
     pub async fn exists(&mut self, keys: Args<'_>) -> Result<(), Failure> {

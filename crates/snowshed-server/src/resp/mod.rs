@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::app::App;
 use crate::buffers::Share;
 use crate::net::{Stream, hang_up};
+use keys::Run;
 use link::{Link, READ_BYTES};
 use parser::Parser;
 use session::Session;
@@ -93,16 +94,17 @@ async fn converse(session: &mut Session<'_>, stop: CancellationToken) -> io::Res
         }
         session.check_expiry().await?;
 
-        loop {
-            let rest = &mut input.bytes[input.taken..];
+        let (mut rest, mut run) = (&mut input.bytes[input.taken..], Run::default());
+        let refusal = loop {
             let size = match parser.parse(rest, session.command_limit()) {
                 Ok(Some(size)) => size,
-                Ok(None) => break,
-                Err(error) => return Ok(Ending::Refusal(format!("ERR Protocol error: {error}"))),
+                parsed => break parsed.err(),
             };
             input.taken += size;
-            let args = parser.args(&input.bytes[input.taken - size..]);
-            if !session.quick_get(args.clone()) {
+            let command = &*rest.split_off_mut(..size).expect("a command is part of the input");
+            let args = parser.args(command);
+            if !session.quick_get(&mut run, args.clone(), command) {
+                session.end_run(&mut run);
                 session.execute(args).await?;
                 if session.has_quit {
                     return Ok(Ending::Stop);
@@ -114,6 +116,10 @@ async fn converse(session: &mut Session<'_>, stop: CancellationToken) -> io::Res
             if session.identity.is_some() {
                 deadline = None;
             }
+        };
+        session.end_run(&mut run);
+        if let Some(error) = refusal {
+            return Ok(Ending::Refusal(format!("ERR Protocol error: {error}")));
         }
     }
 }

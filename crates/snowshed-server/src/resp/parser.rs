@@ -210,3 +210,12 @@ impl<'a> Iterator for Args<'a> {
 }
 
 impl ExactSizeIterator for Args<'_> {}
+
+impl Args<'_> {
+    /// The next argument, borrowed from the same `command` but not from the parser.
+    #[inline]
+    pub fn next_in<'k>(&mut self, command: &'k [u8]) -> Option<&'k [u8]> {
+        let range = self.ranges.split_off_first()?;
+        Some(&command[range.start as usize..range.end as usize])
+    }
+}

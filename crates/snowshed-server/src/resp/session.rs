@@ -14,6 +14,7 @@ use futures_util::future::join;
 use tokio::time::timeout;
 
 use super::command::Command;
+use super::keys::Run;
 use super::link::Link;
 use super::parser::Args;
 use super::replies::{Later, Replies};
@@ -80,13 +81,18 @@ impl<'a> Session<'a> {
 
     /// Answers the usual `GET` without the general dispatch, or returns false.
     #[inline]
-    pub fn quick_get(&mut self, mut args: Args<'_>) -> bool {
+    pub fn quick_get<'k>(
+        &mut self,
+        run: &mut Run<'a, 'k>,
+        mut args: Args<'_>,
+        command: &'k [u8],
+    ) -> bool {
         let (Some([b'G' | b'g', b'E' | b'e', b'T' | b't']), Some(key), None) =
-            (args.next(), args.next(), args.next())
+            (args.next(), args.next_in(command), args.next())
         else {
             return false;
         };
-        self.transaction.is_none() && self.deletes.len() == 0 && self.get(key).is_ok()
+        self.transaction.is_none() && self.deletes.len() == 0 && self.get_in(run, key).is_ok()
     }
 
     pub async fn execute(&mut self, args: Args<'_>) -> io::Result<()> {

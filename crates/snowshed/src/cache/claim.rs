@@ -105,6 +105,7 @@ impl Core {
         sent: Time,
     ) -> Next {
         let tries = &mut ticket.tries;
+        let failed_before = std::mem::replace(&mut tries.store_failed, answer.is_err());
         match answer {
             Ok(Claimed::Hit(fill)) => {
                 self.row_of(&fill, sent).map(|row| Next::Land(Ok(row))).unwrap_or_else(|| {
@@ -125,7 +126,7 @@ impl Core {
                 if starving { Next::Load } else { Next::Wait(remaining) }
             }
             Ok(Claimed::Failed(error)) => Next::Land(Err(shared_error::decode(&error))),
-            Err(_) if !std::mem::replace(&mut tries.store_failed, true) => Next::Again,
+            Err(_) if !failed_before => Next::Again,
             Err(error) => {
                 tracing::debug!(cache = self.name, %error, "loading without the shared tier");
                 Next::Load

@@ -1,13 +1,21 @@
 //! The read path as far as a node's own memory answers it. It takes no lock on a hit, allocates
 //! nothing and never yields.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use seize::{Guard, LocalGuard};
 
 use crate::clock::Time;
 use crate::local::{Class, Hashed, Held, Tag};
 use crate::{Cache, Key, Source, Value};
+
+/// The most keys that [`Cache::peek_many`] fetches together.
+const AT_ONCE: usize = 32;
+
+/// A value or an absence and where it came from, or `None` if the node's memory has no answer.
+pub type Peeked<'a, V> = Option<(Option<&'a V>, Source)>;
 
 type Found<'g, V> = Option<(Option<&'g Arc<V>>, Source)>;
 
@@ -21,19 +29,53 @@ impl<K: Key, V: Value> Cache<K, V> {
     ) -> Option<R> {
         let now = self.core.node.clock.upper_bound();
         let guard = self.local.guard();
-        let found = K::with_bytes(
+        let (value, source) = self.find(key, now, &guard)?;
+        Some(answer(value, source))
+    }
+
+    /// As [`Cache::peek`] for many keys, whose answers `visit` gets in order, a few at a time. It is
+    /// quicker than one by one, since the processor fetches those few from memory at once.
+    pub fn peek_many<Q: Borrow<K::Ref>>(
+        &self,
+        keys: &[Q],
+        mut visit: impl FnMut(&[Peeked<'_, V>]),
+    ) {
+        for keys in keys.chunks(AT_ONCE) {
+            let now = self.core.node.clock.upper_bound();
+            let guard = self.local.guard();
+            if keys.len() > 1 {
+                let mut hashes = [0; AT_ONCE];
+                for (hash, key) in hashes.iter_mut().zip(keys) {
+                    *hash = K::with_bytes(key.borrow(), |bytes| self.local.hashed(bytes).hash);
+                }
+                self.local.prefetch::<AT_ONCE>(
+                    &hashes[..keys.len()],
+                    self.core.tag.load(Relaxed),
+                    &guard,
+                );
+            }
+            let mut answers = [None; AT_ONCE];
+            for (answer, key) in answers.iter_mut().zip(keys) {
+                let found = self.find(key.borrow(), now, &guard);
+                *answer = found.map(|(value, source)| (value.map(|value| &**value), source));
+            }
+            visit(&answers[..keys.len()]);
+        }
+    }
+
+    #[inline(always)]
+    fn find<'g>(&self, key: &K::Ref, now: Time, guard: &'g LocalGuard<'_>) -> Found<'g, V> {
+        K::with_bytes(
             key,
             #[inline(always)]
             |bytes| {
                 let hashed = self.local.hashed(bytes);
-                let Some(tag) = self.core.open_tag(now) else {
-                    return self.near_deadline(key, hashed, now, &guard);
-                };
-                self.look(key, hashed, tag, now, &guard)
+                match self.core.open_tag(now) {
+                    Some(tag) => self.look(key, hashed, tag, now, guard),
+                    None => self.near_deadline(key, hashed, now, guard),
+                }
             },
-        );
-        let (value, source) = found?;
-        Some(answer(value, source))
+        )
     }
 
     #[inline(always)]

@@ -19,6 +19,7 @@ use futures_util::future::BoxFuture;
 
 pub use self::builder::CacheBuilder;
 pub(crate) use self::core::{Core, entry_key};
+pub use self::hit::Peeked;
 use self::rows::Rule;
 use crate::flight::Outcome;
 use crate::key::{key_of, name_of};

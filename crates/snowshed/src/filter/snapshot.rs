@@ -1,8 +1,6 @@
 //! A filter as the store holds it, in blobs: a head; the filter's bytes in chunks; the delta up to some
 //! place in the log; and, for kinds that can remove, the scan's sorted hashes in chunks.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use snowshed_filter::{Filter, KeyHash};
@@ -65,6 +63,13 @@ impl Built {
     }
 }
 
+impl Membership {
+    /// Long enough to outlast a rebuild that is late.
+    pub fn snapshot_life(&self) -> std::time::Duration {
+        self.settings.rebuild.saturating_mul(2).saturating_add(self.settings.timeout)
+    }
+}
+
 /// One cache's snapshots in the store.
 #[derive(Clone, Copy)]
 pub(super) struct Snapshots<'a> {
@@ -79,12 +84,6 @@ impl Snapshots<'_> {
 
     fn part(&self, id: u64, kind: &str, index: usize) -> StoreKey {
         self.key(format_args!("{id:016x}/{kind}{index}"))
-    }
-
-    /// Long enough to outlast a rebuild that is late.
-    fn life(&self) -> Duration {
-        let settings = &self.membership.settings;
-        settings.rebuild.saturating_mul(2).saturating_add(settings.timeout)
     }
 
     /// The store's head, if it is of this epoch and generation.
@@ -111,7 +110,11 @@ impl Snapshots<'_> {
     }
 
     async fn write_chunk(&self, key: StoreKey, chunk: &[u8]) -> Result<(), Error> {
-        self.core.node.store.write_blob(&key, &blob::seal(chunk), Some(self.life())).await
+        self.core
+            .node
+            .store
+            .write_blob(&key, &blob::seal(chunk), Some(self.membership.snapshot_life()))
+            .await
     }
 
     /// Makes a snapshot whose chunks are written the fleet's, and deletes the one that it replaces.
@@ -119,7 +122,7 @@ impl Snapshots<'_> {
         let node = &self.core.node;
         let old: Option<Head> = node.read_value(&self.key("head")).await?;
         self.write_delta().await?;
-        node.write_value(&self.key("head"), head, self.life()).await?;
+        node.write_value(&self.key("head"), head, self.membership.snapshot_life()).await?;
         if let Some(old) = old {
             self.delete(&old).await?;
         }
@@ -142,7 +145,7 @@ impl Snapshots<'_> {
             self.membership.delta().map(|(id, delta)| (id, (followed.at.index, delta)))
         };
         let Some((id, delta)) = current else { return Ok(()) };
-        node.write_value(&self.part(id, "delta", 0), &delta, self.life()).await
+        node.write_value(&self.part(id, "delta", 0), &delta, self.membership.snapshot_life()).await
     }
 
     /// The index of the log that the store's delta reaches, unchecked.

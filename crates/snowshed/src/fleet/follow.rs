@@ -85,7 +85,7 @@ impl Node {
     pub fn enrol(&self, core: &Arc<Core>) {
         let followed = self.follower.lock();
         core.restart(followed.at.epoch, followed.generation(&core.name));
-        self.caches.add(core);
+        self.caches.add(core.clone(), |_| false);
         if !self.follower.wants_presence.swap(true, SeqCst) {
             self.follower.behind.notify_one();
         }

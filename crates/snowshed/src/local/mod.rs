@@ -97,6 +97,18 @@ impl<V: Send + Sync + 'static> Local<V> {
         (held.tag == tag && !held.life().is_buried()).then_some(held)
     }
 
+    /// Brings the entries of up to `N` hashes into the processor's cache. Each loop is short and has
+    /// no load that waits for another, so many are under way at once.
+    #[inline]
+    pub fn prefetch<const N: usize>(&self, hashes: &[u64], tag: Tag, guard: &LocalGuard<'_>) {
+        let (table, mut likely) = (self.table(Class::Value, tag), [None; N]);
+        for (held, &hash) in likely.iter_mut().zip(hashes) {
+            *held = table.likely(hash, guard);
+        }
+        let values = likely[..hashes.len()].iter().flatten().filter_map(|held| held.value.as_ref());
+        std::hint::black_box(values.map(Arc::strong_count).sum::<usize>());
+    }
+
     fn find_either<'g>(
         &self,
         name: &Name,

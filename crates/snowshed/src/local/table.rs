@@ -55,6 +55,12 @@ impl<V: Send + Sync + 'static> Table<V> {
         )
     }
 
+    /// The first entry that could have this hash, which is not itself read.
+    #[inline(always)]
+    pub fn likely<'g>(&self, hash: u64, guard: &'g LocalGuard<'_>) -> Option<&'g Held<V>> {
+        self.map.get(&Query(hash, |_: &Name| true), guard)
+    }
+
     fn by_hash(&self, wanted: u64) -> Query<impl Fn(&Name) -> bool> {
         Query(wanted, move |name: &Name| hash(&self.hasher, name.bytes()) == wanted)
     }

@@ -35,12 +35,15 @@ pub(super) struct State {
     /// The permits that the store has granted or is being asked for, and has not had back.
     pub booked: usize,
     pub dispatching: bool,
+    /// Whether the log has been told that requests for permits fail.
+    pub warned: bool,
     /// The time spent waiting for a stalled store, which doesn't count against `queue_wait`.
     pub stalled: u64,
-    pub stalled_since: Option<Time>,
+    /// When the present stall began, and when it starts to count after all.
+    pub stall: Option<(Time, Time)>,
     /// For a detached node's share of `max_per_second`.
     pub due: Time,
-    pub serial: u64,
+
     /// The origin asked to be left alone until this time.
     paused: Option<(Time, Error)>,
     calls: u64,
@@ -163,7 +166,7 @@ impl Budget {
 
 impl State {
     pub fn queue_time(&self, now: Time) -> Time {
-        self.stalled_since.map_or(now, |since| since.min(now)) - self.stalled
+        now - self.stalled - self.stall.map_or(0, |(from, to)| now.clamp(from, to) - from)
     }
 }
 

@@ -2,6 +2,8 @@
 //! and its last equal share while it is detached.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::budget::{Budget, Permit, State, Waiter};
 use crate::clock::{Time, micros};
@@ -112,7 +114,10 @@ impl Budget {
 
         let blocked = standing != Standing::Attached || now < not_before;
         if blocked || regrouping {
-            state.stalled_since.get_or_insert(now);
+            state.begin_stall(now, node.liveness);
+            if state.stall.is_some_and(|(_, counts_from)| now > counts_from) {
+                self.expire(&mut state, now);
+            }
         }
         if blocked {
             return Turn::Rest(now + POLL);
@@ -132,23 +137,22 @@ impl Budget {
             if regrouping { 0 } else { state.line.len().min(limit.saturating_sub(state.running)) };
         let settled = Report { arrivals, held: state.running, waiting: false };
         if wanted > 0 || reported != Some(settled) {
-            state.serial += 1;
             state.booked = state.running + wanted;
             let request = PermitRequest {
                 origin: self.name.clone(),
                 node: node.id,
                 epoch,
-                serial: state.serial,
+                serial: node.permit_requests.fetch_add(1, Relaxed) + 1,
                 held: state.running as u32,
                 wanted: wanted as u32,
                 limit: limit as u32,
                 per_second: self.limits.max_per_second,
             };
-            state.stalled_since.get_or_insert(now + STALL);
+            state.begin_stall(now + STALL, node.liveness);
             return Turn::Ask(request, arrivals);
         }
         if regrouping {
-            return Turn::Rest(regrouping_until);
+            return Turn::Rest(regrouping_until.min(now + STALL));
         }
         state.end_stall(now);
         let expiry = self.expire(&mut state, now);
@@ -163,6 +167,10 @@ impl Budget {
         // After a pause the grant may have lapsed with the node's presence.
         let granted = match reply.filter(|_| node.is_attached()) {
             Some(Ok(Grant::Permits(granted))) => Some(granted as usize),
+            Some(Err(error)) if !std::mem::replace(&mut self.state.lock().warned, true) => {
+                tracing::warn!(origin = &*self.name, %error, "no permit can be had, so loads wait");
+                None
+            }
             _ => None,
         };
         let now = node.clock.now();
@@ -170,6 +178,7 @@ impl Budget {
         state.booked = request.held as usize + granted.unwrap_or(0);
         let permits = self.grant(&mut state, granted.unwrap_or(0));
         if let Some(granted) = granted {
+            state.warned = false;
             state.end_stall(now);
             // Those who came during the request are owed one of their own, if there is room.
             let no_room = state.running + state.line.len() > self.limits.max_concurrency;
@@ -212,7 +221,13 @@ fn hand_over(permits: Vec<(Waiter, Permit)>) {
 }
 
 impl State {
+    /// A node that is cut off is detached within `liveness`. Any longer stall is of another kind.
+    fn begin_stall(&mut self, from: Time, liveness: Duration) {
+        self.stall.get_or_insert((from, from + micros(liveness)));
+    }
+
     fn end_stall(&mut self, now: Time) {
-        self.stalled += self.stalled_since.take().map_or(0, |since| now.saturating_sub(since));
+        self.stalled = now - self.queue_time(now);
+        self.stall = None;
     }
 }

@@ -67,11 +67,7 @@ impl OriginBuilder {
     /// The budget. If the node already has one of this name, it is that one, with its settings.
     pub fn build(self) -> Origin {
         let node = self.shed.node();
-        let known = node.budgets.all().into_iter().find(|budget| budget.name == self.name);
-        Origin(known.unwrap_or_else(|| {
-            let budget = Arc::new(Budget::new(node.clone(), self.name, self.limits));
-            node.budgets.add(&budget);
-            budget
-        }))
+        let budget = Arc::new(Budget::new(node.clone(), self.name.clone(), self.limits));
+        Origin(node.budgets.add(budget, |known| known.name == self.name))
     }
 }

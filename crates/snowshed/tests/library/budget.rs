@@ -105,3 +105,19 @@ async fn a_subject_that_floods_misses_is_throttled_alone_and_never_on_hits() {
     assert_eq!(served(60..100, "flood").await, 5);
     assert_eq!(fleet.origin.calls(), 25);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_is_dropped_and_built_again_loads_at_once() {
+    let fleet = Fleet::with_rows(200);
+    let shed = fleet.shed();
+    for round in 0..2 {
+        let (rows, started) = (one_by_one(shed.cache("rows"), &fleet.origin), Instant::now());
+        for key in keys(round * 100..round * 100 + 100) {
+            assert_eq!(read(&rows, &key).await, key);
+            sleep(millis(10)).await;
+        }
+        assert!(started.elapsed() < millis(1200));
+        drop(rows);
+        sleep(millis(100)).await;
+    }
+}

@@ -65,3 +65,24 @@ async fn a_change_made_while_no_node_ran_is_found() {
     sleep(seconds(1)).await;
     assert_eq!(read(&rows, "k").await, "v2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_a_filter_a_poll_reaches_back_as_far_as_a_snapshot_may_be_old() {
+    let fleet = Fleet::new();
+    let inserted = fleet.store.time() + seconds(60);
+    let node = async || {
+        let store = fleet.store.clone();
+        let changes = Changes::new(move |since, _| {
+            let rows =
+                (since..store.time()).contains(&inserted).then(|| ("k".to_owned(), inserted));
+            std::future::ready(Ok::<_, Infallible>(Vec::from_iter(rows)))
+        });
+        let filter = snowshed::Filter::new(async |_, _| Ok::<_, Infallible>(()));
+        fleet.batching(|rows| rows.changes(changes).filter(filter)).await
+    };
+    node().await.0.close().await;
+    sleep(seconds(1200)).await;
+    let (shed, _rows) = node().await;
+    sleep(seconds(1)).await;
+    assert_eq!(shed.status().caches.remove(0).filter.unwrap().announced, 1);
+}

@@ -130,3 +130,22 @@ async fn a_new_epoch_sweeps_the_hot_keys_in_batches() {
     assert_eq!((fleet.origin.calls(), fleet.origin.total_loads()), (2, 2000));
     assert!(is_held(&rows, "1999") && !is_held(&rows, "2000"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn every_invalidation_wakes_those_who_wait_for_another_nodes_load() {
+    let fleet = Fleet::new();
+    let (first, second, waiter) = (fleet.node().await, fleet.node().await, fleet.node().await);
+    let _held = [fleet.origin.gate_next(), fleet.origin.gate_next()];
+    let mut reads = Vec::new();
+    for rows in [&first, &second, &waiter] {
+        reads.push(start_read(rows, "k"));
+        sleep(millis(10)).await;
+    }
+    let started = Instant::now();
+    for _ in 0..2 {
+        first.invalidate("k").await.unwrap();
+        sleep(millis(10)).await;
+    }
+    // Whichever of the two took the second lease is held; the other must not sleep that lease out.
+    assert!(reads[1].is_finished() != reads[2].is_finished() && started.elapsed() < seconds(1));
+}

@@ -269,3 +269,13 @@ async fn a_batch_spans_a_clusters_slots_while_they_move_and_after_a_failover() {
     change_all(&one, &origin, "after").await;
     all_read(&other, "after").await;
 }
+
+#[tokio::test]
+async fn a_node_that_keeps_its_presence_but_can_get_no_permit_gives_up_in_time() {
+    let (redis, origin) = (Redis::start(), origin());
+    let (_, rows) = node_with(Shed::builder().redis(redis.url()), &origin).await;
+    // Only the script that grants permits reads this field.
+    redis.command(&["HSET", "snowshed:control/fleet", "permits:rows", "damaged"]);
+    let read = tokio::time::timeout(testkit::PATIENCE, rows.get("k")).await;
+    assert!(matches!(read, Ok(Err(Error::Overloaded))), "{read:?}");
+}
