@@ -6,6 +6,7 @@ use testkit::Redis;
 use tokio::time::sleep;
 
 use crate::database::Database;
+use crate::machine::Core;
 use crate::server::Node;
 
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +32,7 @@ impl Fault {
         sleep(Duration::from_secs(1)).await;
         match self {
             Self::FlushRedis => _ = redis.command(&["FLUSHALL"]),
-            Self::RestartRedis => redis.restart(),
+            Self::RestartRedis => Core::Server.start(|| redis.restart()),
             Self::PauseNode => {
                 nodes[1].process.pause();
                 // Longer than `liveness`.

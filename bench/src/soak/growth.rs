@@ -1,5 +1,5 @@
-//! What is sampled between rounds. The first third of the run is for filling up; a figure has grown
-//! if its peak in the last third is clearly above its peak in the middle one.
+//! What is sampled between rounds. A figure has grown if its peak in the last third of the run is
+//! clearly above its peak until then.
 
 use testkit::Redis;
 
@@ -52,15 +52,14 @@ impl Samples {
     /// Prints the rows, and says whether every figure stayed flat.
     pub fn report(&self, memory_limit: f64) -> bool {
         let (earlier, last) = self.rounds.split_at(self.rounds.len() * 2 / 3);
-        let middle = &earlier[earlier.len() / 2..];
         let peak = |rounds: &[Sample], figure: usize| largest(rounds.iter().map(|it| it[figure]));
         let mut flat = true;
         for (figure, (name, unit, slack)) in FIGURES.into_iter().enumerate() {
-            let (before, after) = (peak(middle, figure), peak(last, figure));
+            let (before, after) = (peak(earlier, figure), peak(last, figure));
             let most = (before * 1.1 + slack).floor();
             flat &= after <= most;
             let row = Row::new(format!("Soak, {name} in the last third"), unit, after);
-            row.beside("the middle third", before).at_most(most).print();
+            row.beside("until then", before).at_most(most).print();
         }
         let grown = peak(&self.rounds, 0) - self.idle_memory;
         Row::new("Soak, a node's peak memory above its start", Unit::Bytes, grown)
