@@ -29,6 +29,8 @@ pub struct Route {
     rows: Rows,
     rule: KeyRule,
     is_sql: bool,
+    /// Whether every key that starts with this cache's name and a colon is its own.
+    has_prefix_alone: bool,
     /// The largest of the values loaded lately.
     expected_bytes: AtomicUsize,
     /// Reads that broke the key rules. They never reach the library, which takes canonical keys.
@@ -45,7 +47,17 @@ impl Route {
         is_sql: bool,
     ) -> Self {
         let (expected_bytes, refused, waits) = Default::default();
-        Self { index, cache, rows, rule, is_sql, expected_bytes, refused, waits }
+        Self {
+            index,
+            cache,
+            rows,
+            rule,
+            is_sql,
+            has_prefix_alone: false,
+            expected_bytes,
+            refused,
+            waits,
+        }
     }
 
     pub fn index(&self) -> usize {
@@ -54,6 +66,17 @@ impl Route {
 
     pub fn name(&self) -> &str {
         self.cache.name()
+    }
+
+    /// The key in `CACHE:KEY`, if that is plainly this cache's. It spares a search of all the routes.
+    #[inline]
+    pub fn own_key<'k>(&self, full: &'k [u8]) -> Option<&'k [u8]> {
+        let name = self.name().as_bytes();
+        let (start, rest) = full.split_at_checked(name.len())?;
+        // Names are too short for a call to `memcmp` to pay.
+        let is_own =
+            self.has_prefix_alone && start.iter().zip(name).all(|(one, other)| one == other);
+        rest.strip_prefix(b":").filter(|_| is_own)
     }
 
     pub fn cache(&self) -> &Cache<Key, Body> {
@@ -155,13 +178,16 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(all: Vec<Route>) -> Self {
+    pub fn new(mut all: Vec<Route>) -> Self {
         let mut by_stem = HashMap::<_, Vec<(Name, _)>>::default();
         for route in &all {
             let name = route.name().as_bytes();
             let names = by_stem.entry(stem(name).into()).or_default();
             names.push((name.into(), route.index));
             names.sort_by_key(|(name, _)| Reverse(name.len()));
+        }
+        for route in &mut all {
+            route.has_prefix_alone = by_stem[stem(route.name().as_bytes())].len() == 1;
         }
         Self { all, by_stem }
     }

@@ -32,7 +32,10 @@ impl<'a> Session<'a> {
     /// As `get`, but its reply may wait for [`end_run`](Self::end_run).
     #[inline]
     pub fn get_in<'k>(&mut self, run: &mut Run<'a, 'k>, key: &'k [u8]) -> Result<(), String> {
-        let (route, key) = self.route(Permission::Read, key)?;
+        // No other command comes within a run, so its cache is still permitted.
+        let known =
+            run.route.filter(|_| run.len > 0).and_then(|route| Some((route, route.own_key(key)?)));
+        let (route, key) = known.map_or_else(|| self.route(Permission::Read, key), Ok)?;
         self.read(run, route, key);
         Ok(())
     }
@@ -41,8 +44,8 @@ impl<'a> Session<'a> {
         self.check(Permission::Read, keys.clone())?;
         self.replies.array(keys.len());
         let mut run = Run::default();
-        for (route, key) in self.split(keys) {
-            self.read(&mut run, route, key);
+        for key in keys {
+            self.get_in(&mut run, key)?;
             if self.is_full() {
                 self.flush().await?;
             }
@@ -138,7 +141,13 @@ impl<'a> Session<'a> {
     }
 
     fn check(&self, permission: Permission, mut keys: Args<'_>) -> Result<(), String> {
-        keys.try_for_each(|key| self.route(permission, key).map(drop))
+        let mut last = None::<&Route>;
+        keys.try_for_each(|key| {
+            if last.is_none_or(|route| route.own_key(key).is_none()) {
+                last = Some(self.route(permission, key)?.0);
+            }
+            Ok(())
+        })
     }
 
     /// The cache and key of each argument, once [`check`](Self::check) has passed.

@@ -30,6 +30,8 @@ use crate::{Allowance, Error, Key, Shed, Value};
 /// Misses of one call that start together, unless the origin can take more at once.
 const MIN_WINDOW: usize = 256;
 
+type Got<V> = Result<Option<Arc<V>>, Error>;
+
 /// A cache of `V` by `K`, made with [`Shed::cache`]. Clones are the same cache.
 pub struct Cache<K: Key, V> {
     core: Arc<Core>,
@@ -104,9 +106,9 @@ impl<K: Key, V: Value> Cache<K, V> {
     fn poll_missed<'a>(
         &'a self,
         key: &'a K::Ref,
-        missed: &mut Option<BoxFuture<'a, Result<Option<Arc<V>>, Error>>>,
+        missed: &mut Option<BoxFuture<'a, Got<V>>>,
         context: &mut Context<'_>,
-    ) -> Poll<Result<Option<Arc<V>>, Error>> {
+    ) -> Poll<Got<V>> {
         missed.get_or_insert_with(|| Box::pin(self.get_missed(key))).as_mut().poll(context)
     }
 
