@@ -1,6 +1,7 @@
 //! Keeping and ending leases. A lease is extended only while its holder lives, and never grows longer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
@@ -14,8 +15,10 @@ use crate::store::{Claim, Claimed, Ending, Lease, Settlement, StoreKey};
 /// Extensions in each `liveness`. With ten, a stall of most of `liveness` loses no lease.
 const EXTENSIONS: u32 = 10;
 
-/// The weight of fills that may wait for the store: 256 MiB of large values. Past it, leases end
-/// without their values.
+/// While fills of more weight than this wait or are on the wire, no new leases are asked for.
+const BACKLOG: usize = 4000;
+/// The weight of fills that may wait all the same, for leases already held: 256 MiB of large values.
+/// Past it, leases end without their values.
 const MAX_WAITING: usize = 16_384;
 
 pub(crate) type Settler = Queue<Settlement>;
@@ -59,6 +62,13 @@ impl Node {
             large.for_each(|settlement| settlement.ending = Ending::Release);
         }
         merge::submit(self, settlements);
+    }
+
+    /// Ends once the store has nearly caught up with this node's fills.
+    pub async fn fills_caught_up(&self) {
+        while self.settler.weight() > BACKLOG {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// Runs `work` as the only node of the fleet that does. `None` if another holds the lease on

@@ -37,6 +37,7 @@ pub(crate) struct Queue<T>(Mutex<State<T>>);
 struct State<T> {
     items: VecDeque<(usize, T)>,
     weight: usize,
+    sending: usize,
     workers: usize,
     /// Whether a worker has been spawned that has not yet taken a batch.
     starting: bool,
@@ -50,7 +51,8 @@ impl<T> State<T> {
         needed
     }
 
-    fn take(&mut self) -> Vec<T> {
+    /// A batch, and its weight.
+    fn take(&mut self) -> (Vec<T>, usize) {
         // A crowd that would go as one batch goes as two, so that the store works on one while this
         // node works on the other.
         let crowd = self.workers == 1 && self.weight >= 2 * HALF_CROWD;
@@ -64,18 +66,26 @@ impl<T> State<T> {
             batch.push(item);
         }
         self.weight -= taken;
-        batch
+        self.sending += taken;
+        (batch, taken)
     }
 }
 
 impl<T> Queue<T> {
     pub fn new() -> Self {
-        Self(Mutex::new(State { items: VecDeque::new(), weight: 0, workers: 0, starting: false }))
+        Self(Mutex::new(State {
+            items: VecDeque::new(),
+            weight: 0,
+            sending: 0,
+            workers: 0,
+            starting: false,
+        }))
     }
 
-    /// The weight of what is waiting.
+    /// The weight of what is waiting or being sent.
     pub fn weight(&self) -> usize {
-        self.0.lock().weight
+        let state = self.0.lock();
+        state.weight + state.sending
     }
 
     pub fn is_idle(&self) -> bool {
@@ -101,13 +111,21 @@ pub(crate) fn submit<T: Send + 'static, M: Merges<T>>(
 }
 
 fn start_worker<T: Send + 'static, M: Merges<T>>(owner: &Arc<M>) {
-    let worker = Worker { owner: owner.clone(), queue: M::queue, started: false, retired: false };
+    let worker = Worker {
+        owner: owner.clone(),
+        queue: M::queue,
+        sending: 0,
+        started: false,
+        retired: false,
+    };
     owner.node().spawn(worker.run());
 }
 
 struct Worker<T, M> {
     owner: Arc<M>,
     queue: fn(&M) -> &Queue<T>,
+    /// The weight of its batch.
+    sending: usize,
     started: bool,
     retired: bool,
 }
@@ -124,7 +142,8 @@ impl<T: Send + 'static, M: Merges<T>> Worker<T, M> {
     fn next_batch(&mut self) -> Option<Vec<T>> {
         let mut state = self.owner.queue().0.lock();
         state.starting &= std::mem::replace(&mut self.started, true);
-        let batch = state.take();
+        let (batch, weight) = state.take();
+        state.sending -= std::mem::replace(&mut self.sending, weight);
         self.retired = batch.is_empty();
         state.workers -= usize::from(self.retired);
         let hired = state.hire(M::WORKERS);
@@ -142,6 +161,7 @@ impl<T, M> Drop for Worker<T, M> {
         if !self.retired {
             let mut state = (self.queue)(&self.owner).0.lock();
             state.workers -= 1;
+            state.sending -= self.sending;
             state.starting &= self.started;
             state.weight = 0;
             let abandoned = std::mem::take(&mut state.items);

@@ -57,6 +57,7 @@ impl Merges<Ticket> for Core {
 
     async fn send(self: &Arc<Self>, tickets: Vec<Ticket>) {
         let node = &self.node;
+        node.fills_caught_up().await;
         let claims: Vec<_> = tickets.iter().map(|ticket| self.claim_for(ticket)).collect();
         let sent = node.clock.now();
         let answers = match node.standing() {
