@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::fleet::{Fleet, Member, NAME};
 
 /// The mean number of calls in a storm, without the reads that follow each change.
-const CALLS: u32 = 80;
+const CALLS: u32 = 50;
 
 /// Starts calls until the storm is over.
 pub async fn call(fleet: &Arc<Fleet>) {
@@ -86,9 +86,9 @@ pub fn start_change(fleet: &Arc<Fleet>, member: Arc<Member>) {
     let (fleet, keys) = (fleet.clone(), fleet.any_keys());
     member.clone().spawn("change", async move {
         if change(&fleet, &member, &keys).await {
-            // A stale read is likeliest now.
-            for reader in fleet.living().into_iter().filter(|_| fleet.dice.chance(0.6)) {
-                start_read(&fleet, reader, keys.clone());
+            // A stale read is likeliest at this very moment.
+            if fleet.dice.chance(0.8) {
+                fleet.living().into_iter().for_each(|node| start_read(&fleet, node, keys.clone()));
             }
         }
     });

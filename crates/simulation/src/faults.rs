@@ -72,9 +72,18 @@ pub async fn inflict(fleet: &Arc<Fleet>) {
     let strike = async |&fault: &Fault| {
         sleep(dice.up_to(plan.storm * 3 / 4)).await;
         let victim = fleet.any_node();
+        // A node can only be stale about what it holds.
+        if dice.chance(0.5) {
+            start_read(fleet, victim.clone(), (0..plan.keys).collect());
+        }
+        // A link often slows before it fails, so that its last reply is late but still in time.
+        if dice.chance(0.3) {
+            fleet.history.record(Action::Note(format!("node {} slows", victim.number)));
+            victim.link.suffer(Trouble::Slow(16), plan.liveness / 2);
+        }
         let steps = [Step::Claim, Step::Delete, Step::Append, Step::Permits];
         let step = if dice.chance(0.5) { Step::Renew } else { dice.pick(&steps) };
-        let _ = timeout(plan.liveness / 4, victim.link.next(step)).await;
+        let _ = timeout(plan.liveness / 2, victim.link.next(step)).await;
         strike(fleet, fault, victim).await;
     };
     join_all(plan.faults.iter().map(strike)).await;
@@ -116,16 +125,31 @@ async fn strike(fleet: &Arc<Fleet>, fault: Fault, victim: Arc<Member>) {
             sleep(span).await;
         }
         Fault::Evict => at_once(store.delete(&some_keys(fleet))).expect("the store works"),
-        Fault::EvictControl => store.evict_control(),
         Fault::Damage => some_keys(fleet).iter().for_each(|key| damage(fleet, key)),
-        Fault::Flush => store.flush(),
-        Fault::Rollback => {
-            let backup = store.backup();
-            sleep(span / 2).await;
-            store.restore(backup);
+        Fault::EvictControl | Fault::Flush | Fault::Rollback => {
+            forget(fleet, fault, span / 2).await;
+            // The node goes on with a presence that the store no longer knows of.
+            if dice.chance(0.5) {
+                victim.link.suffer(Trouble::Silent, span);
+                sleep(span).await;
+            }
         }
     }
     start_read(fleet, victim, (0..plan.keys).collect());
+}
+
+/// Makes the store start a new epoch. A rollback loses all that happens during `lag`.
+async fn forget(fleet: &Fleet, fault: Fault, lag: Duration) {
+    let store = &fleet.network.store;
+    match fault {
+        Fault::EvictControl => store.evict_control(),
+        Fault::Flush => store.flush(),
+        _ => {
+            let backup = store.backup();
+            sleep(lag).await;
+            store.restore(backup);
+        }
+    }
 }
 
 fn replace(fleet: &Fleet, fault: Fault, victim: &Member) {

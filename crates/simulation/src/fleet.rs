@@ -51,6 +51,7 @@ impl Fleet {
             dice: dice.clone(),
             latency: plan.latency,
             liveness: plan.liveness,
+            spin: Default::default(),
             claimed: Mutex::default(),
         });
         let origin = Arc::new(Origin::new(network.clone(), plan.clone()));
@@ -112,7 +113,7 @@ impl Fleet {
             let cutover = Cutover::new(SCHEDULE, "UTC").expect("the schedule is valid");
             cache = cache.cutover(match schedule {
                 Schedule::AsOf => cutover,
-                Schedule::Ready => cutover.ready(move |call| connection.clone().is_ready(call)),
+                Schedule::Ready => cutover.ready(move |call| connection.clone().readiness(call)),
                 Schedule::Hold => cutover.hold(HOLD),
             });
         }

@@ -14,6 +14,7 @@ mod plan;
 mod presence;
 mod process;
 mod recovery;
+mod spin;
 
 use std::fmt;
 use std::sync::Arc;
@@ -54,6 +55,9 @@ fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
         return Err(Violation(format!("a panic on node {}", member.number)));
     }
     history.check_no_stale_read()?;
+    if let Some(time) = fleet.network.spin.time() {
+        return Err(Violation(format!("a busy loop of calls to the store at {time:?}")));
+    }
     history.check_on_time(|time| plan.period_at(plan.store_start + time))?;
     history.check_bounded_origin(plan.max_concurrency)?;
     history.check_one_load(plan.time_to_refresh(), plan.queue_wait + 3 * plan.liveness)

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::dice::Dice;
 use crate::presence::Presences;
+use crate::spin::Spin;
 
 /// What is wrong with a link.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +57,7 @@ pub struct Network {
     pub dice: Dice,
     pub latency: Duration,
     pub liveness: Duration,
+    pub spin: Spin,
     /// Every key and stamp that has been claimed.
     pub claimed: Mutex<BTreeSet<(StoreKey, u64)>>,
 }
@@ -135,6 +137,9 @@ impl Link {
         if let Some((Trouble::Refused, _)) = self.trouble() {
             sleep(Duration::from_millis(1)).await;
             return Err(failure("connection refused"));
+        }
+        if self.network.spin.count(self.network.history.now()) {
+            sleep(Duration::from_millis(1)).await;
         }
         let ((reply, replied), link) = (oneshot::channel(), self.clone());
         tokio::spawn(async move {

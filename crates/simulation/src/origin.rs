@@ -102,7 +102,7 @@ impl Connection {
         self.origin.call(self.node, &[], &call, look).await
     }
 
-    pub async fn is_ready(self, call: Call) -> Result<bool, BoxError> {
+    pub async fn readiness(self, call: Call) -> Result<bool, BoxError> {
         let look = || self.origin.period() >= self.origin.plan.period_at(call.as_of());
         self.origin.call(self.node, &[], &call, look).await
     }

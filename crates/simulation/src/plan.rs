@@ -55,10 +55,11 @@ pub struct Plan {
 impl Plan {
     pub fn new(dice: &Dice) -> Self {
         let millis = |choices: &[u64]| Duration::from_millis(dice.pick(choices));
-        let liveness = millis(&[500, 1000, 1000, 3000]);
+        let liveness = millis(&[500, 500, 500, 500, 1000, 1000, 1000, 3000]);
         let kinds = [(); 3].map(|()| dice.pick(Fault::ALL));
         let count = dice.pick(&[0, 1, 2, 3, 4, 6, 8, 12]);
         let schedules = [Schedule::AsOf, Schedule::Ready, Schedule::Hold];
+        let schedule = dice.chance(0.3).then(|| dice.pick(&schedules));
         let filters = [FilterKind::Bloom, FilterKind::Counting, FilterKind::Cuckoo];
         let year = dice.pick(&[1_000_000_000_000, 4_000_000_000_000]);
         Self {
@@ -72,11 +73,11 @@ impl Plan {
             queue_wait: millis(&[100, 500, 2000]),
             timeout: 2 * liveness,
             max_wait: dice.chance(0.1).then(|| millis(&[20, 500])),
-            schedule: dice.chance(0.3).then(|| dice.pick(&schedules)),
+            schedule,
             filter: dice.chance(0.35).then(|| dice.pick(&filters)),
             rebuild: millis(&[1000, 3_600_000]),
             store_start: Timestamp::UNIX_EPOCH + Duration::from_millis(year) + dice.up_to(PERIOD),
-            storm: (3 * liveness).max(PERIOD + PERIOD / 2),
+            storm: (3 * liveness).max(schedule.map_or(Duration::ZERO, |_| PERIOD + PERIOD / 2)),
             faults: (0..count).map(|_| dice.pick(&kinds)).collect(),
             latency: millis(&[0, 2, 5, 20]),
             load_time: dice.pick(&[Duration::ZERO, liveness / 50, liveness / 5, liveness * 3 / 2]),

@@ -18,6 +18,9 @@ pub struct Presences {
 struct Presence {
     /// It lasts until the first time at least, and the second at most.
     until: (Duration, Duration),
+    /// A node that starts in a young epoch knows none of the permits held before, which is outside the promise. This
+    /// is when those have run out.
+    informed: Option<Duration>,
     failing: bool,
     fleet_size: usize,
     lapse: Option<Span>,
@@ -39,6 +42,9 @@ impl Presences {
                 }
                 Records::Gap(_) => true,
             };
+            presence
+                .informed
+                .get_or_insert(self.history.now() + page.longest.saturating_sub(page.age));
             if is_whole {
                 presence.until.0 = sent + renewal.liveness * 99 / 100;
             }
@@ -67,7 +73,8 @@ impl Presences {
         for (&node, presence) in self.nodes.lock().iter_mut() {
             let share = self.max_concurrency / presence.fleet_size.max(1);
             let detached = presence.failing && now >= presence.until.1;
-            keep_open(&mut presence.lapse, now >= presence.until.0, Action::Lapse { node });
+            let lapsed = now >= presence.until.0 || Some(now) < presence.informed;
+            keep_open(&mut presence.lapse, lapsed, Action::Lapse { node });
             keep_open(&mut presence.detached, detached, Action::Detached { node, share });
         }
     }

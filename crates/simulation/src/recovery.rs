@@ -24,13 +24,16 @@ pub async fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
     eventually(fleet, async || calls_have_ended(fleet)).await?;
     let keys: Vec<_> = (0..fleet.plan.keys).collect();
     for member in fleet.living() {
-        let works = async || {
+        let changes = async || {
             let changed =
                 fleet.plan.changes == 0.0 || change(fleet, &member, &fleet.any_keys()).await;
-            require(changed, "changes fail", member.number)?;
-            require(read(fleet, &member, &keys).await, "reads fail", member.number)
+            require(changed, "changes fail", member.number)
         };
-        eventually(fleet, works).await?;
+        eventually(fleet, changes).await?;
+        // Apart from the change, since `max_wait` may be shorter than any load of a changed row.
+        let reads =
+            async || require(read(fleet, &member, &keys).await, "reads fail", member.number);
+        eventually(fleet, reads).await?;
     }
     eventually(fleet, async || nodes_are_idle(fleet).and_then(|()| store_is_idle(fleet))).await
 }
