@@ -143,7 +143,7 @@ impl Status {
     pub(crate) fn of(node: &Node) -> Self {
         let (at, nodes) = {
             let followed = node.follower.lock();
-            (followed.at, followed.nodes)
+            (followed.at, followed.nodes.len())
         };
         let (memory_used, memory_limit) = node.memory.usage();
         let caches = node.caches.all();

@@ -55,7 +55,7 @@ impl Core {
         };
         loop {
             self.node.reattachment().await;
-            membership.share_spot_checks(self.node.follower.lock().nodes);
+            membership.share_spot_checks(self.node.follower.lock().nodes.len());
             let outcome = keeper.look().await;
             membership.collect(false);
             if let Err(error) = &outcome {

@@ -32,8 +32,8 @@ pub(crate) struct Followed {
     generations: BTreeMap<String, u64>,
     /// The writers of records that are applied but not acknowledged.
     owed: BTreeSet<u64>,
-    /// The fleet's size, or zero if the node has never been attached.
-    pub nodes: usize,
+    /// The fleet as last heard, and while it regroups, those who are not yet back.
+    pub nodes: BTreeSet<u64>,
     /// Until this time, nodes of an earlier epoch may hold permits that the store doesn't know of.
     pub regrouping_until: Time,
     /// Counts the times that the store may have forgotten this node's permits.
@@ -61,7 +61,7 @@ impl Follower {
             bytes: 0,
             generations: BTreeMap::new(),
             owed: BTreeSet::new(),
-            nodes: 0,
+            nodes: BTreeSet::new(),
             regrouping_until: 0,
             arrivals: 0,
             born: 0,
@@ -118,8 +118,11 @@ impl Node {
             followed.born = now as i64 - micros(page.age) as i64;
             followed.regrouping_until = now + micros(followed.longest.saturating_sub(page.age));
         }
-        if page.nodes >= followed.nodes || now >= followed.regrouping_until {
-            (followed.nodes, followed.regrouping_until) = (page.nodes, 0);
+        let present = BTreeSet::from_iter(page.nodes);
+        if present.is_superset(&followed.nodes) || now >= followed.regrouping_until {
+            (followed.nodes, followed.regrouping_until) = (present, 0);
+        } else {
+            followed.nodes.extend(present);
         }
         let arrived = new_epoch || now >= self.presence.until();
         followed.arrivals += u64::from(arrived);

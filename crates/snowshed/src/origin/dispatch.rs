@@ -81,7 +81,7 @@ impl Budget {
         let node = &self.node;
         let (epoch, arrivals, nodes, regrouping_until) = {
             let followed = node.follower.lock();
-            (followed.at.epoch, followed.arrivals, followed.nodes, followed.regrouping_until)
+            (followed.at.epoch, followed.arrivals, followed.nodes.len(), followed.regrouping_until)
         };
         let (standing, now) = (node.standing(), node.clock.now());
         let mut state = self.state.lock();

@@ -204,8 +204,8 @@ pub struct Page {
     pub head: Position,
     /// The records asked for, or what stands in for them.
     pub records: Records,
-    /// The number of present nodes.
-    pub nodes: usize,
+    /// The present nodes.
+    pub nodes: Vec<u64>,
     /// The store's time.
     pub time: Timestamp,
     /// The epoch's age.

@@ -121,3 +121,22 @@ async fn a_cache_that_is_dropped_and_built_again_loads_at_once() {
         sleep(millis(100)).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_flush_the_permits_that_were_held_still_count() {
+    let fleet = Fleet::with_rows(8);
+    let one = limited(&fleet, |origin| origin.max_concurrency(4)).await;
+    let other = limited(&fleet, |origin| origin.max_concurrency(4)).await;
+    sleep(seconds(1)).await;
+    let gate = fleet.origin.gate();
+    let mut reads: Vec<_> = keys(0..4).iter().map(|key| start_read(&one, key)).collect();
+    gate.reached_by(4).await;
+    fleet.store.flush();
+    reads.extend(keys(4..8).iter().map(|key| start_read(&other, key)));
+    sleep(seconds(1)).await;
+    gate.release();
+    for read in reads {
+        finish(read).await;
+    }
+    assert_eq!(fleet.origin.peak_concurrency(), 4);
+}

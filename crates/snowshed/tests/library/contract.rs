@@ -333,7 +333,7 @@ async fn the_log_is_consecutive_and_pushed(it: &Subject) {
     (it.flush)();
     let after = it.renew(1, at).await;
     assert!(
-        after.head.epoch != at.epoch && after.records == Records::Gap(vec![]) && after.nodes == 1
+        after.head.epoch != at.epoch && after.records == Records::Gap(vec![]) && after.nodes == [1]
     );
     writer.expect(Push::Epoch).await;
 }

@@ -88,7 +88,7 @@ impl Control {
             }
             None => Records::Gap(self.generations.clone().into_iter().collect()),
         };
-        let (nodes, age) = (self.present.len(), self.age(now));
+        let (nodes, age) = (self.present.keys().copied().collect(), self.age(now));
         Page { head: self.head, records, nodes, time, age, longest: self.longest }
     }
 
@@ -117,7 +117,14 @@ impl Control {
         let waiting =
             |holder: &Holder| holder.waiting.filter(|_| holder.asked + micros(PLACE_IN_LINE) > now);
         let since = holders.remove(&request.node).as_ref().and_then(waiting).unwrap_or(now);
-        let line = holders.iter().filter_map(|(&node, holder)| Some((waiting(holder)?, node)));
+        let busy =
+            holders.values().filter(|holder| holder.held > 0 || waiting(holder).is_some()).count()
+                as u32;
+        let contended = holders.values().any(|holder| waiting(holder).is_some());
+        let share = if contended { request.limit.div_ceil(busy + 1) } else { request.limit };
+        // A node that has its share could take nothing, and would only wake this one in turn.
+        let line = holders.iter().filter(|(_, holder)| holder.held < share);
+        let line = line.filter_map(|(&node, holder)| Some((waiting(holder)?, node)));
         let ahead = line.clone().filter(|&(other, _)| other < since).count() as u32;
         let next = line.min().map(|(_, node)| node);
 
@@ -125,10 +132,6 @@ impl Control {
         let rate = request.per_second.map(|per_second| Rate::smooth(per_second.into()));
         let allowed = rate.map_or(u32::MAX, |rate| rate.available(*due, now) as u32);
         let free = request.limit.saturating_sub(in_use).min(allowed);
-        let busy =
-            holders.values().filter(|holder| holder.held > 0 || waiting(holder).is_some()).count()
-                as u32;
-        let share = if next.is_some() { request.limit.div_ceil(busy + 1) } else { request.limit };
         let granted =
             request.wanted.min(free.saturating_sub(ahead)).min(share.saturating_sub(request.held));
         if let Some(rate) = rate {

@@ -51,7 +51,7 @@ fn page(reply: Value) -> Result<Page, Error> {
     let (epoch, index, nodes, time, age, longest, gap, items): (
         Vec<u8>,
         _,
-        _,
+        Vec<u8>,
         _,
         _,
         _,
@@ -67,7 +67,7 @@ fn page(reply: Value) -> Result<Page, Error> {
     Ok(Page {
         head: Position { epoch: number(&epoch), index },
         records,
-        nodes,
+        nodes: nodes.chunks(16).filter_map(node_id).collect(),
         time: Timestamp::from_microsecond(time).map_err(Error::store)?,
         age: Duration::from_micros(age),
         longest: Duration::from_micros(longest),

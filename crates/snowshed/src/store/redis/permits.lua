@@ -18,22 +18,27 @@ local function waiting(holder)
 end
 
 local since = waiting(own) or now
-local free, busy, ahead, next_node, next_since = limit - held, 1, 0, nil, math.huge
+local free, busy, contended = limit - held, 1, false
 permits.holders[node] = nil
 for other, holder in pairs(permits.holders) do
   if fleet.present[other] then
     free = free - holder.held
-    local other_since = waiting(holder) or math.huge
     if holder.held > 0 or waiting(holder) then busy = busy + 1 end
-    if other_since < since then ahead = ahead + 1 end
-    if other_since < next_since then next_node, next_since = other, other_since end
+    if waiting(holder) then contended = true end
   else
     permits.holders[other] = nil
   end
 end
 if interval > 0 then free = math.min(free, burst - math.ceil(math.max(permits.due - now, 0) / interval)) end
 
-local share = next_node and math.ceil(limit / busy) or limit
+local share = contended and math.ceil(limit / busy) or limit
+local ahead, next_node, next_since = 0, nil, math.huge
+for other, holder in pairs(permits.holders) do
+  -- A node that has its share could take nothing, and would only wake this one in turn.
+  local other_since = holder.held < share and waiting(holder) or math.huge
+  if other_since < since then ahead = ahead + 1 end
+  if other_since < next_since then next_node, next_since = other, other_since end
+end
 local granted = math.max(math.min(wanted, free - ahead, share - held), 0)
 permits.due = math.max(permits.due, now) + granted * interval
 permits.holders[node] = {

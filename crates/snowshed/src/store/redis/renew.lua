@@ -1,8 +1,8 @@
 -- Grants a node presence, and reads the log.
 -- ARGV[4..]: the epoch (8 bytes) and index to read after; the node (empty to only read); its liveness;
 --   then each origin and the permits that the node holds there.
--- Reply: epoch, head, nodes, now, age, longest, and either 0 and the records, or 1 (a gap) and each
---   cache's name and generation.
+-- Reply: epoch, head, the present nodes end to end, now, age, longest, and either 0 and the records,
+--   or 1 (a gap) and each cache's name and generation.
 
 local from, node = tonumber(ARGV[5]), ARGV[6]
 if node ~= '' then
@@ -18,8 +18,8 @@ if node ~= '' then
   save('fleet', fleet)
 end
 
-local nodes = 0
-for _ in pairs(fleet.present) do nodes = nodes + 1 end
+local nodes = {}
+for name in pairs(fleet.present) do nodes[#nodes + 1] = name end
 
 local gap = ARGV[4] ~= fleet.epoch or from < fleet.tail or from > fleet.head
 local items, bytes = {}, 0
@@ -31,4 +31,4 @@ else
     bytes = bytes + #items[#items]
   end
 end
-return {fleet.epoch, fleet.head, nodes, now, age, fleet.longest, gap and 1 or 0, items}
+return {fleet.epoch, fleet.head, table.concat(nodes), now, age, fleet.longest, gap and 1 or 0, items}
