@@ -18,11 +18,14 @@ pub struct Presences {
 struct Presence {
     /// It lasts until the first time at least, and the second at most.
     until: (Duration, Duration),
-    /// A node that starts in a young epoch knows none of the permits held before, which is outside the promise. This
-    /// is when those have run out.
-    informed: Option<Duration>,
+    /// A node that comes to a young epoch can't wait for the permits of one that it never heard of, which is outside
+    /// the promise. This is when those have run out.
+    informed: Duration,
+    id: u64,
+    epoch: u64,
+    /// The fleet in its last page.
+    knows: Vec<u64>,
     failing: bool,
-    fleet_size: usize,
     lapse: Option<Span>,
     detached: Option<Span>,
 }
@@ -34,6 +37,16 @@ impl Presences {
 
     /// A renewal has ended, with a page or without.
     pub fn renewed(&self, node: usize, sent: Duration, renewal: &Renewal, page: Option<&Page>) {
+        let (now, epoch) = (self.history.now(), page.map(|page| page.head.epoch));
+        let is_elsewhere = |other: &&Presence| Some(other.epoch) != epoch && other.until.1 > now;
+        let elsewhere: Vec<_> = self
+            .nodes
+            .lock()
+            .values()
+            .filter(is_elsewhere)
+            .map(|other| other.id)
+            .filter(|&id| id != renewal.node)
+            .collect();
         self.change(node, |presence| {
             let Some(page) = page else { return presence.failing = true };
             let is_whole = match &page.records {
@@ -42,14 +55,17 @@ impl Presences {
                 }
                 Records::Gap(_) => true,
             };
-            presence
-                .informed
-                .get_or_insert(self.history.now() + page.longest.saturating_sub(page.age));
+            if presence.epoch != page.head.epoch
+                && elsewhere.iter().any(|id| !presence.knows.contains(id))
+            {
+                presence.informed = now + page.longest.saturating_sub(page.age);
+            }
+            (presence.id, presence.epoch) = (renewal.node, page.head.epoch);
             if is_whole {
                 presence.until.0 = sent + renewal.liveness * 99 / 100;
             }
             presence.until.1 = sent + renewal.liveness;
-            (presence.failing, presence.fleet_size) = (false, page.nodes);
+            (presence.failing, presence.knows) = (false, page.nodes.clone());
         });
     }
 
@@ -71,9 +87,9 @@ impl Presences {
             *span = open.then(|| span.take().unwrap_or_else(|| self.history.begin(action)));
         };
         for (&node, presence) in self.nodes.lock().iter_mut() {
-            let share = self.max_concurrency / presence.fleet_size.max(1);
+            let share = self.max_concurrency / presence.knows.len().max(1);
             let detached = presence.failing && now >= presence.until.1;
-            let lapsed = now >= presence.until.0 || Some(now) < presence.informed;
+            let lapsed = now >= presence.until.0 || now < presence.informed;
             keep_open(&mut presence.lapse, lapsed, Action::Lapse { node });
             keep_open(&mut presence.detached, detached, Action::Detached { node, share });
         }

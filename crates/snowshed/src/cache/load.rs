@@ -43,7 +43,8 @@ impl Core {
         }
         let queued = self.budget.queue_time();
         let size = self.rows.batch_size().min(BATCH_BYTES / self.value_size.load(Relaxed).max(1));
-        let mut new_batches = Vec::new();
+        // A batch whose task has ended with the runtime lands its flights when dropped, which takes this lock.
+        let (mut new_batches, mut full_batches) = (Vec::new(), Vec::new());
         let mut boarding = self.boarding.lock();
         for mut ticket in tickets {
             ticket.queued = queued;
@@ -63,7 +64,7 @@ impl Core {
             let full = tickets.len() >= size;
             drop(tickets);
             if full {
-                open.swap_remove(index);
+                full_batches.push(open.swap_remove(index));
             }
         }
         drop(boarding);

@@ -48,7 +48,7 @@ impl Budget {
                 Turn::Again => continue,
                 Turn::Rest(time) => time,
                 Turn::Ask(request, arrivals) => {
-                    let granted = self.ask(&request).await;
+                    let granted = self.ask(&request, arrivals).await;
                     let wanted = request.wanted as usize;
                     reported = granted.map(|granted| Report {
                         arrivals,
@@ -161,11 +161,12 @@ impl Budget {
     }
 
     /// Asks the store, and hands out what it grants. `None` if it gave no answer that counts.
-    async fn ask(self: &Arc<Self>, request: &PermitRequest) -> Option<usize> {
+    async fn ask(self: &Arc<Self>, request: &PermitRequest, arrivals: u64) -> Option<usize> {
         let node = &self.node;
         let reply = until(node.detachment(), node.store.permits(request)).await;
-        // After a pause the grant may have lapsed with the node's presence.
-        let granted = match reply.filter(|_| node.is_attached()) {
+        // After a pause the grant may have lapsed with the node's presence, even if that is back by now.
+        let holds = node.is_attached() && node.follower.lock().arrivals == arrivals;
+        let granted = match reply.filter(|_| holds) {
             Some(Ok(Grant::Permits(granted))) => Some(granted as usize),
             Some(Err(error)) if !std::mem::replace(&mut self.state.lock().warned, true) => {
                 tracing::warn!(origin = &*self.name, %error, "no permit can be had, so loads wait");
