@@ -62,16 +62,21 @@ impl Fault {
     ];
 }
 
+/// A node that has never heard from the store takes its schedule from the machine's clock, which no seed decides and
+/// no promise covers. So it is spared until then.
+fn is_spared(fleet: &Fleet, member: &Member) -> bool {
+    fleet.plan.schedule.is_some() && member.cache.is_some() && member.shed.status().nodes == 0
+}
+
 /// Ends when the last fault has.
 pub async fn inflict(fleet: &Arc<Fleet>) {
     let (plan, dice) = (&fleet.plan, &fleet.dice);
-    // A node that has never heard from the store goes by the machine's clock, which no seed decides.
-    if plan.schedule.is_some() {
-        sleep(plan.liveness / 4).await;
-    }
     let strike = async |&fault: &Fault| {
         sleep(dice.up_to(plan.storm * 3 / 4)).await;
         let victim = fleet.any_node();
+        if is_spared(fleet, &victim) {
+            return;
+        }
         // A node can only be stale about what it holds.
         if dice.chance(0.5) {
             start_read(fleet, victim.clone(), (0..plan.keys).collect());
@@ -121,7 +126,8 @@ async fn strike(fleet: &Arc<Fleet>, fault: Fault, victim: Arc<Member>) {
             sleep(span).await;
         }
         Fault::Outage(trouble) => {
-            fleet.living().iter().for_each(|member| member.link.suffer(trouble, span));
+            let members = fleet.living().into_iter().filter(|member| !is_spared(fleet, member));
+            members.for_each(|member| member.link.suffer(trouble, span));
             sleep(span).await;
         }
         Fault::Evict => at_once(store.delete(&some_keys(fleet))).expect("the store works"),

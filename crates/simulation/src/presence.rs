@@ -61,6 +61,10 @@ impl Presences {
                 presence.informed = now + page.longest.saturating_sub(page.age);
             }
             (presence.id, presence.epoch) = (renewal.node, page.head.epoch);
+            if presence.detached.is_some() {
+                // A call that was let through while the node was detached may have its first poll put off.
+                presence.informed = presence.informed.max(now + Duration::from_millis(5));
+            }
             if is_whole {
                 presence.until.0 = sent + renewal.liveness * 99 / 100;
             }
