@@ -146,7 +146,7 @@ impl Node {
             self.follower.behind.notify_one();
         }
         if arrived {
-            self.budgets.all().iter().for_each(|budget| budget.report_again());
+            self.budgets.all().iter().for_each(|budget| budget.start_dispatch());
         }
     }
 

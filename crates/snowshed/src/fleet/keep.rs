@@ -66,7 +66,7 @@ async fn renew(node: &Node) {
     let mut failing = false;
     loop {
         if node.follower.wants_presence() {
-            let permits = node.budgets.all().iter().filter_map(|budget| budget.held()).collect();
+            let permits = node.budgets.all().iter().map(|budget| budget.held()).collect();
             let (from, longest) = {
                 let followed = node.follower.lock();
                 (followed.at, followed.longest)

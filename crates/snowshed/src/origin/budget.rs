@@ -105,19 +105,12 @@ impl Budget {
         self.check_pause().map(|()| permit)
     }
 
-    fn start_dispatch(self: &Arc<Self>) {
+    /// A dispatcher that starts, or finds that the node has been away, tells the store what it holds.
+    pub fn start_dispatch(self: &Arc<Self>) {
         if !std::mem::replace(&mut self.state.lock().dispatching, true) {
             self.node.spawn(self.clone().dispatch());
         }
         self.poke();
-    }
-
-    /// Tells the store again what this node holds. It may count permits that were given back while the
-    /// node was away.
-    pub fn report_again(self: &Arc<Self>) {
-        if self.state.lock().arrivals > 0 {
-            self.start_dispatch();
-        }
     }
 
     /// Waits for a permit, then calls the origin.
@@ -141,11 +134,10 @@ impl Budget {
         self.changed.notify_one();
     }
 
-    /// The origin's name and the most permits that this node may hold, if it may hold any.
-    pub fn held(&self) -> Option<(Arc<str>, u32)> {
+    /// The origin's name and the most permits that this node may hold.
+    pub fn held(&self) -> (Arc<str>, u32) {
         let state = self.state.lock();
-        let held = state.running.max(state.booked);
-        (held > 0).then(|| (self.name.clone(), held as u32))
+        (self.name.clone(), state.running.max(state.booked) as u32)
     }
 
     pub fn status(&self, breaker_open: bool) -> OriginStatus {

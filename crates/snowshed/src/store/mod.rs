@@ -193,7 +193,8 @@ pub struct Renewal {
     pub longest: Duration,
     /// How far the node has applied the log.
     pub from: Position,
-    /// The permits that it holds by origin, which count from now if it was not present.
+    /// The permits that it holds by origin, which count from now if it was not present. If it comes from another
+    /// epoch, it counts as holding them all until it asks again or this epoch is `longest` old.
     pub permits: Vec<(Arc<str>, u32)>,
 }
 

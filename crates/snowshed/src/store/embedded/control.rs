@@ -39,6 +39,8 @@ struct Holder {
     /// Since when it has wanted more than it was given.
     waiting: Option<Time>,
     asked: Time,
+    /// Whether `held` is from a renewal, after whose sending the old epoch may have granted more.
+    doubtful: bool,
 }
 
 impl Control {
@@ -64,7 +66,9 @@ impl Control {
         if self.present.insert(renewal.node, now + micros(renewal.liveness)).is_none() {
             for (origin, held) in &renewal.permits {
                 let holders = &mut self.origins.entry(origin.clone()).or_default().holders;
-                holders.entry(renewal.node).or_default().held = *held;
+                let holder = holders.entry(renewal.node).or_default();
+                holder.held = *held;
+                holder.doubtful = ![0, self.head.epoch].contains(&renewal.from.epoch);
             }
         }
     }
@@ -108,6 +112,7 @@ impl Control {
 
     /// The grant, and the node to wake if a permit is left for it.
     pub fn permits(&mut self, request: &PermitRequest, now: Time) -> (Grant, Option<u64>) {
+        let young = self.age(now) < self.longest;
         let Permits { holders, due } = self.origins.entry(request.origin.clone()).or_default();
         holders.retain(|node, _| self.present.contains_key(node));
         let late = holders.get(&request.node).is_some_and(|own| own.serial >= request.serial);
@@ -128,7 +133,11 @@ impl Control {
         let ahead = line.clone().filter(|&(other, _)| other < since).count() as u32;
         let next = line.min().map(|(_, node)| node);
 
-        let in_use = request.held + holders.values().map(|holder| holder.held).sum::<u32>();
+        let in_use = request.held
+            + holders
+                .values()
+                .map(|holder| if holder.doubtful && young { request.limit } else { holder.held })
+                .sum::<u32>();
         let rate = request.per_second.map(|per_second| Rate::smooth(per_second.into()));
         let allowed = rate.map_or(u32::MAX, |rate| rate.available(*due, now) as u32);
         let free = request.limit.saturating_sub(in_use).min(allowed);
@@ -138,8 +147,13 @@ impl Control {
             rate.take(due, now, granted.into());
         }
         let waiting = (granted < request.wanted).then_some(if granted > 0 { now } else { since });
-        let own =
-            Holder { held: request.held + granted, serial: request.serial, waiting, asked: now };
+        let own = Holder {
+            held: request.held + granted,
+            serial: request.serial,
+            waiting,
+            asked: now,
+            doubtful: false,
+        };
         holders.insert(request.node, own);
         (Grant::Permits(granted), next.filter(|_| free > granted))
     }

@@ -22,7 +22,7 @@ local free, busy, contended = limit - held, 1, false
 permits.holders[node] = nil
 for other, holder in pairs(permits.holders) do
   if fleet.present[other] then
-    free = free - holder.held
+    free = free - (holder.doubtful and age < fleet.longest and limit or holder.held)
     if holder.held > 0 or waiting(holder) then busy = busy + 1 end
     if waiting(holder) then contended = true end
   else

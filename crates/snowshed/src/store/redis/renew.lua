@@ -7,10 +7,12 @@
 local from, node = tonumber(ARGV[5]), ARGV[6]
 if node ~= '' then
   if not fleet.present[node] then
+    -- The old epoch may have granted it more since it sent this.
+    local doubtful = ARGV[4] ~= fleet.epoch and ARGV[4] ~= string.rep('\0', 8)
     for i = 8, #ARGV, 2 do
       local permits = load_permits(ARGV[i])
       local serial = permits.holders[node] and permits.holders[node].serial or 0
-      permits.holders[node] = {held = tonumber(ARGV[i + 1]), serial = serial, asked = now}
+      permits.holders[node] = {held = tonumber(ARGV[i + 1]), serial = serial, asked = now, doubtful = doubtful}
       save('permits:' .. ARGV[i], permits)
     end
   end
