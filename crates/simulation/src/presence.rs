@@ -61,8 +61,8 @@ impl Presences {
                 presence.informed = now + page.longest.saturating_sub(page.age);
             }
             (presence.id, presence.epoch) = (renewal.node, page.head.epoch);
-            if presence.detached.is_some() {
-                // A call that was let through while the node was detached may have its first poll put off.
+            if presence.lapse.is_some() {
+                // A call that was let through before presence came back may have its first poll put off.
                 presence.informed = presence.informed.max(now + Duration::from_millis(5));
             }
             if is_whole {
