@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use parking_lot::MutexGuard;
+
 use super::budget::{Budget, Permit, State, Waiter};
 use crate::clock::{Time, micros};
 use crate::fleet::Standing;
@@ -89,27 +91,7 @@ impl Budget {
         let limit = self.limits.max_concurrency;
 
         if standing == Standing::Detached {
-            state.end_stall(now);
-            state.booked = 0;
-            // A node that has never seen its fleet takes one permit.
-            let nodes = if nodes == 0 { limit } else { nodes };
-            let room = (limit / nodes).max(1).saturating_sub(state.running).min(state.line.len());
-            let rate =
-                self.limits.max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));
-            let granted =
-                rate.map_or(room, |rate| rate.take(&mut state.due, now, room as u64) as usize);
-            let next_due = rate.filter(|_| granted < room).map(|rate| rate.next(state.due));
-            let permits = self.grant(&mut state, granted);
-            let expiry = self.expire(&mut state, now);
-            let idle = state.running == 0 && state.line.is_empty();
-            state.dispatching = !idle;
-            drop(state);
-            hand_over(permits);
-            return if idle {
-                Turn::Done
-            } else {
-                Turn::Rest(expiry.min(next_due.unwrap_or(Time::MAX)))
-            };
+            return self.detached_turn(state, nodes, now);
         }
 
         let blocked = standing != Standing::Attached || now < not_before;
@@ -158,6 +140,33 @@ impl Budget {
         let expiry = self.expire(&mut state, now);
         state.dispatching = state.running > 0 || !state.line.is_empty();
         if state.dispatching { Turn::Rest(expiry.min(node.presence.until())) } else { Turn::Done }
+    }
+
+    /// Hands out this node's share of a fleet of `nodes`, without asking the store.
+    fn detached_turn(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        nodes: usize,
+        now: Time,
+    ) -> Turn {
+        let limit = self.limits.max_concurrency;
+        state.end_stall(now);
+        state.booked = 0;
+        // A node that has never seen its fleet takes one permit.
+        let nodes = if nodes == 0 { limit } else { nodes };
+        let room = (limit / nodes).max(1).saturating_sub(state.running).min(state.line.len());
+        let rate =
+            self.limits.max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));
+        let granted =
+            rate.map_or(room, |rate| rate.take(&mut state.due, now, room as u64) as usize);
+        let next_due = rate.filter(|_| granted < room).map(|rate| rate.next(state.due));
+        let permits = self.grant(&mut state, granted);
+        let expiry = self.expire(&mut state, now);
+        let idle = state.running == 0 && state.line.is_empty();
+        state.dispatching = !idle;
+        drop(state);
+        hand_over(permits);
+        if idle { Turn::Done } else { Turn::Rest(expiry.min(next_due.unwrap_or(Time::MAX))) }
     }
 
     /// Asks the store, and hands out what it grants. `None` if it gave no answer that counts.
