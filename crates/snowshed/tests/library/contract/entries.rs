@@ -32,7 +32,7 @@ pub async fn any_bytes_come_back_as_they_are_and_apart_from_absence(it: &Subject
     };
     let settlements: Vec<_> = claims.iter().zip(&values).map(settlement).collect();
     assert!(it.store.settle(&settlements).await.into_iter().all(Result::unwrap));
-    // Redis answers the first by script, having just seen only misses, and the second by plain reads.
+    // Having just seen only empty keys, Redis finds these by `SET NX` first, and then by `MGET`.
     for _ in 0..2 {
         let read: Vec<_> = it
             .store
