@@ -12,13 +12,11 @@ pub(crate) struct Census {
     limit: u64,
     seen: u64,
     added: u64,
-    /// A key with a letter, an upper-case one if any has, to try the origin's sense of case on.
-    pub(crate) lettered: Option<Vec<u8>>,
 }
 
 impl Census {
     pub(crate) fn new(rule: &KeyRule, add: AddKey, limit: u64) -> Self {
-        Self { rule: rule.clone(), add, limit, seen: 0, added: 0, lettered: None }
+        Self { rule: rule.clone(), add, limit, seen: 0, added: 0 }
     }
 
     /// Takes one of the origin's keys. One that breaks the rule can't be asked for, so is left out.
@@ -27,14 +25,6 @@ impl Census {
         let Some(key) = self.rule.canonical(key) else { return };
         self.added += 1;
         (self.add)(&key);
-        let upper = |key: &[u8]| key.iter().any(u8::is_ascii_uppercase);
-        let better = match &self.lettered {
-            None => key.iter().any(u8::is_ascii_alphabetic),
-            Some(sample) => !upper(sample) && upper(&key),
-        };
-        if better {
-            self.lettered = Some(key.into_owned());
-        }
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -36,6 +36,10 @@ impl Error {
         Self::with_fault(Fault::Lost, format_args!("the connection failed: {cause}"))
     }
 
+    pub(crate) fn enough() -> Self {
+        Self::with_fault(Fault::Enough, "no more rows are wanted")
+    }
+
     pub(crate) fn context(self, context: impl Display) -> Self {
         Self::with_fault(self.fault, format_args!("{context}: {}", self.message))
     }

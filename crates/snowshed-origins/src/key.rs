@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, Hir, HirKind};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -154,12 +155,14 @@ impl KeyRule {
         })
     }
 
-    /// A key of the right types, to try a query with.
-    pub(crate) fn example(&self) -> Vec<u8> {
+    /// One of the first keys of the right types, to try a query with.
+    pub(crate) fn example(&self, number: u8) -> Vec<u8> {
         let example = |part: &Part| match part {
-            Part::Int(range) => 0.clamp(*range.start(), *range.end()).to_string(),
+            Part::Int(range) => {
+                (*range.start()).max(0).saturating_add(number.into()).min(*range.end()).to_string()
+            }
             Part::Uuid => Uuid::nil().to_string(),
-            Part::Text { .. } => "0".into(),
+            Part::Text { .. } => number.to_string(),
         };
         self.parts.iter().map(example).collect::<Vec<_>>().join(":").into()
     }
@@ -225,6 +228,13 @@ impl Part {
         matches!(self, Self::Text { caseless: true, .. })
     }
 
+    /// Whether it takes only visible ASCII, in which no collation finds an accent or padding.
+    pub(crate) fn is_visible_ascii(&self) -> bool {
+        let Self::Text { pattern, .. } = self else { return true };
+        let pattern = pattern.as_ref().and_then(|regex| regex_syntax::parse(regex.as_str()).ok());
+        pattern.is_some_and(|pattern| matches_only_visible_ascii(&pattern))
+    }
+
     #[inline]
     fn canonical<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {
         match self {
@@ -246,6 +256,19 @@ fn whole_match(pattern: &str, caseless: bool) -> Result<Regex, Error> {
             RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(caseless).build()
         })
         .map_err(|error| Error::new(error).context("the key's `pattern` is wrong"))
+}
+
+fn matches_only_visible_ascii(pattern: &Hir) -> bool {
+    match pattern.kind() {
+        HirKind::Literal(text) => text.0.iter().all(u8::is_ascii_graphic),
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().all(|range| range.start() >= '!' && range.end() <= '~')
+        }
+        HirKind::Class(Class::Bytes(class)) => {
+            class.iter().all(|range| range.start() >= b'!' && range.end() <= b'~')
+        }
+        other => other.subs().iter().all(matches_only_visible_ascii),
+    }
 }
 
 #[inline]

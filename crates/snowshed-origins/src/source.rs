@@ -95,7 +95,7 @@ impl Source {
         format!("{hash:016x}")
     }
 
-    /// Tries the query or path with a made-up key, and returns advice on settings that work badly.
+    /// Tries the query or path with made-up keys, and returns advice on settings that work badly.
     pub async fn check(&self) -> Result<Vec<String>, Error> {
         match &self.0 {
             Lookup::Sql(lookup) => lookup.check().await,

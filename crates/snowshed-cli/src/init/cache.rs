@@ -25,8 +25,9 @@ pub struct Cache {
     key: KeySettings,
     #[serde(skip)]
     query: String,
+    /// The filter's `keys`, or why the table can't have a filter as it is.
     #[serde(skip)]
-    scan: String,
+    scan: Result<String, String>,
 }
 
 impl Cache {
@@ -58,11 +59,14 @@ impl Cache {
             key: KeyRule::new(&key)?,
             ..SourceSettings::default()
         };
-        let mut warnings = origin.source(&settings)?.check().await?;
+        let source = origin.source(&settings)?;
+        let mut warnings = source.check().await?;
         if key.parts.iter().filter(|part| part.kind == Some(KeyType::Text)).count() > 1 {
             warnings.push("only the last text part of a key can contain `:`".into());
         }
         let scan = format!("SELECT {keys} FROM {from}");
+        let scan =
+            source.key_scan(&scan)?.check().await.map(|()| scan).map_err(|why| why.to_string());
         Ok(Self {
             name,
             table: table.name.clone(),
@@ -96,9 +100,12 @@ impl fmt::Display for Cache {
         }
         writeln!(f, "[cache.{}]\norigin = \"db\"", self.name.to_toml_key())?;
         writeln!(f, "query = {}\nkey = {}", quoted(&self.query), inline(&self.key))?;
-        format!("filter = {{ keys = {} }}", quoted(&self.scan))
-            .lines()
-            .try_for_each(|line| writeln!(f, "# {line}"))
+        match &self.scan {
+            Ok(scan) => format!("filter = {{ keys = {} }}", quoted(scan)),
+            Err(why) => format!("No filter: {}", one_line(why)),
+        }
+        .lines()
+        .try_for_each(|line| writeln!(f, "# {line}"))
     }
 }
 

@@ -60,7 +60,10 @@ fn serves_its_rows(url: &str, execute: impl Fn(&str)) -> Node {
     // The lines that the file says to switch on later are right too.
     let later = init.stdout.replace("# filter =", "filter =");
     let check = run(snowshed(&["check", "-c"]).arg(folder.write("later.toml", later)).envs(env));
-    assert!(check.succeeds().contains("ok   cache.stock.filter"), "{}", check.stdout);
+    assert!(check.succeeds().contains("ok   cache.users.filter"), "{}", check.stdout);
+    let ignores_accents = url.starts_with("mysql:");
+    assert_eq!(check.stdout.contains("ok   cache.stock.filter"), !ignores_accents);
+    assert_eq!(init.stdout.contains("# No filter: the column `sku` may ignore"), ignores_accents);
     node
 }
 

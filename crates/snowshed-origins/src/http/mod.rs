@@ -84,7 +84,7 @@ impl Lookup {
     }
 
     pub(crate) async fn check(&self) -> Result<Vec<String>, Error> {
-        match self.load_one(&self.rule.example(), Timestamp::now()).await {
+        match self.load_one(&self.rule.example(0), Timestamp::now()).await {
             Ok(Loaded::Failed(error)) => Ok(vec![format!("for a made-up key, {error}")]),
             Ok(_) => Ok(Vec::new()),
             Err(error) => Err(Error::new(error)),

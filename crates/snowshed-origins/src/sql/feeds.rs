@@ -1,17 +1,15 @@
-//! A cache's queries without keys: the filter's scan, `ready` and `changes`.
+//! The queries that watch an origin for a cache: `ready` and `changes`.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use snowshed::{Call, Loaded};
+use snowshed::Call;
 
-use super::batch::NEVER_KEPT;
 use super::row::{Row, Scalar};
 use super::template::Template;
 use super::time::Zone;
 use super::{Lookup, Sink, Statement};
-use crate::census::Census;
-use crate::error::{Fault, bail};
+use crate::error::bail;
 use crate::{Error, KeyRule};
 
 const MAX_CHANGES: usize = 5_000_000;
@@ -19,43 +17,6 @@ const MAX_CHANGES: usize = 5_000_000;
 const MAX_READY_ROWS: usize = 10_000;
 
 impl Lookup {
-    pub(crate) async fn scan(
-        self: &Arc<Self>,
-        query: &Arc<Template>,
-        census: Census,
-        call: &Call,
-    ) -> Result<(), Error> {
-        // The filter lets every other spelling of these through.
-        let description = self.describe(call).await?;
-        let exact =
-            description.keys.iter().all(|key| matches!(key.scalar, Scalar::Int | Scalar::Uuid));
-        let statement = Statement::without_keys(query, call.as_of());
-        let Keys { census, .. } =
-            self.database.query(statement, Keys { census, key: Vec::new() }, call).await?;
-        census.finish()?;
-        match &census.lettered {
-            Some(key) if !exact => self.refuse_caseless_match(key, call).await,
-            _ => Ok(()),
-        }
-    }
-
-    /// A filter holds one spelling of each key, so it would hide a row from the others.
-    async fn refuse_caseless_match(self: &Arc<Self>, key: &[u8], call: &Call) -> Result<(), Error> {
-        for other in [key.to_ascii_lowercase(), key.to_ascii_uppercase()] {
-            let Some(other) = self.rule.canonical(&other).filter(|other| **other != *key) else {
-                continue;
-            };
-            if matches!(self.load(&[other.into()], call).await?[..], [Loaded::RowUntil(_, until)] if until == NEVER_KEPT)
-            {
-                bail!(
-                    "the database matches keys whatever their case, so a filter would hide rows; give the \
-                     key `case = \"insensitive\"`, or `type = \"uuid\"` if it is one"
-                );
-            }
-        }
-        Ok(())
-    }
-
     pub(crate) async fn ready(&self, query: &Arc<Template>, call: &Call) -> Result<bool, Error> {
         let statement = Statement::without_keys(query, call.as_of());
         Ok(self.database.query(statement, Readiness::default(), call).await?.ready)
@@ -70,34 +31,6 @@ impl Lookup {
         let changes =
             Changes { rule: self.rule.clone(), since, zone: Zone::default(), found: Vec::new() };
         Ok(self.database.query(Statement::without_keys(query, since), changes, call).await?.found)
-    }
-}
-
-fn enough() -> Error {
-    Error::with_fault(Fault::Enough, "no more rows are wanted")
-}
-
-struct Keys {
-    census: Census,
-    key: Vec<u8>,
-}
-
-impl Sink for Keys {
-    fn start(&mut self, names: &[String], _: &Zone) -> Result<(), Error> {
-        let (parts, columns) = (self.census.rule.parts(), names.len());
-        if columns != parts {
-            bail!(
-                "the filter's `keys` must return just the key's {parts} column(s), but returns {columns}"
-            );
-        }
-        Ok(())
-    }
-
-    fn row(&mut self, row: &Row) -> Result<(), Error> {
-        if row.spell_key(&self.census.rule.parts, &mut self.key) {
-            self.census.count(&self.key);
-        }
-        if self.census.is_full() { Err(enough()) } else { Ok(()) }
     }
 }
 
@@ -120,7 +53,7 @@ impl Sink for Readiness {
         };
         self.ready |= !no;
         self.rows += 1;
-        if self.ready && self.rows > MAX_READY_ROWS { Err(enough()) } else { Ok(()) }
+        if self.ready && self.rows > MAX_READY_ROWS { Err(Error::enough()) } else { Ok(()) }
     }
 }
 

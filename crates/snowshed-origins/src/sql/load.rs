@@ -9,13 +9,17 @@ use std::sync::Arc;
 use snowshed::{Call, Loaded};
 
 use super::batch::Batch;
-use super::row::Row;
+use super::row::{Row, Scalar};
 use super::{Description, Lookup, Statement, spelling};
 use crate::Error;
 use crate::error::Fault;
+use crate::key::Part;
 
 /// The most queries for one batch.
 const MAX_QUERIES: usize = 32;
+
+pub(super) const NOT_THE_KEY: &str =
+    "the query's first column is not the key that it was asked for";
 
 impl Lookup {
     pub(crate) async fn load(
@@ -113,15 +117,20 @@ impl<'a> Load<'a> {
     /// Gives an outcome to each key of `set` that the answer leaves in no doubt.
     fn settle(&mut self, set: &[usize], batch: Batch) {
         let Batch { groups, strays, unusual, .. } = batch;
+        let all_plain = !unusual && set.iter().all(|&index| self.admitted[index].plain);
+        if strays && all_plain && (set.len() == 1 || self.compares_exactly()) {
+            // A row that seems to be some key's may then be another's.
+            for &index in set {
+                self.outcomes[self.admitted[index].place] = Loaded::Failed(NOT_THE_KEY.into());
+            }
+            return;
+        }
         let any_row = strays || groups.iter().any(|group| group.rows > 0);
         let (mut unmatched, mut tangled) = (Vec::new(), Vec::new());
         for group in groups {
             let first = &self.admitted[group.keys[0]];
             let plain = !unusual && group.keys.iter().all(|&index| self.admitted[index].plain);
-            if set.len() == 1 && strays && plain {
-                let error = "the query's first column is not the key that it was asked for";
-                self.outcomes[first.place] = Loaded::Failed(error.into());
-            } else if group.rows == 0 && strays {
+            if group.rows == 0 && strays {
                 tangled.extend(group.keys);
             } else if group.rows == 0 && any_row && !plain {
                 // The database may have matched it to a row that another key has claimed.
@@ -145,6 +154,16 @@ impl<'a> Load<'a> {
         let hands =
             [0, 1].map(|first| tangled.iter().copied().skip(first).step_by(2).collect::<Vec<_>>());
         self.open.extend(hands.into_iter().filter(|hand| !hand.is_empty()));
+    }
+
+    /// Whether no rounding or collation lets one caller's odd key fetch a row that folds otherwise.
+    fn compares_exactly(&self) -> bool {
+        let mut parts = self.lookup.rule.parts.iter().zip(&self.description.keys);
+        parts.all(|(part, column)| match column.scalar {
+            Scalar::Float => false,
+            Scalar::Decimal | Scalar::Other => matches!(part, Part::Int(_)),
+            _ => !column.loose,
+        })
     }
 
     fn refused(&mut self, set: Vec<usize>, error: Error) {

@@ -4,11 +4,12 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
-use snowshed::Call;
+use snowshed::{Call, Loaded};
 
+use super::load::NOT_THE_KEY;
 use super::row::Scalar;
 use super::template::{Template, Use};
-use super::{Database, Description, KeyColumn, spelling};
+use super::{Database, Description, KeyColumn, key_columns, spelling};
 use crate::error::bail;
 use crate::key::Part;
 use crate::source::unbudgeted;
@@ -92,9 +93,10 @@ impl Lookup {
         {
             return Ok(description.clone());
         }
-        let description =
-            Arc::new(self.database.describe(&self.query, self.rule.parts(), call).await?);
+        let mut description = self.database.describe(&self.query, self.rule.parts(), call).await?;
         self.check_columns(&description.names)?;
+        key_columns::check(&self.query, self.database.kind, &mut description)?;
+        let description = Arc::new(description);
         self.key_columns.write().clone_from(&description.keys);
         *self.description.lock() = Some((description.clone(), Instant::now()));
         Ok(description)
@@ -110,7 +112,10 @@ impl Lookup {
                     let has_other_cases = column.caseless
                         && !part.is_caseless()
                         && text.iter().any(u8::is_ascii_alphabetic);
-                    !has_other_cases && spelling::is_exact(kind, column.scalar, text)
+                    let has_other_forms = column.loose && !text.is_ascii();
+                    !has_other_cases
+                        && !has_other_forms
+                        && spelling::is_exact(kind, column.scalar, text)
                 }
                 (_, None) => spelling::is_exact_in_usual_columns(kind, text),
             }
@@ -135,18 +140,9 @@ impl Lookup {
     pub(crate) async fn check(self: &Arc<Self>) -> Result<Vec<String>, Error> {
         let call = unbudgeted();
         let description = self.describe(&call).await?;
-        let mut parts = Vec::new();
         let mut advice = Vec::new();
-        let example = self.rule.example();
         let columns = description.keys.iter().zip(&description.names);
-        for ((part, text), (column, name)) in
-            self.rule.parts.iter().zip(self.rule.split(&example)).zip(columns)
-        {
-            parts.push(match column.scalar {
-                Scalar::Uuid => b"00000000-0000-0000-0000-000000000000",
-                Scalar::Date => &b"2000-01-01"[..],
-                _ => text,
-            });
+        for (part, (column, name)) in self.rule.parts.iter().zip(columns) {
             let better = match (part, column.scalar) {
                 (Part::Int(_), Scalar::Uuid) | (Part::Uuid, Scalar::Int) => {
                     bail!(
@@ -166,7 +162,20 @@ impl Lookup {
             ));
         }
         // Some errors, such as a missing grant, show only when the query runs.
-        self.load(&[parts.join(&b':')], &call).await?;
+        for example in (0..3).map(|number| self.rule.example(number)) {
+            let parts = description.keys.iter().zip(self.rule.split(&example));
+            let parts = parts.map(|(column, text)| match column.scalar {
+                Scalar::Uuid => b"00000000-0000-0000-0000-000000000000",
+                Scalar::Date => &b"2000-01-01"[..],
+                _ => text,
+            });
+            let key = parts.collect::<Vec<_>>().join(&b':');
+            if let [Loaded::Failed(error)] = &self.load(&[key], &call).await?[..]
+                && error.to_string() == NOT_THE_KEY
+            {
+                bail!("{NOT_THE_KEY}");
+            }
+        }
         Ok(advice)
     }
 }

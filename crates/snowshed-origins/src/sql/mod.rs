@@ -6,6 +6,7 @@ mod batch;
 mod database;
 mod feeds;
 mod json;
+mod key_columns;
 mod load;
 mod lookup;
 #[cfg(feature = "mysql")]
@@ -13,6 +14,7 @@ pub(crate) mod mysql;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod row;
+mod scan;
 pub(crate) mod schema;
 mod spelling;
 #[cfg(feature = "sqlite")]
@@ -79,6 +81,8 @@ struct KeyColumn {
     scalar: Scalar,
     /// Whether it is known to ignore case.
     caseless: bool,
+    /// Whether its collation, or the query, may ignore more than case: accents, widths, trailing spaces.
+    loose: bool,
     /// PostgreSQL: the SQL name of the type.
     type_name: String,
 }

@@ -51,13 +51,14 @@ pub(super) fn fold(part: &[u8], out: &mut Vec<u8>) {
     } else if part.is_ascii() {
         out.extend(part.iter().map(u8::to_ascii_lowercase));
     } else {
-        let accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
-        let text = String::from_utf8_lossy(part);
-        out.extend(
-            text.nfkd().filter(|letter| !accent(letter)).map(lower).collect::<String>().bytes(),
-        );
+        out.extend(without_accents(part).chars().map(lower).collect::<String>().bytes());
     }
     out.push(0);
+}
+
+pub(super) fn without_accents(text: &[u8]) -> String {
+    let accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
+    String::from_utf8_lossy(text).nfkd().filter(|letter| !accent(letter)).collect()
 }
 
 /// Whether [`fold`] is sure to see every equality between this part and another plain one.
@@ -69,13 +70,12 @@ pub(super) fn is_plain(column: Scalar, part: &[u8]) -> bool {
     }
 }
 
-/// Whether a column matches `part` only to values that it writes in that way, case aside.
+/// Whether a column matches `part` only to values that it writes in that way, its collation aside.
 pub(super) fn is_exact(kind: Kind, column: Scalar, part: &[u8]) -> bool {
     match (column, kind) {
         (Scalar::Int | Scalar::Uuid | Scalar::Date, _) => {
             admit(kind, column, part).is_none_or(|written| *written == *part)
         }
-        (Scalar::Text, Kind::Mysql) => is_plain(column, part) && !part.ends_with(b" "),
         (Scalar::Padded, _) => !part.ends_with(b" "),
         (Scalar::Text | Scalar::Label | Scalar::Bytes, _) => true,
         // Such a column takes any text that looks like a number as that number.
@@ -91,7 +91,7 @@ pub(super) fn is_exact(kind: Kind, column: Scalar, part: &[u8]) -> bool {
 pub(super) fn is_exact_in_usual_columns(kind: Kind, part: &[u8]) -> bool {
     let usual: &[_] = match kind {
         Kind::Sqlite => &[Scalar::Other],
-        _ => &[Scalar::Int, Scalar::Uuid, Scalar::Text, Scalar::Padded],
+        _ => &[Scalar::Int, Scalar::Uuid, Scalar::Padded],
     };
     usual.iter().all(|column| is_exact(kind, *column, part))
 }

@@ -132,7 +132,7 @@ fn in_brackets(sql: &str) -> bool {
 }
 
 /// The length of the string, comment, word, parameter or single character that `sql` starts with.
-fn token_length(sql: &str, kind: Kind) -> Result<usize, Error> {
+pub(super) fn token_length(sql: &str, kind: Kind) -> Result<usize, Error> {
     let word = |from: usize| {
         let end = sql[from..].find(|c: char| !c.is_alphanumeric() && c != '_');
         end.map_or(sql.len(), |end| from + end)

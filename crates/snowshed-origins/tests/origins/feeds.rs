@@ -11,7 +11,7 @@ on_every_database!(
 
 async fn a_scan_gives_the_canonical_keys_that_fit_the_rule(db: Db) {
     db.run(&format!("CREATE TABLE t (a int, b varchar(9)); INSERT INTO t SELECT n, 'Ab' FROM {}; INSERT INTO t VALUES (NULL, 'x')", db.series(3000))).await;
-    let key = r#"{"parts": [{"type": "int", "min": 2998}, {"case": "insensitive"}]}"#;
+    let key = r#"{"parts": [{"type": "int", "min": 2998}, {"case": "insensitive", "pattern": "[a-z]+"}]}"#;
     let source = db.source("SELECT a, b FROM t WHERE (a, lower(b)) IN (:keys)", key);
     source.key_scan("SELECT a, b FROM t").unwrap().check().await.unwrap();
     assert_eq!(
@@ -29,13 +29,11 @@ async fn a_scan_that_would_hide_rows_fails(db: Db) {
     ))
     .await;
     let query = "SELECT k FROM t WHERE k IN (:keys)";
-    assert_fails(scan(&db.source(query, TEXT), "SELECT k FROM t").await, "case = \"insensitive\"");
-    assert_fails(
-        db.source(query, TEXT).key_scan("SELECT k FROM t").unwrap().check().await,
-        "hide rows",
-    );
+    let cased = db.source(query, r#"{"pattern": "[a-zA-Z]+"}"#);
+    assert_fails(scan(&cased, "SELECT k FROM t").await, "case = \"insensitive\"");
+    assert_fails(cased.key_scan("SELECT k FROM t").unwrap().check().await, "hide rows");
     assert_eq!(
-        scan(&db.source(query, CASELESS), "SELECT k FROM t").await.unwrap(),
+        scan(&db.source(query, CASELESS_ASCII), "SELECT k FROM t").await.unwrap(),
         ["alice", "bob"]
     );
 }

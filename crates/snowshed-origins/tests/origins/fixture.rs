@@ -9,6 +9,7 @@ use testkit::{Folder, MariaDb, PgBouncer, Postgres};
 pub const INT: &str = r#"{"type": "int"}"#;
 pub const TEXT: &str = "{}";
 pub const CASELESS: &str = r#"{"case": "insensitive"}"#;
+pub const CASELESS_ASCII: &str = r#"{"case": "insensitive", "pattern": "[!-~]+"}"#;
 pub const UUID: &str = r#"{"type": "uuid"}"#;
 pub const INT_AND_TEXT: &str = r#"{"parts": [{"type": "int"}, {}]}"#;
 

@@ -214,8 +214,6 @@ async fn check_finds_mistakes_without_real_keys(db: Db) {
         ends.check().await,
         "`valid_until` is `ends`, but the query returns only id, name",
     );
-    let unkeyed = db.source("SELECT name, id FROM item WHERE id IN (:keys)", INT);
-    assert_says(&load(&unkeyed, &["1", "3"]).await[0], "first column is not the key");
 }
 
 #[test]

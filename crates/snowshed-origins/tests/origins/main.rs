@@ -21,6 +21,7 @@ mod connect;
 mod feeds;
 mod fixture;
 mod http;
+mod key_columns;
 mod keys;
 mod loads;
 mod plans;

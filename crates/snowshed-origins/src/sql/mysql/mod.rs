@@ -147,11 +147,13 @@ impl Connection for Session {
             let prepared = self.conn.prep(sql).await?;
             let columns = prepared.columns();
             self.conn.close(prepared).await?;
-
-            Ok(Description {
-                names: names(&columns),
-                keys: columns.iter().take(parts).map(values::key_column).collect(),
-            })
+            let mut keys = Vec::new();
+            for column in columns.iter().take(parts) {
+                let mut key = values::key_column(column);
+                key.loose = key.loose && (key.caseless || !self.compares_bytes(column).await?);
+                keys.push(key);
+            }
+            Ok(Description { names: names(&columns), keys })
         })
     }
 
@@ -232,6 +234,13 @@ impl Session {
             self.offset = Some(offset);
         }
         Ok(())
+    }
+
+    /// Most binary collations still ignore trailing spaces.
+    async fn compares_bytes(&mut self, column: &Column) -> Result<bool, Error> {
+        const EXACT: &str = "SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? \
+            AND TABLE_NAME = ? AND COLUMN_NAME = ? AND COLLATION_NAME REGEXP '(nopad|0900)_bin$'";
+        Ok(self.conn.exec_first(EXACT, source(column).to_vec()).await? > Some(0))
     }
 
     async fn learn_json(&mut self, columns: &[Column]) -> Result<(), Error> {

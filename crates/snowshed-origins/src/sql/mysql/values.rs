@@ -35,7 +35,7 @@ pub(super) fn scalar(column: &Column) -> Scalar {
 pub(super) fn key_column(column: &Column) -> KeyColumn {
     let scalar = scalar(column);
     let caseless = scalar == Scalar::Text && !column.flags().contains(ColumnFlags::BINARY_FLAG);
-    KeyColumn { scalar, caseless, type_name: String::new() }
+    KeyColumn { scalar, caseless, loose: scalar == Scalar::Text, type_name: String::new() }
 }
 
 /// Whether this could be MariaDB's `JSON`, which is `LONGTEXT` with a binary collation and a check.

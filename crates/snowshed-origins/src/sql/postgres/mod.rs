@@ -5,6 +5,7 @@
 //! where only known types can be read, and looks types up with named statements, which poolers lose.
 
 mod types;
+mod url;
 mod wire;
 
 use std::sync::Arc;
@@ -17,65 +18,24 @@ use postgres_protocol::message::frontend;
 use postgres_protocol::{IsNull, Oid};
 
 use self::types::Types;
+pub(crate) use self::url::open;
 use self::wire::Wire;
 use super::row::{Row, Scalar, Type};
 use super::template::{Template, Use};
 use super::time::Zone;
 use super::{
-    Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
-    Statement, array,
+    Access, Cancel, Connection, Description, Driver, KeyColumn, Pending, SharedSink, Statement,
+    array,
 };
+use crate::Error;
 use crate::address::Address;
 use crate::error::bail;
-use crate::tls::{Mode, Tls};
-use crate::{Error, Kind};
+use crate::tls::Tls;
 
 /// Goes before each query, to fix the text forms for that transaction and learn the time zone.
 const PRELUDE: &str = "SELECT current_setting('TimeZone'), set_config('DateStyle', 'ISO', true), \
     set_config('IntervalStyle', 'iso_8601', true), set_config('bytea_output', 'hex', true), \
     set_config('extra_float_digits', '3', true)";
-
-pub(crate) fn open(url: &str, zone: Option<TimeZone>) -> Result<Database, Error> {
-    let mut address = Address::parse(url, 5432)?;
-    let mut tls = Tls::take(&mut address)?;
-    // Checking the server's certificate keeps out the same impostor that channel binding would.
-    if address.take(&["channel_binding"]).is_some_and(|binding| binding == "require") {
-        tls.mode = Mode::VerifyFull;
-    }
-    address.host = address.take(&["host"]).unwrap_or(address.host);
-    if let Some(port) = address.take(&["port"]) {
-        address.port =
-            port.parse().map_err(|_| Error::new("the URL's `port` is not a port number"))?;
-    }
-    address.user = address.take(&["user"]).or(address.user);
-    address.password = address.take(&["password"]).or(address.password);
-    address.database = address.take(&["dbname"]).or(address.database);
-    if address.host.contains(',') {
-        bail!("a PostgreSQL URL can name only one host");
-    }
-    address.user = address.user.or_else(|| std::env::var("USER").ok());
-    if address.user.is_none() {
-        bail!("the URL needs a user, as in postgres://app@localhost/shop");
-    }
-    let startup = [
-        ("user", address.user.clone()),
-        ("database", address.database.clone()),
-        ("client_encoding", Some("UTF8".into())),
-        ("application_name", address.take(&["application_name"]).or(Some("snowshed".into()))),
-        ("options", address.take(&["options"])),
-        ("TimeZone", zone.as_ref().and_then(TimeZone::iana_name).map(String::from)),
-    ];
-    let startup = startup.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-    address.take(&["connect_timeout"]);
-    address.finish()?;
-    let name = address.name();
-    Ok(Database::new(
-        Kind::Postgres,
-        name,
-        zone,
-        Arc::new(Server { address, tls, startup, types: RwLock::default() }),
-    ))
-}
 
 struct Server {
     address: Address,
@@ -112,12 +72,19 @@ impl Connection for Session {
             frontend::parse("", &sql, [types::TIMESTAMPTZ], &mut self.wire.output)?;
             frontend::describe(b'S', "", &mut self.wire.output)?;
             let (mut parameters, mut names, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+            let mut sources: Vec<_> = Vec::new();
             self.sync(|message| {
                 match message {
                     Message::ParameterDescription(body) => {
                         parameters = body.parameters().skip(1).collect()?
                     }
-                    Message::RowDescription(body) => (names, columns) = fields(&body)?,
+                    Message::RowDescription(body) => {
+                        (names, columns) = fields(&body)?;
+                        sources = body
+                            .fields()
+                            .map(|it| Ok((it.table_oid(), it.column_id())))
+                            .collect()?;
+                    }
                     _ => {}
                 }
                 Ok(())
@@ -129,19 +96,23 @@ impl Connection for Session {
                 );
             }
             self.learn_types(&[&parameters[..], &columns].concat()).await?;
-            let types = self.server.types.read();
-            let key = |id: &Oid| match types.get(*id) {
-                Some((Type::Scalar(scalar), name)) => Ok(KeyColumn {
-                    scalar,
-                    caseless: name.ends_with("citext"),
-                    type_name: name.into(),
-                }),
-                _ => bail!("an array can't be a key"),
-            };
-            Ok(Description {
-                names,
-                keys: parameters.iter().take(parts).map(key).collect::<Result<_, _>>()?,
-            })
+            let mut keys = Vec::new();
+            for (id, source) in parameters.into_iter().zip(sources).take(parts) {
+                let mut key = match self.server.types.read().get(id) {
+                    Some((Type::Scalar(scalar), name)) => KeyColumn {
+                        scalar,
+                        caseless: name.ends_with("citext"),
+                        loose: false,
+                        type_name: name.into(),
+                    },
+                    _ => bail!("an array can't be a key"),
+                };
+                if matches!(key.scalar, Scalar::Text | Scalar::Padded) {
+                    self.learn_collation(&mut key, source).await?;
+                }
+                keys.push(key);
+            }
+            Ok(Description { names, keys })
         })
     }
 
@@ -228,6 +199,29 @@ impl Session {
         })
         .await?;
         Ok(unknown)
+    }
+
+    /// Notes what the collation of a table's column ignores.
+    async fn learn_collation(
+        &mut self,
+        key: &mut KeyColumn,
+        (table, column): (Oid, i16),
+    ) -> Result<(), Error> {
+        let source = [table.to_string().into(), column.to_string().into()];
+        self.queue(types::COLLATION_QUERY, &[], &source)?;
+        self.sync(|message| {
+            if let Message::DataRow(body) = message
+                && let [case, more] = &texts(&body)?[..]
+            {
+                key.loose = true;
+                key.caseless |= case == "t";
+                if more == "t" {
+                    key.scalar = Scalar::Other;
+                }
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn learn_types(&mut self, ids: &[Oid]) -> Result<(), Error> {

@@ -19,6 +19,13 @@ pub(super) const CATALOG_QUERY: &str = "
         CASE WHEN typoutput = 'array_out'::regproc THEN typelem ELSE 0 END, typdelim
     FROM pg_type JOIN wanted ON oid = id";
 
+/// A row if a table's column has a nondeterministic collation. Columns: whether that ignores case,
+/// and whether it ignores punctuation or leading zeros. The locale's column differs by version.
+pub(super) const COLLATION_QUERY: &str = "
+    SELECT to_jsonb(l)::text ~* 'level[12]|primary|secondary', to_jsonb(l)::text ~* 'shifted|-kn|numeric'
+    FROM pg_attribute JOIN pg_collation l ON l.oid = attcollation
+    WHERE attrelid = $1 AND attnum = $2 AND NOT collisdeterministic";
+
 #[derive(Default)]
 pub(super) struct Types(HashMap<Oid, Entry>);
 

@@ -148,9 +148,15 @@ impl Connection for Handle {
                 };
                 let collation =
                     prepared.column_metadata(index).ok().flatten().and_then(|found| found.4);
-                let caseless =
-                    collation.is_some_and(|name| name.to_bytes().eq_ignore_ascii_case(b"NOCASE"));
-                KeyColumn { scalar, caseless, type_name: String::new() }
+                let is = |name: &[u8]| {
+                    collation.as_ref().is_some_and(|it| it.to_bytes().eq_ignore_ascii_case(name))
+                };
+                KeyColumn {
+                    scalar,
+                    caseless: is(b"NOCASE"),
+                    loose: is(b"RTRIM"),
+                    type_name: String::new(),
+                }
             };
             Ok(Description {
                 names: prepared.column_names().map(String::from).collect(),
