@@ -37,6 +37,8 @@ mod source;
 mod sql;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod verifier;
 
 use snowshed::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
@@ -45,6 +47,10 @@ pub use key::{Case, KeyRule, KeySettings, KeyType};
 pub use origin::{Kind, Origin, OriginSettings};
 pub use source::{BigNumbers, ChangeFeed, KeyScan, ReadyCheck, Source, SourceSettings};
 pub use sql::schema::{Column, Table};
+// For the `snowshed` command.
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+pub use verifier::{Shown, tls_client};
 
 /// How long opening a connection may take.
 const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);

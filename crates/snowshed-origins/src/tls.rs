@@ -1,19 +1,16 @@
 //! TLS settings, named as libpq names them. Certificate files are read for each new database
 //! connection, so they can be replaced while a node runs.
 
-use std::sync::Arc;
-
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, RootCertStore};
 
 use crate::Error;
 use crate::address::Address;
 use crate::error::bail;
+use crate::verifier::tls_client;
 
 /// From least to most strict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,20 +72,22 @@ impl Tls {
     }
 
     pub(crate) fn client_config(&self) -> Result<ClientConfig, Error> {
-        #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
-        let provider = Arc::new(crypto::ring::default_provider());
-        let mut roots = RootCertStore::empty();
+        let (mode, mut roots) = (self.mode, RootCertStore::empty());
         roots.add_parsable_certificates(self.roots()?);
-        let algorithms = provider.signature_verification_algorithms;
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(Error::new)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier {
-                mode: self.mode,
-                roots,
-                algorithms,
-            }));
+        let builder = tls_client(move |shown| {
+            if mode < Mode::VerifyCa {
+                return Ok(());
+            }
+            let parsed = ParsedCertificate::try_from(shown.certificate)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &roots,
+                shown.chain,
+                shown.now,
+                shown.algorithms,
+            )?;
+            if mode == Mode::VerifyFull { verify_server_name(&parsed, shown.name) } else { Ok(()) }
+        });
         let Some((certificate, key)) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };
@@ -103,62 +102,5 @@ fn certificates(file: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
         Ok(found) if found.is_empty() => bail!("{file} holds no PEM certificate"),
         Ok(found) => Ok(found),
         Err(error) => bail!("can't read certificates from {file}: {error}"),
-    }
-}
-
-/// Checks as much of the server's certificate as the mode asks for.
-#[derive(Debug)]
-struct Verifier {
-    mode: Mode,
-    roots: RootCertStore,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.mode >= Mode::VerifyCa {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            let algorithms = self.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &self.roots,
-                chain,
-                now,
-                algorithms,
-            )?;
-            if self.mode == Mode::VerifyFull {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }
