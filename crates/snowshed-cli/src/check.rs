@@ -1,4 +1,4 @@
-//! `snowshed check`. It builds no cache, so it takes no presence and can't delay a running fleet.
+//! `snowshed check`. It starts no cache, so it takes no presence and can't delay a running fleet.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -56,7 +56,7 @@ impl Check {
 
 pub async fn run(args: Args) -> Result<(), BoxError> {
     let mut checks = vec![Check { subject: "config".into(), ..Check::default() }];
-    match Config::read(&args.config) {
+    match Config::read(&args.config).and_then(|config| config.try_building().map(|()| config)) {
         Ok(config) => {
             let callers = counted(config.callers().count(), "caller");
             checks[0].detail = format!("{}, {callers}", counted(config.caches.len(), "cache"));

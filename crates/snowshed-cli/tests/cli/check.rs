@@ -68,6 +68,17 @@ fn a_wrong_setting_fails_the_check() {
 }
 
 #[test]
+fn a_config_that_serve_would_refuse_fails_the_check() {
+    let shop = Sqlite::shop();
+    for (setting, why) in [
+        (r#"cutover = { schedule = "* * * * *", timezone = "UTC", hold = "2m" }"#, "hold"),
+        (r#"filter = { keys = "SELECT id FROM products", rebuild = "500ms" }"#, "rebuild"),
+    ] {
+        check(&shop.config(setting), &[]).fails_with("cache.product").fails_with(why);
+    }
+}
+
+#[test]
 fn every_command_has_help_and_completions() {
     let scripts = ["bash", "zsh", "fish"].map(|shell| run(&mut snowshed(&["completions", shell])));
     for command in ["init", "check", "warm", "invalidate", "cutover", "status"] {

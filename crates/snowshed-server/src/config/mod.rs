@@ -13,6 +13,8 @@ mod text;
 
 use std::path::Path;
 
+use snowshed::Shed;
+
 use crate::callers::{Caller, Credential};
 pub use cache::CacheConfig;
 pub use defences::{ChangesConfig, CutoverConfig, FilterConfig};
@@ -80,6 +82,24 @@ impl Config {
         }
         let store = store.unwrap_or_else(|| StoreConfig::embedded(Place::file(file)));
         Ok(Self { server: server.unwrap_or_default(), store, origins, caches, callers })
+    }
+
+    /// Finds the settings that the library would refuse when a server starts. It does no I/O, since
+    /// the caches are built on a runtime that never runs.
+    pub fn try_building(&self) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        let runtime = runtime.map_err(|error| self.store.place.error(error))?;
+        let built = {
+            let _context = runtime.enter();
+            let shed = Shed::embedded();
+            let budgets: Vec<_> = self.origins.iter().map(|origin| origin.budget(&shed)).collect();
+            let mut caches = self.caches.iter().enumerate();
+            caches.try_for_each(|(index, cache)| {
+                cache.route(index, &shed, &budgets[cache.origin]).map(drop)
+            })
+        };
+        runtime.shutdown_background();
+        built
     }
 
     /// The names of the `caller.NAME` tables.
