@@ -132,11 +132,6 @@ impl Cluster {
         });
     }
 
-    /// Moves each of `slots`, with its keys, to another primary.
-    pub fn reshard(&self, slots: impl IntoIterator<Item = u16>) {
-        slots.into_iter().for_each(|slot| self.begin_migration(slot).finish());
-    }
-
     /// Starts moving `slot` to another primary, and leaves it so: keys that the source lacks get `ASK`.
     pub fn begin_migration(&self, slot: u16) -> Migration<'_> {
         let (source, primaries) = (self.primary_of(slot), self.primaries());

@@ -9,7 +9,6 @@ use crate::{PATIENCE, eventually};
 pub struct Gate(watch::Sender<Passage>);
 
 struct Passage {
-    key: Option<String>,
     capacity: usize,
     arrivals: usize,
     released: bool,
@@ -20,14 +19,9 @@ struct Passage {
 pub(crate) struct Barrier(watch::Sender<Passage>);
 
 impl Gate {
-    /// A gate for the first `capacity` calls that load `key`, or any key.
-    pub(crate) fn new(key: Option<&str>, capacity: usize) -> (Self, Barrier) {
-        let passage = watch::Sender::new(Passage {
-            key: key.map(Into::into),
-            capacity,
-            arrivals: 0,
-            released: false,
-        });
+    /// A gate for the first `capacity` calls.
+    pub(crate) fn new(capacity: usize) -> (Self, Barrier) {
+        let passage = watch::Sender::new(Passage { capacity, arrivals: 0, released: false });
         (Self(passage.clone()), Barrier(passage))
     }
 
@@ -70,11 +64,10 @@ impl Drop for Gate {
 }
 
 impl Barrier {
-    /// Counts a call for `keys` as arrived, if this gate holds it.
-    pub fn catches(&self, keys: &[String]) -> bool {
+    /// Counts a call as arrived, if this gate holds it.
+    pub fn catches(&self) -> bool {
         self.0.send_if_modified(|passage| {
-            let has_room = !passage.released && passage.arrivals < passage.capacity;
-            let caught = has_room && passage.key.as_ref().is_none_or(|key| keys.contains(key));
+            let caught = !passage.released && passage.arrivals < passage.capacity;
             passage.arrivals += usize::from(caught);
             caught
         })

@@ -29,7 +29,7 @@ pub use cluster::{Cluster, Migration};
 pub use folder::Folder;
 pub use gate::Gate;
 pub use http_origin::HttpOrigin;
-pub use mariadb::{MariaDatabase, MariaDb};
+pub use mariadb::MariaDb;
 pub use origin::{CountingOrigin, OriginDown};
 pub use pgbouncer::PgBouncer;
 pub use port::free_port;
@@ -37,6 +37,7 @@ pub use postgres::{Postgres, PostgresDatabase, Usage};
 pub use process::{Process, Signal};
 pub use proxy::{Proxy, Tripwire};
 pub use sentinel::Sentinel;
+pub use sql::{Database, SqlServer};
 pub use wait::{PATIENCE, eventually, eventually_async};
 
 /// The user that the databases, and Redis with an ACL, let in.

@@ -84,17 +84,12 @@ impl CountingOrigin {
 
     /// Holds every call from now on.
     pub fn gate(&self) -> Gate {
-        self.add_gate(None, usize::MAX)
-    }
-
-    /// Holds every call that loads `key`.
-    pub fn gate_key(&self, key: impl ToString) -> Gate {
-        self.add_gate(Some(&key.to_string()), usize::MAX)
+        self.add_gate(usize::MAX)
     }
 
     /// Holds the next call only, so that later ones overtake it. Of several gates, the oldest takes a call.
     pub fn gate_next(&self) -> Gate {
-        self.add_gate(None, 1)
+        self.add_gate(1)
     }
 
     /// Loads one row.
@@ -143,8 +138,8 @@ impl CountingOrigin {
         table.loads.clear();
     }
 
-    fn add_gate(&self, key: Option<&str>, capacity: usize) -> Gate {
-        let (gate, barrier) = Gate::new(key, capacity);
+    fn add_gate(&self, capacity: usize) -> Gate {
+        let (gate, barrier) = Gate::new(capacity);
         self.0.lock().barriers.push(barrier);
         gate
     }
@@ -157,11 +152,7 @@ impl CountingOrigin {
                 .iter()
                 .filter_map(|key| Some((key.clone(), table.rows.get(key)?.clone())))
                 .collect();
-            (
-                rows,
-                table.barriers.iter().find(|barrier| barrier.catches(&keys)).cloned(),
-                table.delay,
-            )
+            (rows, table.barriers.iter().find(|barrier| barrier.catches()).cloned(), table.delay)
         };
         let _running = Running(self);
         if let Some(barrier) = barrier {

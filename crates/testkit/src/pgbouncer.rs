@@ -3,18 +3,18 @@
 use crate::port::Port;
 use crate::process::Signal;
 use crate::server::{Server, program};
-use crate::{Folder, PASSWORD, PostgresDatabase, USER};
+use crate::{Database, Folder, PASSWORD, USER};
 
 /// PgBouncer in front of one database. It takes its server connections in turn, so a client that relies on session
 /// state, such as a named prepared statement, soon fails.
 pub struct PgBouncer {
     server: Server,
-    database: PostgresDatabase,
+    database: Database,
 }
 
 impl PgBouncer {
     /// Starts a pooler for `database`.
-    pub fn start(database: &PostgresDatabase) -> Self {
+    pub fn start(database: &Database) -> Self {
         let (folder, port) = (Folder::new(), Port::claim());
         folder.write("users", format!("\"{USER}\" \"{PASSWORD}\"\n"));
         let config = [

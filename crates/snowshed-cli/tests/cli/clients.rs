@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use testkit::{Folder, Postgres, PostgresDatabase};
+use testkit::{Database, Folder, Postgres};
 
 use crate::binary::{Node, run, run_on};
 
@@ -32,7 +32,7 @@ const CONFIG: &str = r#"
 
 struct Shop {
     node: Node,
-    database: PostgresDatabase,
+    database: Database,
     folder: Folder,
 }
 

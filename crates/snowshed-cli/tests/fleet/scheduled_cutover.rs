@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use testkit::{Postgres, PostgresDatabase, Redis, eventually};
+use testkit::{Database, Postgres, Redis, eventually};
 
 use crate::client::{Client, Reply, command};
 use crate::node::{Node, wait_until_whole};
@@ -22,7 +22,7 @@ const RATE_QUERY: &str = "FROM rates WHERE";
 
 struct Bank {
     nodes: [Node; 3],
-    database: PostgresDatabase,
+    database: Database,
     instant: Timestamp,
     _redis: Redis,
 }

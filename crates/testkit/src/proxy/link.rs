@@ -3,7 +3,7 @@
 use std::io::{Error, ErrorKind, Result};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -16,7 +16,6 @@ const BURST: usize = 64 * 1024;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fault {
     LoseRequest,
-    LoseReply,
     HoldRequest,
     HoldReply,
 }
@@ -62,7 +61,6 @@ impl State {
 struct Link {
     number: usize,
     state: watch::Sender<State>,
-    lose_reply: AtomicBool,
     /// Replies wait until the proxy has been released this many times.
     replies_after: AtomicUsize,
 }
@@ -76,12 +74,7 @@ pub(super) async fn relay(
     state.send_modify(|state| {
         (number, state.connections) = (state.connections, state.connections + 1)
     });
-    let link = Link {
-        number,
-        state,
-        lose_reply: AtomicBool::new(false),
-        replies_after: AtomicUsize::new(0),
-    };
+    let link = Link { number, state, replies_after: AtomicUsize::new(0) };
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -123,11 +116,10 @@ impl Link {
                     self.wait_for(|state| state.releases >= next_release).await?
                 }
                 Some(Fault::HoldReply) => self.replies_after.store(next_release, SeqCst),
-                Some(Fault::LoseReply) | None => {}
+                None => {}
             }
             self.wait_for(|state| !state.hold_requests).await?;
             server.write_all(&sent[old..]).await?;
-            self.lose_reply.fetch_or(fault == Some(Fault::LoseReply), SeqCst);
         }
     }
 
@@ -140,7 +132,7 @@ impl Link {
                 !state.hold_replies && state.releases >= self.replies_after.load(SeqCst)
             })
             .await?;
-            if length == 0 || self.lose_reply.load(SeqCst) {
+            if length == 0 {
                 return Err(cut());
             }
             client.write_all(&burst).await?;

@@ -89,11 +89,6 @@ impl Proxy {
         self.watch_for(pattern.as_ref(), Some(Fault::LoseRequest))
     }
 
-    /// Delivers the next request with `pattern`, then closes its connection in place of the reply.
-    pub fn lose_next_reply(&self, pattern: impl AsRef<[u8]>) -> Tripwire {
-        self.watch_for(pattern.as_ref(), Some(Fault::LoseReply))
-    }
-
     /// Holds the next request with `pattern`, and what follows on its connection, until [`release`](Self::release).
     pub fn hold_next(&self, pattern: impl AsRef<[u8]>) -> Tripwire {
         self.watch_for(pattern.as_ref(), Some(Fault::HoldRequest))

@@ -106,8 +106,6 @@ fn a_pattern_fails_one_request_even_when_split_in_two() {
     assert_eq!(client.reply(), "closed");
     assert_eq!(redis.command(&["GET", "n"]), "");
 
-    proxy.lose_next_reply("INCR");
-    assert_eq!(Client::sending(&proxy, "INCR n\n").reply(), "closed");
-    assert_eq!(Client::sending(&proxy, "INCR n\nINCR n\n").reply(), ":2");
-    assert_eq!(increments.hits(), 4);
+    assert_eq!(Client::sending(&proxy, "INCR n\nINCR n\n").reply(), ":1");
+    assert_eq!(increments.hits(), 3);
 }
