@@ -10,6 +10,7 @@ mod keys;
 mod output;
 mod remote;
 mod serve;
+mod signals;
 mod status;
 mod warm;
 

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use snowshed::BoxError;
 use snowshed_server::{Config, Demo, Server};
 use tokio::runtime::Builder;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::SignalKind;
+
+use crate::signals::Signals;
 
 /// Serve RESP and HTTP until SIGTERM or SIGINT, then drain and leave the fleet
 #[derive(clap::Args)]
@@ -40,7 +42,7 @@ pub fn run(args: Args) -> Result<(), BoxError> {
 }
 
 async fn serve(args: &Args, config: Option<Config>) -> Result<(), BoxError> {
-    let mut signals = Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
+    let mut signals = Signals::listen(&[SignalKind::terminate(), SignalKind::interrupt()])?;
     let (mut config, demo) = match config {
         Some(config) => (config, None),
         None => {
@@ -62,18 +64,6 @@ async fn serve(args: &Args, config: Option<Config>) -> Result<(), BoxError> {
     tokio::select! {
         () = server.shutdown() => Ok(()),
         () = signals.next() => Err("stopped by a second signal, before draining had ended".into()),
-    }
-}
-
-struct Signals([Signal; 2]);
-
-impl Signals {
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }
 

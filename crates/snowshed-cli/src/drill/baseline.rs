@@ -7,8 +7,8 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use snowshed::{BoxError, Call};
 
+use super::contender::{DEADLINE, Midnight};
 use super::meter::Meter;
-use super::play::{DEADLINE, Midnight};
 use super::shelf::Shelf;
 use super::site::Row;
 

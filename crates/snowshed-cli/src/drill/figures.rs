@@ -1,6 +1,5 @@
-//! Turns one contender's queries and answers into figures, and says how two figures compare.
+//! Turns one contender's queries and answers into figures.
 
-use std::cmp::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,8 +12,6 @@ use super::meter::Query;
 pub const STEP: f64 = 0.02;
 /// Load and rates are averaged over a sliding window of this many steps.
 pub const WINDOW: usize = 10;
-/// Timed figures that differ by no more than this share are a tie.
-const NOISE: f64 = 0.1;
 
 pub struct Answer {
     /// Both count from when the request was due.
@@ -126,76 +123,6 @@ fn smooth(series: &[f64]) -> Vec<f64> {
         (window.iter().sum::<f64>() / WINDOW as f64 * 1e3).round() / 1e3
     };
     (0..series.len()).map(average).collect()
-}
-
-/// A figure as the table and the report show it. Less is better in all of them.
-pub struct Measure {
-    pub name: &'static str,
-    pub unit: &'static str,
-    pub of: fn(&Figures) -> f64,
-    kind: Kind,
-}
-
-#[derive(PartialEq)]
-enum Kind {
-    Count,
-    /// It depends on timing, so a difference up to this, or up to `NOISE`, is a tie.
-    Timed(f64),
-    /// A part of the count above it, on which nobody wins.
-    Part,
-}
-
-const fn measure(
-    name: &'static str,
-    unit: &'static str,
-    kind: Kind,
-    of: fn(&Figures) -> f64,
-) -> Measure {
-    Measure { name, unit, of, kind }
-}
-
-pub static MEASURES: [Measure; 11] = [
-    measure("peak origin load", "busy connections", Kind::Timed(0.2), |of| of.peak_load),
-    measure("peak query rate", "a second", Kind::Count, |of| of.peak_queries_per_second),
-    measure("peak concurrency", "", Kind::Count, |of| of.peak_concurrency as f64),
-    measure("queries", "", Kind::Count, |of| of.queries as f64),
-    measure("of those, in advance", "", Kind::Part, |of| of.queries_in_advance as f64),
-    measure("rows asked for", "", Kind::Count, |of| of.rows as f64),
-    measure("of those, in advance", "", Kind::Part, |of| of.rows_in_advance as f64),
-    measure("wrong or stale answers", "", Kind::Count, |of| of.wrong as f64),
-    measure("errors", "", Kind::Count, |of| of.errors as f64),
-    measure("p50 latency", "ms", Kind::Timed(1.0), |of| of.p50_ms),
-    measure("p99 latency", "ms", Kind::Timed(1.0), |of| of.p99_ms),
-];
-pub static PEAK_LOAD: &Measure = &MEASURES[0];
-
-impl Measure {
-    pub fn is_part(&self) -> bool {
-        self.kind == Kind::Part
-    }
-
-    pub fn show(&self, figures: &Figures) -> String {
-        match ((self.of)(figures), &self.kind) {
-            (value @ ..100.0, Kind::Timed(_)) => format!("{value:.1}"),
-            (value, _) => count(value),
-        }
-    }
-
-    /// `Less` if `one` is the better; `None` if this figure is no contest.
-    pub fn compare(&self, one: &Figures, other: &Figures) -> Option<Ordering> {
-        let (one, other) = ((self.of)(one), (self.of)(other));
-        let slack = match self.kind {
-            Kind::Count => 0.0,
-            Kind::Timed(least) => least.max(NOISE * one.max(other)),
-            Kind::Part => return None,
-        };
-        Some(if (one - other).abs() <= slack { Ordering::Equal } else { one.total_cmp(&other) })
-    }
-}
-
-/// A whole number, with commas.
-pub fn count(number: f64) -> String {
-    indicatif::HumanCount(number.round() as u64).to_string()
 }
 
 #[cfg(test)]

@@ -3,14 +3,14 @@
 
 use snowshed::{BoxError, Cache, Cutover, Filter, Scan, Shed};
 
+use super::contender::Midnight;
 use super::meter::Meter;
-use super::play::Midnight;
 use super::scene::{Plan, Scene};
 use super::site::{Row, Site};
 
 pub fn node(site: &Site, scene: Scene) -> Result<Shed, BoxError> {
     let builder = Shed::builder().namespace(format!("{}:{}:snowshed", site.name, scene.name()));
-    Ok(site.redis.iter().fold(builder, |builder, url| builder.redis(&url.text)).build()?)
+    Ok(site.redis.iter().fold(builder, |builder, url| builder.redis(&url.0.url)).build()?)
 }
 
 pub fn cache(

@@ -2,8 +2,10 @@
 //! and counts what reaches the origin. However it ends, it removes the tables and keys that it made.
 
 mod baseline;
+mod contender;
 mod figures;
 mod fleet;
+mod measure;
 mod meter;
 mod outcome;
 mod play;
@@ -21,17 +23,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::value_parser;
-use futures_util::future::select_all;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use snowshed::BoxError;
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
 use self::outcome::Outcome;
 use self::play::Stage;
 use self::scene::Scene;
 use self::site::Site;
+use crate::output::progress;
+use crate::signals::Signals;
+
+const INTERRUPTIONS: &[SignalKind] =
+    &[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
 
 /// Runs the disasters against a real database, undefended and defended
 #[derive(clap::Args)]
@@ -108,7 +113,7 @@ pub fn run(args: Args) -> Result<(), BoxError> {
 
 fn run_and_clean_up(args: &Args, scenes: &[Scene]) -> Result<Outcome, BoxError> {
     let keeper = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let mut signals = keeper.block_on(async { Signals::listen() })?;
+    let mut signals = keeper.block_on(async { Signals::listen(INTERRUPTIONS) })?;
     let mut site = Site::new(args.database.as_deref(), args.redis.as_deref())?;
 
     // The drill has a runtime of its own, so that no task of it can write after the clean-up.
@@ -119,7 +124,7 @@ fn run_and_clean_up(args: &Args, scenes: &[Scene]) -> Result<Outcome, BoxError> 
         site.create().await?;
         let nodes = args.nodes.unwrap_or(if args.redis.is_some() { 3 } else { 1 });
         let mut stage = Stage::new(&site, args.load, nodes as usize)?;
-        let outcome = signals.or(stage.play_all(scenes, &progress_bar())).await;
+        let outcome = signals.or(stage.play_all(scenes, &progress(Some(0)))).await;
         stage.close().await;
         outcome
     });
@@ -139,15 +144,7 @@ async fn clean_up(site: &Site) -> Result<(), BoxError> {
         return cleaned;
     }
     let _ = writeln!(std::io::stderr(), "Still cleaning up; Ctrl-C gives up");
-    Signals::listen()?.or(cleaning).await
-}
-
-/// It draws only on a terminal.
-fn progress_bar() -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {msg:44} {wide_bar} {percent:>3}%");
-    let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-    bar.enable_steady_tick(Duration::from_millis(100));
-    bar.with_finish(ProgressFinish::AndClear)
+    Signals::listen(INTERRUPTIONS)?.or(cleaning).await
 }
 
 /// Finds out before the run, and changes nothing.
@@ -160,25 +157,4 @@ fn check_writable(file: &Path) -> std::io::Result<()> {
 
 fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> String {
     move |error| format!("can't write {}: {error}", path.display())
-}
-
-struct Signals([Signal; 3]);
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        let [interrupt, terminate, hangup] = kinds.map(signal);
-        Ok(Self([interrupt?, terminate?, hangup?]))
-    }
-
-    async fn or<T>(
-        &mut self,
-        work: impl Future<Output = Result<T, BoxError>>,
-    ) -> Result<T, BoxError> {
-        let signalled = select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv())));
-        tokio::select! {
-            ended = work => ended,
-            _ = signalled => Err("interrupted".into()),
-        }
-    }
 }

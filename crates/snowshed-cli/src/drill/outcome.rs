@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Load;
-use super::figures::{Figures, MEASURES, STEP, Timeline, count};
+use super::figures::{Figures, STEP, Timeline};
+use super::measure::{MEASURES, count};
 use super::meter::{Cost, POOL};
 use super::scene::{Plan, Scene};
 use super::site::Site;

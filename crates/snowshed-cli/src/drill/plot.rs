@@ -3,7 +3,8 @@
 
 use maud::{Markup, PreEscaped, html};
 
-use super::figures::{Figures, MEASURES, PEAK_LOAD, count};
+use super::figures::Figures;
+use super::measure::{MEASURES, PEAK_LOAD, count};
 use super::meter::POOL;
 use super::outcome::{NAMES, SceneOutcome};
 

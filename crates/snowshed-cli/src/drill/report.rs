@@ -5,10 +5,11 @@ use std::cmp::Ordering;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::baseline::{JITTER, POLL};
-use super::figures::{Figures, MEASURES, Measure, PEAK_LOAD, STEP, WINDOW, count};
+use super::contender::DEADLINE;
+use super::figures::{Figures, STEP, WINDOW};
+use super::measure::{MEASURES, Measure, PEAK_LOAD, count};
 use super::meter::{POOL, POOL_WAIT};
 use super::outcome::{NAMES, Outcome, SNOWSHED, SceneOutcome};
-use super::play::DEADLINE;
 use super::plot::{self, CLASSES};
 
 pub fn render(outcome: &Outcome) -> String {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use snowshed::BoxError;
 
 use super::Load;
-use super::figures::count;
+use super::measure::count;
 use super::meter::Cost;
 use super::site::{ID_STEP, PRODUCTS, ids};
 

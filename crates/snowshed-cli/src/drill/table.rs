@@ -1,6 +1,6 @@
 //! The outcome as text for a terminal.
 
-use super::figures::MEASURES;
+use super::measure::MEASURES;
 use super::outcome::{NAMES, Outcome};
 
 pub fn render(outcome: &Outcome) -> String {

@@ -11,7 +11,8 @@ use redis::{
     RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
-use crate::Error;
+use super::topology::{Topology, slot_of};
+use crate::{BoxError, Error};
 
 /// How to reach Redis. What is given here wins over what the URL says.
 #[derive(Clone, Default)]
@@ -24,6 +25,31 @@ pub struct Settings {
     pub password: Option<String>,
     /// The certificates to trust, in PEM, instead of the system's.
     pub ca_file: Option<PathBuf>,
+}
+
+impl Settings {
+    /// For the drill's baselines: an ordinary connection to each primary, and which of them has a key.
+    /// They follow no failover or resharding.
+    pub async fn connect_to_primaries(
+        &self,
+        timeout: Duration,
+    ) -> Result<(Vec<MultiplexedConnection>, impl Fn(&[u8]) -> usize + use<>), BoxError> {
+        let topology = Topology::new(Address::new(self)?);
+        let routes = topology.routes(timeout).await?;
+        let (mut servers, mut connections, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        for server in (0..16_384).map(|slot| routes.primary(slot)) {
+            places.push(servers.iter().position(|known| *known == server).unwrap_or(servers.len()));
+            if !servers.contains(&server) {
+                let config = AsyncConnectionConfig::new();
+                let mut connection =
+                    topology.address.connect(server, Purpose::Commands, config, timeout).await?;
+                connection.set_response_timeout(timeout);
+                connections.push(connection);
+                servers.push(server);
+            }
+        }
+        Ok((connections, move |key: &[u8]| places[usize::from(slot_of(key))]))
+    }
 }
 
 /// A host and a port.

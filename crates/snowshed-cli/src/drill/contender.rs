@@ -1,0 +1,113 @@
+//! Asks a contender for a row, and judges its answer against what the table held.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use snowshed::{BoxError, Cache};
+use tokio::time::{Instant, timeout_at};
+
+use super::baseline::Baseline;
+use super::figures::{Answer, Verdict};
+use super::site::{NEW_RATE, OLD_RATE, Row, product};
+
+/// A request with no answer this long after it was due is an error.
+pub const DEADLINE: Duration = Duration::from_secs(3);
+
+/// The instant at which the rate changes, by the store's clock.
+#[derive(Clone, Copy)]
+pub struct Midnight {
+    pub instant: Timestamp,
+    /// The least and the most by which that clock is ahead of this machine's.
+    pub lead: [SignedDuration; 2],
+}
+
+impl Midnight {
+    pub fn earliest_now(&self) -> Timestamp {
+        Timestamp::now() + self.lead[0]
+    }
+
+    /// A read that spans the instant may give either rate.
+    fn allows(&self, rate: u64, started: Timestamp, ended: Timestamp) -> bool {
+        (rate == OLD_RATE && started + self.lead[0] < self.instant)
+            || (rate == NEW_RATE && ended + self.lead[1] >= self.instant)
+    }
+}
+
+pub enum Contender {
+    Baseline(Baseline),
+    Snowshed(Vec<Cache<u64, Row>>),
+}
+
+impl Contender {
+    pub async fn warm(&self, ids: Vec<u64>) -> Result<(), BoxError> {
+        match self {
+            Self::Baseline(baseline) => baseline.warm(&ids).await,
+            Self::Snowshed(caches) => Ok(caches[0].warm(ids).await?),
+        }
+    }
+
+    async fn get(&self, node: usize, id: u64) -> Result<Option<Row>, BoxError> {
+        match self {
+            Self::Baseline(baseline) => baseline.get(node, id).await,
+            Self::Snowshed(caches) => Ok(caches[node].get(&id).await?.as_deref().copied()),
+        }
+    }
+
+    pub async fn answer(
+        &self,
+        node: usize,
+        id: u64,
+        due: Instant,
+        midnight: Option<Midnight>,
+    ) -> Answer {
+        let (started, send_delay) = (Timestamp::now(), due.elapsed());
+        let verdict = match timeout_at(due + DEADLINE, self.get(node, id)).await {
+            Ok(Ok(row)) => judge(id, row, midnight, started, Timestamp::now()),
+            Ok(Err(error)) => Verdict::Failed(error.to_string()),
+            Err(_) => Verdict::Failed(format!("no answer in {DEADLINE:?}")),
+        };
+        Answer { send_delay, latency: due.elapsed(), verdict }
+    }
+}
+
+fn judge(
+    id: u64,
+    row: Option<Row>,
+    midnight: Option<Midnight>,
+    started: Timestamp,
+    ended: Timestamp,
+) -> Verdict {
+    let right = match midnight {
+        Some(midnight) => {
+            row.is_some_and(|row| row.id == id && midnight.allows(row.amount, started, ended))
+        }
+        None => row == product(id),
+    };
+    if right { Verdict::Right } else { Verdict::Wrong }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_wrong_only_on_the_wrong_side_of_midnight() {
+        let second = |second| Timestamp::from_second(second).unwrap();
+        let midnight = Midnight { instant: second(100), lead: [SignedDuration::from_secs(10); 2] };
+        let right = |amount, started, ended| {
+            let row = Some(Row { id: 1000, amount });
+            judge(1000, row, Some(midnight), second(started), second(ended)) == Verdict::Right
+        };
+        assert!(right(OLD_RATE, 88, 89) && !right(NEW_RATE, 88, 89));
+        assert!(right(OLD_RATE, 89, 91) && right(NEW_RATE, 89, 91));
+        assert!(!right(OLD_RATE, 90, 91) && right(NEW_RATE, 90, 91));
+    }
+
+    #[test]
+    fn a_hidden_invented_or_mistaken_product_is_wrong() {
+        let right =
+            |id, row| judge(id, row, None, Timestamp::MIN, Timestamp::MAX) == Verdict::Right;
+        assert!(right(1000, product(1000)) && right(1001, None));
+        assert!(!right(1000, None) && !right(1001, product(1000)) && !right(2000, product(1000)));
+    }
+}
