@@ -1,7 +1,7 @@
-//! A value as the local tier keeps it: ready to be written to either protocol.
+//! A value as the local tier keeps it. A small one is only its bytes, since all else about it is
+//! quick to work out again; a large one is sent without a copy, and remembers the rest.
 
 use std::borrow::Cow;
-use std::io::Write;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
@@ -9,57 +9,76 @@ use serde::de::IgnoredAny;
 use snowshed::{BoxError, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Sixteen hex digits between quotes.
-const ETAG_BYTES: usize = 18;
+const SMALL_BYTES: usize = 1024;
 
-/// A RESP bulk string followed by its `ETag`, in one allocation.
-pub struct Body {
+/// Sixteen hex digits between quotes.
+pub type Etag = [u8; 18];
+
+pub enum Body {
+    Small(Box<[u8]>),
+    Large(Box<Large>),
+}
+
+pub struct Large {
     bytes: Bytes,
-    /// Where the plain value starts.
-    start: u8,
+    hash: OnceLock<u64>,
     is_json: OnceLock<bool>,
 }
 
 impl Body {
     pub fn new(plain: &[u8]) -> Self {
-        let mut digits = itoa::Buffer::new();
-        let length = digits.format(plain.len()).as_bytes();
-        let start = length.len() + 3;
-        let mut etag = [0; ETAG_BYTES];
-        write!(&mut etag[..], "\"{:016x}\"", xxh3_64(plain)).expect("the tag has a fixed length");
-        let bytes = [b"$", length, b"\r\n", plain, b"\r\n", &etag].concat();
-        Self { bytes: bytes.into(), start: start as u8, is_json: OnceLock::new() }
+        if plain.len() <= SMALL_BYTES {
+            return Self::Small(plain.into());
+        }
+        let (hash, is_json) = Default::default();
+        Self::Large(Box::new(Large { bytes: Bytes::copy_from_slice(plain), hash, is_json }))
     }
 
     /// Brings the start of the value into the processor's cache.
     #[inline]
     pub fn prefetch(&self) {
-        let byte = |at: usize| self.bytes.get(at).copied().unwrap_or_default();
+        let byte = |at: usize| self.plain().get(at).copied().unwrap_or_default();
         std::hint::black_box(byte(0) ^ byte(64));
     }
 
-    pub fn resp(&self) -> &[u8] {
-        &self.bytes[..self.bytes.len() - ETAG_BYTES]
-    }
-
+    #[inline]
     pub fn plain(&self) -> &[u8] {
-        &self.bytes[self.start.into()..self.bytes.len() - ETAG_BYTES - 2]
+        match self {
+            Self::Small(bytes) => bytes,
+            Self::Large(large) => &large.bytes,
+        }
     }
 
-    pub fn etag(&self) -> &[u8] {
-        &self.bytes[self.bytes.len() - ETAG_BYTES..]
+    pub fn to_bytes(&self) -> Bytes {
+        match self {
+            Self::Small(bytes) => Bytes::copy_from_slice(bytes),
+            Self::Large(large) => large.bytes.clone(),
+        }
     }
 
-    /// An owned handle on one of the parts above, without a copy.
-    pub fn share(&self, part: fn(&Self) -> &[u8]) -> Bytes {
-        self.bytes.slice_ref(part(self))
+    pub fn etag(&self) -> Etag {
+        let hash = self.remembered(|large| &large.hash, xxh3_64);
+        std::array::from_fn(|at| match at {
+            1..=16 => b"0123456789abcdef"[(hash >> (64 - 4 * at)) as usize % 16],
+            _ => b'"',
+        })
     }
 
     pub fn is_json(&self) -> bool {
-        *self.is_json.get_or_init(|| {
-            str::from_utf8(self.plain())
-                .is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
-        })
+        self.remembered(
+            |large| &large.is_json,
+            |plain| {
+                str::from_utf8(plain)
+                    .is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
+            },
+        )
+    }
+
+    fn remembered<T: Copy>(&self, cell: fn(&Large) -> &OnceLock<T>, of: fn(&[u8]) -> T) -> T {
+        match self {
+            Self::Small(bytes) => of(bytes),
+            Self::Large(large) => *cell(large).get_or_init(|| of(&large.bytes)),
+        }
     }
 }
 

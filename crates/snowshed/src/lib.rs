@@ -42,6 +42,7 @@ pub use filter::{Filter, Scan};
 pub use jiff::Timestamp;
 pub use key::Key;
 pub use loader::{BadKey, Call, Loaded, Loader, RetryAfter};
+pub use local::Cached;
 pub use name::KeyBytes;
 #[doc(hidden)]
 pub use node::TaskWrapper;

@@ -1,4 +1,4 @@
-//! The HTTP API, on bare hyper. A hit's headers and body are constants or slices of the stored value.
+//! The HTTP API, on bare hyper.
 
 mod access;
 mod admin;

@@ -54,23 +54,23 @@ fn answer(route: &Route, value: Option<&Body>, source: Source, mut headers: Head
     });
     let problem = |document: &'static str| Some((PROBLEM_JSON, document.into()));
 
-    let is_current = value.is_some_and(|body| has_tag(&headers, body.etag()));
+    let value = value.map(|body| (body, body.etag()));
+    let is_current = value.is_some_and(|(_, tag)| has_tag(&headers, &tag));
     headers.clear();
     headers.insert(CACHE_STATUS, cache_status(source));
-    let Some(body) = value else {
+    let Some((body, tag)) = value else {
         return match source {
             Source::KeyRule => respond(StatusCode::BAD_REQUEST, headers, problem(&BROKEN)),
             _ => respond(StatusCode::NOT_FOUND, headers, problem(&ABSENT)),
         };
     };
-    let tag = HeaderValue::from_maybe_shared(body.share(Body::etag));
-    headers.insert(ETAG, tag.expect("a tag is quoted hex digits"));
+    headers.insert(ETAG, HeaderValue::from_bytes(&tag).expect("a tag is quoted hex digits"));
     if is_current {
         return respond(StatusCode::NOT_MODIFIED, headers, None);
     }
     // Never the origin's own type: a browser must not run what an origin sent.
     let content_type = if route.is_json(body) { JSON } else { OCTETS };
-    respond(StatusCode::OK, headers, Some((content_type, body.share(Body::plain))))
+    respond(StatusCode::OK, headers, Some((content_type, body.to_bytes())))
 }
 
 fn has_tag(headers: &HeaderMap, tag: &[u8]) -> bool {

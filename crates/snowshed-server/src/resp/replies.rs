@@ -46,12 +46,14 @@ impl Replies {
     #[inline]
     pub fn value(&mut self, value: Option<&Body>) {
         let Some(body) = value else { return self.nil() };
-        let encoded = body.resp();
-        if encoded.len() <= COPIED_VALUE_BYTES && self.bytes.len() < REPLY_BYTES {
-            self.bytes.extend_from_slice(encoded);
+        let plain = body.plain();
+        self.header(b'$', plain.len());
+        if plain.len() <= COPIED_VALUE_BYTES && self.bytes.len() < REPLY_BYTES {
+            self.bytes.extend_from_slice(plain);
         } else {
-            self.large(body.share(Body::resp));
+            self.large(body.to_bytes());
         }
+        self.bytes.extend_from_slice(b"\r\n");
     }
 
     fn large(&mut self, encoded: Bytes) {

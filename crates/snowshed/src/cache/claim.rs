@@ -12,6 +12,7 @@ use crate::clock::{Time, micros};
 use crate::flight::Purpose;
 use crate::local::Row;
 use crate::merge::{self, Merges, Queue};
+use crate::name::Name;
 use crate::node::Node;
 use crate::signal::until;
 use crate::store::{Claim, Claimed, Fill, Lease};
@@ -108,12 +109,13 @@ impl Core {
         let tries = &mut ticket.tries;
         let failed_before = std::mem::replace(&mut tries.store_failed, answer.is_err());
         match answer {
-            Ok(Claimed::Hit(fill)) => {
-                self.row_of(&fill, sent).map(|row| Next::Land(Ok(row))).unwrap_or_else(|| {
+            Ok(Claimed::Hit(fill)) => self
+                .row_of(&ticket.flight.name, &fill, sent)
+                .map(|row| Next::Land(Ok(row)))
+                .unwrap_or_else(|| {
                     (tries.variant, tries.failures_seen) = (tries.variant + 1, None);
                     if tries.variant < MAX_VARIANTS { Next::Again } else { Next::Load }
-                })
-            }
+                }),
             Ok(Claimed::Leased) => {
                 let _ = ticket.flight.lease.set(lease);
                 Next::Load
@@ -136,9 +138,9 @@ impl Core {
     }
 
     /// `None` if the value won't decode.
-    fn row_of(&self, fill: &Fill, sent: Time) -> Option<Row> {
+    fn row_of(&self, name: &Name, fill: &Fill, sent: Time) -> Option<Row> {
         let (object, size) = match &fill.value {
-            Some(bytes) => (Some(self.rows.decode(bytes)?), bytes.len()),
+            Some(bytes) => (Some(self.rows.decode(name, bytes)?), bytes.len()),
             None => (None, 0),
         };
         Some(Row { object, size, expires: sent + micros(fill.life), firm: fill.firm })

@@ -102,7 +102,7 @@ impl Core {
             // A flight stores under this lock, so it is either void by then or its value is dropped.
             let mut flights = self.flights.lock();
             names.iter().for_each(|name| flights.void(name));
-            self.tier.drop_keys(&self.node.memory, names);
+            self.tier.drop_keys(names);
             self.counters.invalidations.fetch_add(names.len() as u64, Ordering::Relaxed);
         }
     }

@@ -25,12 +25,12 @@ use crate::flight::Outcome;
 use crate::key::{key_of, name_of};
 use crate::local::{Local, Tier};
 use crate::name::Name;
-use crate::{Allowance, Error, Key, Shed, Value};
+use crate::{Allowance, Cached, Error, Key, Shed, Value};
 
 /// Misses of one call that start together, unless the origin can take more at once.
 const MIN_WINDOW: usize = 256;
 
-type Got<V> = Result<Option<Arc<V>>, Error>;
+type Got<V> = Result<Option<Cached<V>>, Error>;
 
 /// A cache of `V` by `K`, made with [`Shed::cache`]. Clones are the same cache.
 pub struct Cache<K: Key, V> {
@@ -56,7 +56,7 @@ impl Drop for Owner {
 #[derive(Debug)]
 pub struct Answer<V> {
     /// `None` if there is no such row.
-    pub value: Option<Arc<V>>,
+    pub value: Option<Cached<V>>,
     /// Where the read was answered.
     pub source: Source,
 }
@@ -86,14 +86,14 @@ impl<K: Key, V: Value> Cache<K, V> {
     pub fn get<'a>(
         &'a self,
         key: &'a K::Ref,
-    ) -> impl Future<Output = Result<Option<Arc<V>>, Error>> + Send + 'a {
+    ) -> impl Future<Output = Result<Option<Cached<V>>, Error>> + Send + 'a {
         // Not an `async fn`, whose state machine would cost a hit a quarter more.
         let mut missed = None;
         poll_fn(
             #[inline(always)]
             move |context| {
                 if missed.is_none()
-                    && let Some(value) = self.at_hand(key, |value, _| value.cloned())
+                    && let Some((value, _)) = self.at_hand(key)
                 {
                     return Poll::Ready(Ok(value));
                 }
@@ -112,14 +112,14 @@ impl<K: Key, V: Value> Cache<K, V> {
         missed.get_or_insert_with(|| Box::pin(self.get_missed(key))).as_mut().poll(context)
     }
 
-    async fn get_missed(&self, key: &K::Ref) -> Result<Option<Arc<V>>, Error> {
+    async fn get_missed(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {
         let name = [K::with_bytes(key, |bytes| bytes.into())];
         Ok(typed(self.core.read(&name, None).await.swap_remove(0))?.value)
     }
 
     /// The rows with these keys, in their order. The misses load together, and one that fails is the
     /// whole call's error.
-    pub async fn get_many(&self, keys: &[K]) -> Result<Vec<Option<Arc<V>>>, Error> {
+    pub async fn get_many(&self, keys: &[K]) -> Result<Vec<Option<Cached<V>>>, Error> {
         self.get_each(keys, None).await.into_iter().map(|answer| Ok(answer?.value)).collect()
     }
 
@@ -131,7 +131,7 @@ impl<K: Key, V: Value> Cache<K, V> {
         allowance: Option<&Allowance>,
     ) -> Vec<Result<Answer<V>, Error>> {
         let at_hand = |key: &K| {
-            self.at_hand(key.borrow(), |value, source| Ok(Answer { value: value.cloned(), source }))
+            self.at_hand(key.borrow()).map(|(value, source)| Ok(Answer { value, source }))
         };
         let mut answers: Vec<_> = keys.iter().map(at_hand).collect();
         let missed: Vec<_> = (0..keys.len()).filter(|&index| answers[index].is_none()).collect();
@@ -142,13 +142,6 @@ impl<K: Key, V: Value> Cache<K, V> {
             }
         }
         answers.into_iter().flatten().collect()
-    }
-
-    /// Shows `visit` the answer if the node's memory has it, and otherwise returns `None` and loads
-    /// nothing. It clones no `Arc`, so reads of one key from many cores don't slow each other.
-    #[inline(always)]
-    pub fn peek<R>(&self, key: &K::Ref, visit: impl FnOnce(Option<&V>, Source) -> R) -> Option<R> {
-        self.at_hand(key, |value, source| visit(value.map(|value| &**value), source))
     }
 
     /// Call this once a change to the key's row, or its insertion, is committed. After it returns
@@ -215,13 +208,15 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     /// [`Cache::get`] for code without async. [`Shed::block_on`] runs any other call.
-    pub fn blocking_get(&self, key: &K::Ref) -> Result<Option<Arc<V>>, Error> {
-        self.at_hand(key, |value, _| Ok(value.cloned()))
-            .unwrap_or_else(|| self.owner.shed.block_on(self.get_missed(key)))
+    pub fn blocking_get(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {
+        match self.at_hand(key) {
+            Some((value, _)) => Ok(value),
+            None => self.owner.shed.block_on(self.get_missed(key)),
+        }
     }
 
     /// [`Cache::get_many`] for code without async.
-    pub fn blocking_get_many(&self, keys: &[K]) -> Result<Vec<Option<Arc<V>>>, Error> {
+    pub fn blocking_get_many(&self, keys: &[K]) -> Result<Vec<Option<Cached<V>>>, Error> {
         self.owner.shed.block_on(self.get_many(keys))
     }
 
@@ -232,7 +227,7 @@ impl<K: Key, V: Value> Cache<K, V> {
 }
 
 fn typed<V: Value>(outcome: Outcome) -> Result<Answer<V>, Error> {
-    outcome.map(|(object, source)| Answer { value: object.map(crate::local::downcast), source })
+    outcome.map(|(object, source)| Answer { value: object.as_ref().map(Cached::of), source })
 }
 
 impl<K: Key, V> Clone for Cache<K, V> {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::key::key_of;
 use crate::local::Object;
 use crate::name::Name;
-use crate::{BadKey, BoxError, Call, Error, Key, Loaded, Loader, MAX_VALUE_BYTES, Value};
+use crate::{BadKey, BoxError, Cached, Call, Error, Key, Loaded, Loader, MAX_VALUE_BYTES, Value};
 
 const MAX_BATCH: usize = 10_000;
 
@@ -24,7 +24,7 @@ type Batch = Result<Vec<Result<Fresh, Error>>, BoxError>;
 pub(crate) trait Rows: Send + Sync {
     /// One outcome for each name.
     fn load<'a>(&'a self, names: &'a [&'a Name], call: &'a Call) -> BoxFuture<'a, Batch>;
-    fn decode(&self, bytes: &[u8]) -> Option<Object>;
+    fn decode(&self, name: &Name, bytes: &[u8]) -> Option<Object>;
     /// Whether the name is a key of this cache's type that keeps its rule.
     fn accepts(&self, name: &Name) -> bool;
     fn batch_size(&self) -> usize;
@@ -43,14 +43,12 @@ pub(super) struct Typed<K: Key, V, L> {
 
 impl<K: Key, V: Value, L: Loader<K, V>> Typed<K, V, L> {
     /// Halves a batch that has a bad key, until that key is alone.
-    async fn load_keys(&self, keys: &[K], call: &Call) -> Batch {
+    async fn load_keys(&self, keys: &[K], call: &Call) -> Result<Vec<Loaded<V>>, BoxError> {
         let mut rows = Vec::with_capacity(keys.len());
         let mut parts = vec![keys];
         while let Some(part) = parts.pop() {
             match self.loader.load(part, call).await.map_err(|error| error.downcast::<BadKey>()) {
-                Ok(loaded) if loaded.len() == part.len() => {
-                    rows.extend(loaded.into_iter().map(|row| self.fresh(row)))
-                }
+                Ok(loaded) if loaded.len() == part.len() => rows.extend(loaded),
                 Ok(loaded) => {
                     return Err(format!(
                         "the loader gave {} rows for {} keys",
@@ -59,7 +57,7 @@ impl<K: Key, V: Value, L: Loader<K, V>> Typed<K, V, L> {
                     )
                     .into());
                 }
-                Err(Ok(bad)) if part.len() == 1 => rows.push(Err(Error::origin(bad.0))),
+                Err(Ok(bad)) if part.len() == 1 => rows.push(Loaded::Failed(bad.0)),
                 Err(Ok(_)) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
                 Err(Err(error)) => return Err(error),
             }
@@ -67,7 +65,7 @@ impl<K: Key, V: Value, L: Loader<K, V>> Typed<K, V, L> {
         Ok(rows)
     }
 
-    fn fresh(&self, loaded: Loaded<V>) -> Result<Fresh, Error> {
+    fn fresh(&self, name: &Name, loaded: Loaded<V>) -> Result<Fresh, Error> {
         let (row, until) = match loaded {
             Loaded::Row(row) => (row, None),
             Loaded::RowUntil(row, until) => (row, Some(until)),
@@ -83,7 +81,7 @@ impl<K: Key, V: Value, L: Loader<K, V>> Typed<K, V, L> {
                 "the value has {size} bytes, over the limit of {MAX_VALUE_BYTES}"
             )));
         }
-        Ok(Fresh { value: Some((Arc::new(row), bytes)), until })
+        Ok(Fresh { value: Some((Cached::object(name, row), bytes)), until })
     }
 }
 
@@ -91,12 +89,14 @@ impl<K: Key, V: Value, L: Loader<K, V>> Rows for Typed<K, V, L> {
     fn load<'a>(&'a self, names: &'a [&'a Name], call: &'a Call) -> BoxFuture<'a, Batch> {
         Box::pin(async move {
             let keys: Option<Vec<K>> = names.iter().map(|name| key_of(name)).collect();
-            self.load_keys(&keys.ok_or("the key type can't read its own bytes back")?, call).await
+            let keys = keys.ok_or("the key type can't read its own bytes back")?;
+            let rows = names.iter().zip(self.load_keys(&keys, call).await?);
+            Ok(rows.map(|(name, row)| self.fresh(name, row)).collect())
         })
     }
 
-    fn decode(&self, bytes: &[u8]) -> Option<Object> {
-        Some(Arc::new(V::decode(bytes).ok()?))
+    fn decode(&self, name: &Name, bytes: &[u8]) -> Option<Object> {
+        Some(Cached::object(name, V::decode(bytes).ok()?))
     }
 
     fn accepts(&self, name: &Name) -> bool {

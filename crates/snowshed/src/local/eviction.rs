@@ -2,36 +2,36 @@
 //! the main queue only if it is hit then, or comes back soon after. Absences have a small share and a
 //! queue of their own, so a flood of them evicts no value.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use seize::{Collector, Guard, LocalGuard};
+
+use super::queue::Queue;
+use super::slot::{Guard, Retired};
 
 /// Absences get one part in this many of the limit.
 const ABSENCE_SHARE: usize = 16;
 /// One value in this many is on trial.
 const TRIAL_SHARE: usize = 10;
-/// Removed entries are freed in batches, each of which costs a system call, or once they are this large.
-const RETIRED_ENTRIES: usize = 512;
+/// What has left the tables is freed together, once it is this many things or this large.
+const RETIRED_THINGS: usize = 512;
 const RETIRED_BYTES: usize = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Class {
     Value,
     Absence,
 }
 
+#[derive(PartialEq)]
 pub enum Verdict {
-    Pinned,
-    Used,
-    /// With the weight that it had.
-    Evicted(usize),
+    Spared,
+    Evicted,
 }
 
 pub trait Evictable: Send + Sync {
     /// Evicts the entry with this hash, unless `spare` is set and it is pinned or has a use to spend.
-    fn judge(&self, hash: u64, spare: bool, guard: &LocalGuard<'_>) -> Verdict;
+    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Verdict;
 }
 
 #[derive(Clone, Copy)]
@@ -41,10 +41,7 @@ struct Place {
     table: u16,
 }
 
-pub(crate) struct Memory {
-    collector: Arc<Collector>,
-    ledger: Mutex<Ledger>,
-}
+pub(crate) struct Memory(Mutex<Ledger>);
 
 /// Has one place for each entry of each table.
 #[derive(Default)]
@@ -52,10 +49,11 @@ pub struct Ledger {
     limit: usize,
     values: usize,
     absences: usize,
-    retired: usize,
-    trial: VecDeque<Place>,
-    main: VecDeque<Place>,
-    absent: VecDeque<Place>,
+    retired: Vec<Retired>,
+    retired_bytes: usize,
+    trial: Queue<Place>,
+    main: Queue<Place>,
+    absent: Queue<Place>,
     /// Parts of the hashes of values that lately failed their trial, each overwritten by a later one.
     ghosts: Vec<u16>,
     tables: Vec<Option<Arc<dyn Evictable>>>,
@@ -63,8 +61,7 @@ pub struct Ledger {
 
 impl Memory {
     pub fn new(limit: usize) -> Self {
-        let collector = Arc::new(Collector::new().batch_size(RETIRED_ENTRIES));
-        Self { collector, ledger: Mutex::new(Ledger { limit, ..Ledger::default() }) }
+        Self(Mutex::new(Ledger { limit, ..Ledger::default() }))
     }
 
     /// The bytes in use, and the limit.
@@ -73,12 +70,8 @@ impl Memory {
         (ledger.values + ledger.absences, ledger.limit)
     }
 
-    pub(super) fn collector(&self) -> Arc<Collector> {
-        self.collector.clone()
-    }
-
     pub(super) fn lock(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock()
+        self.0.lock()
     }
 
     pub(super) fn add_table<T: Evictable + 'static>(&self, make: impl FnOnce(u16) -> T) -> Arc<T> {
@@ -112,16 +105,21 @@ impl Ledger {
             }
             Class::Value => &mut self.trial,
         };
-        if queue.len() == queue.capacity() {
-            // Doubling would leave up to half of it unused.
-            queue.reserve_exact(queue.len() / 8 + 64);
-        }
-        queue.push_back(Place { hash, table });
+        queue.push(Place { hash, table });
     }
 
-    pub fn replace(&mut self, class: Class, old: usize, new: usize) {
+    pub fn reweigh(&mut self, class: Class, old: usize, new: usize) {
         *self.used(class) = *self.used(class) + new - old;
-        self.retired += old;
+    }
+
+    pub fn retire(&mut self, retired: Option<Retired>, bytes: usize) {
+        self.retired.extend(retired);
+        self.retired_bytes += bytes;
+    }
+
+    fn free_retired(&mut self, guard: &Guard) {
+        guard.free(std::mem::take(&mut self.retired).into_iter());
+        self.retired_bytes = 0;
     }
 
     fn ghost(&mut self, hash: u64) -> Option<&mut u16> {
@@ -129,35 +127,25 @@ impl Ledger {
         self.ghosts.get_mut(index as usize)
     }
 
-    fn judge(
-        &mut self,
-        place: Place,
-        class: Class,
-        spare: bool,
-        guard: &LocalGuard<'_>,
-    ) -> Verdict {
-        let table = self.tables[usize::from(place.table)].as_ref().expect("a place has a table");
-        let verdict = table.judge(place.hash, spare, guard);
-        if let Verdict::Evicted(weight) = verdict {
-            self.replace(class, weight, 0);
-        }
+    fn judge(&mut self, place: Place, spare: bool, guard: &Guard) -> Verdict {
+        let id = usize::from(place.table);
+        let table = self.tables[id].take().expect("a place has a table");
+        let verdict = table.judge(place.hash, spare, self, guard);
+        self.tables[id] = Some(table);
         verdict
     }
 
     /// Evicts until both shares are within their limits. If pinned entries alone pass one, they go too.
-    pub fn evict(&mut self, guard: &LocalGuard<'_>) {
+    pub fn evict(&mut self, guard: &Guard) {
         let absence_limit = self.limit / ABSENCE_SHARE;
         // Enough turns to spend every use that is not made meanwhile.
         let mut patience = 4 * self.absent.len();
         while self.absences > absence_limit
-            && let Some(place) = self.absent.pop_front()
+            && let Some(place) = self.absent.pop()
         {
             patience = patience.saturating_sub(1);
-            if !matches!(
-                self.judge(place, Class::Absence, patience > 0, guard),
-                Verdict::Evicted(_)
-            ) {
-                self.absent.push_back(place);
+            if self.judge(place, patience > 0, guard) == Verdict::Spared {
+                self.absent.push(place);
             }
         }
         let mut patience = 4 * (self.trial.len() + self.main.len());
@@ -166,16 +154,15 @@ impl Ledger {
             let count = self.trial.len() + self.main.len();
             let on_trial = self.trial.len() * TRIAL_SHARE >= count;
             let queue = if on_trial { &mut self.trial } else { &mut self.main };
-            let Some(place) = queue.pop_front() else { break };
-            match self.judge(place, Class::Value, patience > 0, guard) {
-                Verdict::Pinned | Verdict::Used => self.main.push_back(place),
-                Verdict::Evicted(_) if on_trial => self.remember(place.hash, count),
-                Verdict::Evicted(_) => {}
+            let Some(place) = queue.pop() else { break };
+            match self.judge(place, patience > 0, guard) {
+                Verdict::Spared => self.main.push(place),
+                Verdict::Evicted if on_trial => self.remember(place.hash, count),
+                Verdict::Evicted => {}
             }
         }
-        if self.retired > RETIRED_BYTES {
-            self.retired = 0;
-            guard.flush();
+        if self.retired.len() >= RETIRED_THINGS || self.retired_bytes > RETIRED_BYTES {
+            self.free_retired(guard);
         }
     }
 
@@ -188,21 +175,21 @@ impl Ledger {
         }
     }
 
-    pub fn remove_tables(&mut self, ids: &[u16], guard: &LocalGuard<'_>) {
-        type Pick = fn(&mut Ledger) -> &mut VecDeque<Place>;
-        let queues: [(Pick, Class); 3] = [
-            (|ledger| &mut ledger.trial, Class::Value),
-            (|ledger| &mut ledger.main, Class::Value),
-            (|ledger| &mut ledger.absent, Class::Absence),
-        ];
-        for (pick, class) in queues {
+    pub fn remove_tables(&mut self, ids: &[u16], guard: &Guard) {
+        type Pick = fn(&mut Ledger) -> &mut Queue<Place>;
+        let queues: [Pick; 3] =
+            [|ledger| &mut ledger.trial, |ledger| &mut ledger.main, |ledger| &mut ledger.absent];
+        for pick in queues {
             let mut queue = std::mem::take(pick(self));
-            queue.retain(|&place| {
-                !ids.contains(&{ place.table })
-                    || !matches!(self.judge(place, class, false, guard), Verdict::Evicted(_))
-            });
-            *pick(self) = queue;
+            while let Some(place) = queue.pop() {
+                if ids.contains(&{ place.table }) {
+                    self.judge(place, false, guard);
+                } else {
+                    pick(self).push(place);
+                }
+            }
         }
         ids.iter().for_each(|&id| self.tables[usize::from(id)] = None);
+        self.free_retired(guard);
     }
 }

@@ -1,30 +1,29 @@
 //! The local tier: lock-free tables that a hit reads without writing to anything shared, under one
 //! limit in bytes for the whole node.
 
+mod buckets;
+mod cached;
+mod entry;
 mod eviction;
-mod held;
-
+mod queue;
+mod slot;
 mod table;
 
-use std::any::Any;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use seize::{Collector, Guard, LocalGuard};
+use triomphe::ArcBorrow;
 
-pub(crate) use self::eviction::{Class, Memory};
-pub(crate) use self::held::{Held, Life};
-use self::table::Table;
+pub use self::cached::Cached;
+pub(crate) use self::cached::Object;
+pub(crate) use self::entry::{Entry, Held, Life};
+pub(crate) use self::eviction::Memory;
+use self::eviction::{Class, Ledger};
+pub(crate) use self::slot::Guard;
+use self::table::{AnyTable, Table};
 use crate::KeyBytes;
 use crate::clock::Time;
 use crate::name::Name;
-
-/// A value of the cache's own type.
-pub(crate) type Object = Arc<dyn Any + Send + Sync>;
-
-pub(crate) fn downcast<V: Send + Sync + 'static>(object: Object) -> Arc<V> {
-    object.downcast().unwrap_or_else(|_| unreachable!("a cache has one value type"))
-}
 
 /// Stands for a stamp on this node. The next period's tag is one more than the current one's, and the
 /// two are in different tables, so a key can be staged beside its current value.
@@ -50,12 +49,11 @@ pub(crate) struct Put<'a> {
     pub hot: bool,
 }
 
-/// One cache's part of the local tier.
+/// One cache's part of the local tier. Each pair of tables is for even and odd tags.
 pub(crate) struct Local<V> {
-    collector: Arc<Collector>,
     hasher: FixedState,
-    /// Values of even and odd tags, then absences likewise.
-    tables: [Arc<Table<V>>; 4],
+    values: [Arc<Table<V>>; 2],
+    absences: [Arc<Table<()>>; 2],
 }
 
 /// A key and its hash.
@@ -66,17 +64,17 @@ pub(crate) struct Hashed<'a> {
     pub hash: u64,
 }
 
+#[inline(always)]
+fn side(tag: Tag) -> usize {
+    (tag & 1) as usize
+}
+
 impl<V: Send + Sync + 'static> Local<V> {
     pub fn new(memory: &Memory, seed: u64) -> Self {
-        let (hasher, collector) = (FixedState::with_seed(seed), memory.collector());
-        let tables = [(); 4]
-            .map(|()| memory.add_table(|id| Table::new(id, hasher.clone(), collector.clone())));
-        Self { collector, hasher, tables }
-    }
-
-    #[inline(always)]
-    pub fn guard(&self) -> LocalGuard<'_> {
-        self.collector.enter()
+        let hasher = FixedState::with_seed(seed);
+        let values = |_| memory.add_table(|id| Table::new(id, Class::Value, hasher.clone()));
+        let absences = |_| memory.add_table(|id| Table::new(id, Class::Absence, hasher.clone()));
+        Self { values: [0, 1].map(values), absences: [0, 1].map(absences), hasher }
     }
 
     #[inline(always)]
@@ -84,45 +82,61 @@ impl<V: Send + Sync + 'static> Local<V> {
         Hashed { key, hash: table::hash(&self.hasher, key) }
     }
 
-    /// A key's value or absence under a tag. It may have expired.
+    /// A key's value under a tag. It may have expired.
     #[inline(always)]
-    pub fn find<'g>(
-        &self,
-        class: Class,
+    pub fn value<'g>(
+        &'g self,
         key: Hashed<'_>,
         tag: Tag,
-        guard: &'g LocalGuard<'_>,
-    ) -> Option<&'g Held<V>> {
-        let held = self.table(class, tag).get(key.key, key.hash, guard)?;
-        (held.tag == tag && !held.life().is_buried()).then_some(held)
+        guard: &'g Guard,
+    ) -> Option<ArcBorrow<'g, Entry<V>>> {
+        self.values[side(tag)].get(key, guard).filter(|entry| entry.held.is_under(tag))
+    }
+
+    /// A key's absence under a tag. It may have expired.
+    pub fn absence<'g>(&'g self, key: Hashed<'_>, tag: Tag, guard: &'g Guard) -> Option<&'g Held> {
+        self.absences[side(tag)].held(key, guard).filter(|held| held.is_under(tag))
     }
 
     /// Brings the entries of up to `N` hashes into the processor's cache. Each loop is short and has
     /// no load that waits for another, so many are under way at once.
     #[inline]
-    pub fn prefetch<const N: usize>(&self, hashes: &[u64], tag: Tag, guard: &LocalGuard<'_>) {
-        let (table, mut likely) = (self.table(Class::Value, tag), [None; N]);
-        for (held, &hash) in likely.iter_mut().zip(hashes) {
-            *held = table.likely(hash, guard);
+    pub fn prefetch<const N: usize>(&self, hashes: &[u64], tag: Tag, guard: &Guard) {
+        let (table, mut likely) = (&self.values[side(tag)], [None; N]);
+        for (entry, &hash) in likely.iter_mut().zip(hashes) {
+            *entry = table.likely(hash, guard);
         }
-        let values = likely[..hashes.len()].iter().flatten().filter_map(|held| held.value.as_ref());
-        std::hint::black_box(values.map(Arc::strong_count).sum::<usize>());
+        let entries = likely[..hashes.len()].iter().flatten();
+        std::hint::black_box(entries.fold(0, |sum, entry| sum ^ entry.held.life().expires()));
     }
 
-    fn find_either<'g>(
-        &self,
-        name: &Name,
-        tag: Tag,
-        guard: &'g LocalGuard<'_>,
-    ) -> Option<&'g Held<V>> {
+    fn tables(&self) -> [&dyn AnyTable; 4] {
+        [&*self.values[0], &*self.values[1], &*self.absences[0], &*self.absences[1]]
+    }
+
+    /// A key's entries under every tag.
+    fn all_held<'g>(&'g self, name: &'g Name, guard: &'g Guard) -> impl Iterator<Item = &'g Held> {
         let key = self.hashed(name.bytes());
-        self.find(Class::Value, key, tag, guard)
-            .or_else(|| self.find(Class::Absence, key, tag, guard))
+        self.tables().into_iter().filter_map(move |table| table.held(key, guard))
     }
 
-    #[inline(always)]
-    fn table(&self, class: Class, tag: Tag) -> &Table<V> {
-        &self.tables[2 * usize::from(class == Class::Absence) + (tag & 1) as usize]
+    /// Puts an entry in a table, and buries what `other` has for its key.
+    fn put_in<T: Send + Sync + 'static>(
+        &self,
+        (table, other): (&Table<T>, &dyn AnyTable),
+        entry: triomphe::Arc<Entry<T>>,
+        put: &Put<'_>,
+        ledger: &mut Ledger,
+        guard: &Guard,
+    ) {
+        let key = self.hashed(put.name.bytes());
+        entry.prepare(put);
+        other.held(key, guard).inspect(|held| held.bury());
+        if ledger.has_room_for(entry.held.weight()) {
+            table.put(key.hash, entry, ledger, guard);
+        } else {
+            table.held(key, guard).inspect(|held| held.bury());
+        }
     }
 }
 
@@ -133,8 +147,8 @@ pub(crate) trait Tier: Send + Sync {
 
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>);
 
-    /// Drops these keys under every tag.
-    fn drop_keys(&self, memory: &Memory, names: &[Name]);
+    /// Drops these keys under every tag. No `put` may run meanwhile.
+    fn drop_keys(&self, names: &[Name]);
 
     fn set_pinned(&self, name: &Name, pinned: bool);
 
@@ -154,74 +168,64 @@ pub(crate) trait Tier: Send + Sync {
 
 impl<V: Send + Sync + 'static> Tier for Local<V> {
     fn get(&self, name: &Name, tag: Tag) -> Option<(Option<Object>, Life)> {
-        let guard = self.guard();
-        let held = self.find_either(name, tag, &guard)?;
-        Some((held.value.clone().map(|value| value as Object), held.life()))
+        let (guard, key) = (Guard::new(), self.hashed(name.bytes()));
+        match self.value(key, tag, &guard) {
+            Some(entry) => Some((Some(Arc::new(Cached(entry.clone_arc()))), entry.held.life())),
+            None => Some((None, self.absence(key, tag, &guard)?.life())),
+        }
     }
 
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>) {
-        let guard = self.guard();
-        let mut ledger = memory.lock();
+        let (guard, mut ledger) = (Guard::new(), memory.lock());
         for put in puts {
-            let value = put.row.object.clone().map(downcast);
-            let (class, other) = match value {
-                Some(_) => (Class::Value, Class::Absence),
-                None => (Class::Absence, Class::Value),
-            };
-            let (hash, held) = (self.hashed(put.name.bytes()).hash, Held::new(value, &put));
-            self.table(other, put.tag).bury(put.name, hash, other, &mut ledger, &guard);
-            if ledger.has_room_for(held.weight()) {
-                self.table(class, put.tag).put(put.name, hash, held, class, &mut ledger, &guard);
-            } else {
-                self.table(class, put.tag).bury(put.name, hash, class, &mut ledger, &guard);
+            let (values, absences) = (&*self.values[side(put.tag)], &*self.absences[side(put.tag)]);
+            match put.row.object.as_ref().map(Cached::of) {
+                Some(Cached(entry)) => {
+                    self.put_in((values, absences), entry, &put, &mut ledger, &guard)
+                }
+                None => {
+                    let entry = triomphe::Arc::new(Entry::new(put.name.clone(), ()));
+                    self.put_in((absences, values), entry, &put, &mut ledger, &guard)
+                }
             }
         }
         ledger.evict(&guard);
     }
 
-    fn drop_keys(&self, memory: &Memory, names: &[Name]) {
-        let guard = self.guard();
-        let mut ledger = memory.lock();
-        for name in names {
-            let hash = self.hashed(name.bytes()).hash;
-            for (class, tag) in [Class::Value, Class::Absence]
-                .into_iter()
-                .flat_map(|class| [(class, 0), (class, 1)])
-            {
-                self.table(class, tag).bury(name, hash, class, &mut ledger, &guard);
-            }
-        }
-        ledger.evict(&guard);
+    fn drop_keys(&self, names: &[Name]) {
+        let guard = Guard::new();
+        names.iter().flat_map(|name| self.all_held(name, &guard)).for_each(Held::bury);
     }
 
     fn set_pinned(&self, name: &Name, pinned: bool) {
-        let (guard, Hashed { key, hash }) = (self.guard(), self.hashed(name.bytes()));
-        let held = self.tables.iter().filter_map(|table| table.get(key, hash, &guard));
-        held.for_each(|held| held.set_pinned(pinned));
+        self.all_held(name, &Guard::new()).for_each(|held| held.set_pinned(pinned));
     }
 
     fn refresh_failed(&self, name: &Name, tag: Tag) {
-        self.find_either(name, tag, &self.guard()).inspect(|held| held.end_refresh());
+        let guard = Guard::new();
+        self.all_held(name, &guard).filter(|held| held.is_under(tag)).for_each(Held::end_refresh);
     }
 
     fn hot(&self, since: Tag, expiry: Time, most: usize) -> Vec<Name> {
-        self.table(Class::Value, since).hot(since, expiry, most, &self.guard())
+        let guard = Guard::new();
+        let is_hot = |held: &&Held| held.is_hot_since(since) && held.life().expires() > expiry;
+        let hot = self.values[side(since)].entries(&guard).filter(is_hot);
+        hot.map(|held| held.name.clone()).take(most).collect()
     }
 
     fn name_of(&self, hash: u64) -> Option<Name> {
-        let guard = self.guard();
-        self.tables.iter().find_map(|table| table.name_of(hash, &guard))
+        let guard = Guard::new();
+        let held = self.tables().into_iter().find_map(|table| table.held_by_hash(hash, &guard));
+        held.map(|held| held.name.clone())
     }
 
     fn len(&self) -> usize {
-        self.tables.iter().map(|table| table.len()).sum()
+        (0..2).map(|side| self.values[side].len() + self.absences[side].len()).sum()
     }
 
     fn release(&self, memory: &Memory) {
-        let (guard, mut ledger) = (self.guard(), memory.lock());
-        ledger.remove_tables(&self.tables.each_ref().map(|table| table.id), &guard);
-
-        drop(ledger);
-        guard.flush();
+        let ids = [0, 1].map(|side| [self.values[side].id, self.absences[side].id]);
+        let guard = Guard::new();
+        memory.lock().remove_tables(ids.as_flattened(), &guard);
     }
 }

@@ -1,22 +1,26 @@
 //! One hash table of the local tier. Reads take no lock. Writes hold the ledger, which knows each
 //! entry by its hash alone, so keys are not kept twice.
 
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use foldhash::fast::{FixedState, FoldHasher};
-use papaya::{Equivalent, HashMap};
-use seize::{Collector, LocalGuard};
+use foldhash::fast::FixedState;
+use triomphe::{Arc, ArcBorrow};
 
+use super::buckets::{Buckets, Spot};
 use super::eviction::{Class, Evictable, Ledger, Verdict};
-use super::{Held, Tag};
+use super::slot::{Guard, Slot};
+use super::{Entry, Hashed, Held};
 use crate::KeyBytes;
-use crate::clock::Time;
-use crate::name::Name;
+
+/// Each part is resized on its own, which keeps a writer's pause short and its spare copy small.
+const PARTS: usize = 32;
 
 pub struct Table<V> {
+    parts: [Slot<Buckets<Entry<V>>>; PARTS],
+    lens: [AtomicUsize; PARTS],
     pub id: u16,
-    map: HashMap<Name, Held<V>, Hashing>,
+    class: Class,
     hasher: FixedState,
 }
 
@@ -27,154 +31,128 @@ pub fn hash(hasher: &FixedState, key: KeyBytes<'_>) -> u64 {
     state.finish()
 }
 
+/// By bits that buckets don't use.
+#[inline(always)]
+fn part_of(hash: u64) -> usize {
+    (hash >> 16) as usize % PARTS
+}
+
 impl<V: Send + Sync + 'static> Table<V> {
-    pub fn new(id: u16, hasher: FixedState, collector: Arc<Collector>) -> Self {
-        let map = HashMap::builder().hasher(Hashing(hasher.clone())).shared_collector(collector);
-        Self { id, map: map.build(), hasher }
+    pub fn new(id: u16, class: Class, hasher: FixedState) -> Self {
+        Self { parts: Default::default(), lens: Default::default(), id, class, hasher }
     }
 
     pub fn len(&self) -> usize {
-        self.map.len()
+        self.lens.iter().map(|len| len.load(Relaxed)).sum()
+    }
+
+    #[inline(always)]
+    fn buckets<'g>(&'g self, hash: u64, guard: &'g Guard) -> Option<&'g Buckets<Entry<V>>> {
+        self.parts[part_of(hash)].load(guard).map(|buckets| buckets.get())
+    }
+
+    #[inline(always)]
+    fn find<'g>(
+        &'g self,
+        hash: u64,
+        is_it: impl Fn(&Entry<V>) -> bool,
+        guard: &'g Guard,
+    ) -> Option<(ArcBorrow<'g, Entry<V>>, Spot)> {
+        self.buckets(hash, guard)?.find(hash, is_it, guard)
     }
 
     /// A key's entry under any tag, even if it is buried.
     #[inline(always)]
-    pub fn get<'g>(
-        &self,
-        key: KeyBytes<'_>,
-        hash: u64,
-        guard: &'g LocalGuard<'_>,
-    ) -> Option<&'g Held<V>> {
-        self.map.get(
-            &Query(
-                hash,
-                #[inline(always)]
-                |name: &Name| name.is(key),
-            ),
+    pub fn get<'g>(&'g self, key: Hashed<'_>, guard: &'g Guard) -> Option<ArcBorrow<'g, Entry<V>>> {
+        let found = self.find(
+            key.hash,
+            #[inline(always)]
+            |entry| entry.held.name.is(key.key),
             guard,
-        )
+        );
+        Some(found?.0)
     }
 
     /// The first entry that could have this hash, which is not itself read.
     #[inline(always)]
-    pub fn likely<'g>(&self, hash: u64, guard: &'g LocalGuard<'_>) -> Option<&'g Held<V>> {
-        self.map.get(&Query(hash, |_: &Name| true), guard)
+    pub fn likely<'g>(&'g self, hash: u64, guard: &'g Guard) -> Option<&'g Entry<V>> {
+        Some(self.find(hash, |_| true, guard)?.0.get())
     }
 
-    fn by_hash(&self, wanted: u64) -> Query<impl Fn(&Name) -> bool> {
-        Query(wanted, move |name: &Name| hash(&self.hasher, name.bytes()) == wanted)
+    fn hash_of(&self, entry: &Entry<V>) -> u64 {
+        hash(&self.hasher, entry.held.name.bytes())
     }
 
-    pub fn name_of(&self, hash: u64, guard: &LocalGuard<'_>) -> Option<Name> {
-        self.map.get_key_value(&self.by_hash(hash), guard).map(|(name, _)| name.clone())
-    }
-
-    pub fn put(
-        &self,
-        name: &Name,
-        hash: u64,
-        held: Held<V>,
-        class: Class,
-        ledger: &mut Ledger,
-        guard: &LocalGuard<'_>,
-    ) {
-        match self.get(name.bytes(), hash, guard) {
-            Some(old) => {
-                held.succeed(old);
-                ledger.replace(class, old.weight(), held.weight());
-            }
-            None => ledger.add(class, self.id, hash, held.weight()),
-        }
-        self.map.insert(name.clone(), held, guard);
-    }
-
-    pub fn bury(
-        &self,
-        name: &Name,
-        hash: u64,
-        class: Class,
-        ledger: &mut Ledger,
-        guard: &LocalGuard<'_>,
-    ) {
-        if let Some(held) =
-            self.get(name.bytes(), hash, guard).filter(|held| !held.life().is_buried())
+    pub fn put(&self, hash: u64, entry: Arc<Entry<V>>, ledger: &mut Ledger, guard: &Guard) {
+        let (new, len) = (&entry.held, &self.lens[part_of(hash)]);
+        if let Some(buckets) = self.buckets(hash, guard)
+            && let Some((old, spot)) = buckets.find(hash, |old| old.held.name == new.name, guard)
         {
-            self.put(name, hash, held.buried(name.heap_size()), class, ledger, guard);
+            new.succeed(&old.held);
+            ledger.reweigh(self.class, old.held.weight(), new.weight());
+            return ledger.retire(buckets.replace(spot, Some(entry), guard), old.held.weight());
         }
+        ledger.add(self.class, self.id, hash, new.weight());
+        len.store(len.load(Relaxed) + 1, Relaxed);
+        self.fit(hash, ledger, guard).insert(hash, entry, guard);
     }
 
-    pub fn hot(&self, since: Tag, expiry: Time, most: usize, guard: &LocalGuard<'_>) -> Vec<Name> {
-        let is_hot = |held: &Held<V>| {
-            held.is_hot()
-                && held.tag.wrapping_sub(since).cast_signed() >= 0
-                && held.life().expires() > expiry
-        };
-        let hot = self.map.iter(guard).filter(|(_, held)| is_hot(held));
-        hot.map(|(name, _)| name.clone()).take(most).collect()
+    /// The buckets for this hash, made anew if they are too few or too many for their entries.
+    fn fit<'g>(
+        &'g self,
+        hash: u64,
+        ledger: &mut Ledger,
+        guard: &'g Guard,
+    ) -> &'g Buckets<Entry<V>> {
+        let (old, len) = (self.buckets(hash, guard), self.lens[part_of(hash)].load(Relaxed));
+        if let Some(old) = old.filter(|old| (len..=3 * len + 10).contains(&old.room())) {
+            return old;
+        }
+        let new = Buckets::with_room_for(len + len / 2);
+        for entry in old.iter().flat_map(|old| old.iter(guard)) {
+            new.insert(self.hash_of(&entry), entry.clone_arc(), guard);
+        }
+        let retired = self.parts[part_of(hash)].replace(Some(Arc::new(new)), guard);
+        ledger.retire(retired, old.map_or(0, Buckets::bytes));
+        self.buckets(hash, guard).expect("only the ledger's holder writes")
+    }
+
+    pub fn entries<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Held> {
+        let parts = self.parts.iter().filter_map(|part| part.load(guard));
+        parts.flat_map(|buckets| buckets.get().iter(guard)).map(|entry| &entry.get().held)
+    }
+}
+
+/// [`Table`], for code that doesn't know the value's type.
+pub trait AnyTable {
+    fn held<'g>(&'g self, key: Hashed<'_>, guard: &'g Guard) -> Option<&'g Held>;
+    fn held_by_hash<'g>(&'g self, hash: u64, guard: &'g Guard) -> Option<&'g Held>;
+}
+
+impl<V: Send + Sync + 'static> AnyTable for Table<V> {
+    fn held<'g>(&'g self, key: Hashed<'_>, guard: &'g Guard) -> Option<&'g Held> {
+        Some(&self.get(key, guard)?.get().held)
+    }
+
+    fn held_by_hash<'g>(&'g self, hash: u64, guard: &'g Guard) -> Option<&'g Held> {
+        Some(&self.find(hash, |entry| self.hash_of(entry) == hash, guard)?.0.get().held)
     }
 }
 
 impl<V: Send + Sync + 'static> Evictable for Table<V> {
-    fn judge(&self, hash: u64, spare: bool, guard: &LocalGuard<'_>) -> Verdict {
-        let key = self.by_hash(hash);
-        let held = self.map.get(&key, guard).expect("the ledger lists only what the tables hold");
-        if spare && held.life().is_pinned() {
-            return Verdict::Pinned;
+    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Verdict {
+        let listed = "the ledger lists only what the tables hold";
+        let buckets = self.buckets(hash, guard).expect(listed);
+        let (entry, spot) =
+            buckets.find(hash, |entry| self.hash_of(entry) == hash, guard).expect(listed);
+        if spare && (entry.held.life().is_pinned() || entry.held.spend_use()) {
+            return Verdict::Spared;
         }
-        if spare && held.spend_use() {
-            return Verdict::Used;
-        }
-        Verdict::Evicted(self.map.remove(&key, guard).map_or(0, Held::weight))
-    }
-}
-
-/// Finds the entry that has this hash and passes this test.
-struct Query<F>(u64, F);
-
-impl<F> Hash for Query<F> {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u128(self.0.into());
-    }
-}
-
-impl<F: Fn(&Name) -> bool> Equivalent<Name> for Query<F> {
-    #[inline(always)]
-    fn equivalent(&self, name: &Name) -> bool {
-        self.1(name)
-    }
-}
-
-/// Hashes names, and passes on a hash that it is given as a `u128`.
-struct Hashing(FixedState);
-
-struct State(FoldHasher<'static>, Option<u64>);
-
-impl BuildHasher for Hashing {
-    type Hasher = State;
-
-    #[inline(always)]
-    fn build_hasher(&self) -> State {
-        State(self.0.build_hasher(), None)
-    }
-}
-
-impl Hasher for State {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.write(bytes);
-    }
-
-    fn write_u64(&mut self, number: u64) {
-        self.0.write_u64(number);
-    }
-
-    #[inline(always)]
-    fn write_u128(&mut self, hash: u128) {
-        self.1 = Some(hash as u64);
-    }
-
-    #[inline(always)]
-    fn finish(&self) -> u64 {
-        self.1.unwrap_or_else(|| self.0.finish())
+        let (weight, len) = (entry.held.weight(), &self.lens[part_of(hash)]);
+        ledger.reweigh(self.class, weight, 0);
+        ledger.retire(buckets.remove(hash, spot, guard), weight);
+        len.store(len.load(Relaxed) - 1, Relaxed);
+        self.fit(hash, ledger, guard);
+        Verdict::Evicted
     }
 }

@@ -1,13 +1,14 @@
-//! One entry of the local tier. With its key it is 48 bytes.
+//! One entry of the local tier: a key, its life and its value in one allocation, so that a hit finds
+//! them in one read of memory.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::{Put, Tag};
 use crate::clock::Time;
+use crate::name::Name;
 
-/// What an entry costs beyond its key and value: itself, its place in a table and a queue, and the
-/// value's reference counts.
+/// What an entry costs beyond its value and a long key: its [`Held`], its reference count, its
+/// places in a table and a queue, and what the allocator adds.
 const OVERHEAD: usize = 96;
 
 const FIRM: u64 = 1;
@@ -19,14 +20,21 @@ const FLAGS: u64 = 15;
 const MAX_USES: u8 = 3;
 const HOT: u8 = 4;
 
-pub(crate) struct Held<V> {
-    /// `None` for an absence, and once buried.
-    pub value: Option<Arc<V>>,
+/// An absence has the value `()`.
+#[repr(C)]
+pub(crate) struct Entry<V> {
+    pub held: Held,
+    pub value: V,
+}
+
+/// All of an entry but its value.
+pub(crate) struct Held {
+    pub name: Name,
     /// When it expires, with flags in the low bits.
     life: AtomicU64,
-    pub tag: Tag,
+    tag: AtomicU32,
     /// The square root of 32 times its size, which spans 128 MiB in two bytes.
-    root_weight: u16,
+    root_weight: AtomicU16,
     /// Hits since eviction last passed it, and whether it has had any at all.
     uses: AtomicU8,
 }
@@ -48,45 +56,48 @@ impl Life {
         self.0 & PINNED != 0
     }
 
-    /// A buried entry has been invalidated. It stays only to keep its key's place in the eviction
-    /// queues, and its heat.
+    /// A buried entry has been invalidated. It stays until it is replaced or evicted, which keeps
+    /// its key's place in the eviction queues, and its heat.
     #[inline]
-    pub fn is_buried(self) -> bool {
+    fn is_buried(self) -> bool {
         self.0 & BURIED != 0
     }
 }
 
-fn root_weight(bytes: usize) -> u16 {
-    ((bytes + OVERHEAD) * 32).isqrt().min(u16::MAX.into()) as u16
-}
-
-impl<V> Held<V> {
-    pub(super) fn new(value: Option<Arc<V>>, put: &Put<'_>) -> Self {
-        let size = value.as_ref().map_or(0, |_| size_of::<V>() + put.row.size);
-        let flags = (FIRM * u64::from(put.row.firm)) | (PINNED * u64::from(put.pinned));
-        Self {
-            value,
-            life: AtomicU64::new(put.row.expires & !FLAGS | flags),
-            tag: put.tag,
-            root_weight: root_weight(size + put.name.heap_size()),
-            uses: AtomicU8::new(HOT * u8::from(put.hot)),
-        }
+impl<V> Entry<V> {
+    /// An entry that is in no table yet.
+    pub fn new(name: Name, value: V) -> Self {
+        let (life, tag, root_weight, uses) = Default::default();
+        Self { held: Held { name, life, tag, root_weight, uses }, value }
     }
 
-    pub(super) fn buried(&self, key_size: usize) -> Self {
-        Self {
-            value: None,
-            life: AtomicU64::new(self.life().expires() | BURIED),
-            tag: self.tag,
-            root_weight: root_weight(key_size),
-            uses: AtomicU8::new(self.uses.load(Relaxed)),
-        }
+    /// Readies it for a table.
+    pub(super) fn prepare(&self, put: &Put<'_>) {
+        let held = &self.held;
+        let flags = (FIRM * u64::from(put.row.firm)) | (PINNED * u64::from(put.pinned));
+        let size = OVERHEAD + size_of::<V>() + put.row.size + held.name.heap_size();
+        held.life.store(put.row.expires & !FLAGS | flags, Relaxed);
+        held.tag.store(put.tag, Relaxed);
+        held.root_weight.store((size * 32).isqrt().min(u16::MAX.into()) as u16, Relaxed);
+        held.uses.store(HOT * u8::from(put.hot), Relaxed);
+    }
+}
+
+impl Held {
+    /// Whether it may be served under this tag, if it has not expired.
+    #[inline(always)]
+    pub(super) fn is_under(&self, tag: Tag) -> bool {
+        self.tag.load(Relaxed) == tag && !self.life().is_buried()
+    }
+
+    pub(super) fn bury(&self) {
+        self.life.fetch_or(BURIED, Relaxed);
     }
 
     /// Takes over the standing with eviction of the entry that this one replaces.
     pub(super) fn succeed(&self, old: &Self) {
-        let kept =
-            if old.tag == self.tag && old.life().is_buried() { HOT | MAX_USES } else { MAX_USES };
+        let invalidated = old.tag.load(Relaxed) == self.tag.load(Relaxed) && old.life().is_buried();
+        let kept = if invalidated { HOT | MAX_USES } else { MAX_USES };
         self.uses.store(self.uses.load(Relaxed) | old.uses.load(Relaxed) & kept, Relaxed);
     }
 
@@ -96,7 +107,7 @@ impl<V> Held<V> {
     }
 
     pub(super) fn weight(&self) -> usize {
-        usize::from(self.root_weight).pow(2) / 32
+        usize::from(self.root_weight.load(Relaxed)).pow(2) / 32
     }
 
     /// Counts a hit. A key that is already as hot as can be is not written to.
@@ -108,8 +119,10 @@ impl<V> Held<V> {
         }
     }
 
-    pub(super) fn is_hot(&self) -> bool {
+    /// Whether it was hit under `since` or a later tag.
+    pub(super) fn is_hot_since(&self, since: Tag) -> bool {
         self.uses.load(Relaxed) & HOT != 0
+            && self.tag.load(Relaxed).wrapping_sub(since).cast_signed() >= 0
     }
 
     /// Spends one use, if there is one.
@@ -141,6 +154,6 @@ impl<V> Held<V> {
 
 #[cfg(test)]
 #[test]
-fn an_entry_and_its_key_fit_in_48_bytes() {
-    assert_eq!(size_of::<(crate::name::Name, Held<String>)>(), 48);
+fn a_count_an_entry_and_a_boxed_slice_fit_in_one_cache_line() {
+    assert_eq!(size_of::<usize>() + size_of::<Entry<Box<[u8]>>>(), 64);
 }
