@@ -4,6 +4,7 @@ mod builder;
 mod claim;
 mod closures;
 mod core;
+mod get;
 mod hit;
 mod load;
 mod read;
@@ -11,14 +12,11 @@ mod rows;
 mod shared_error;
 mod ticket;
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-
-use futures_util::future::BoxFuture;
 
 pub use self::builder::CacheBuilder;
 pub(crate) use self::core::{Core, entry_key};
+use self::get::Get;
 pub use self::hit::Peeked;
 use self::rows::Rule;
 use crate::flight::Outcome;
@@ -29,8 +27,6 @@ use crate::{Allowance, Cached, Error, Key, Shed, Value};
 
 /// Misses of one call that start together, unless the origin can take more at once.
 const MIN_WINDOW: usize = 256;
-
-type Got<V> = Result<Option<Cached<V>>, Error>;
 
 /// A cache of `V` by `K`, made with [`Shed::cache`]. Clones are the same cache.
 pub struct Cache<K: Key, V> {
@@ -87,29 +83,7 @@ impl<K: Key, V: Value> Cache<K, V> {
         &'a self,
         key: &'a K::Ref,
     ) -> impl Future<Output = Result<Option<Cached<V>>, Error>> + Send + 'a {
-        // Not an `async fn`, whose state machine would cost a hit a quarter more.
-        let mut missed = None;
-        poll_fn(
-            #[inline(always)]
-            move |context| {
-                if missed.is_none()
-                    && let Some((value, _)) = self.at_hand(key)
-                {
-                    return Poll::Ready(Ok(value));
-                }
-                self.poll_missed(key, &mut missed, context)
-            },
-        )
-    }
-
-    #[inline(never)]
-    fn poll_missed<'a>(
-        &'a self,
-        key: &'a K::Ref,
-        missed: &mut Option<BoxFuture<'a, Got<V>>>,
-        context: &mut Context<'_>,
-    ) -> Poll<Got<V>> {
-        missed.get_or_insert_with(|| Box::pin(self.get_missed(key))).as_mut().poll(context)
+        Get { cache: self, key, missed: None }
     }
 
     async fn get_missed(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {

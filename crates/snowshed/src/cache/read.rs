@@ -31,11 +31,6 @@ impl Core {
             .then(|| self.tag.load(Acquire))
     }
 
-    #[cold]
-    pub fn open_tag_precisely(&self) -> Option<Tag> {
-        self.open_tag(self.node.clock.now())
-    }
-
     /// One outcome for each name. They all start before any is waited for.
     pub async fn read(
         self: &Arc<Self>,

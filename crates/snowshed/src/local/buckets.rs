@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use triomphe::{Arc, ArcBorrow};
 
-use super::slot::{Guard, Retired, Slot};
+use super::guard::Guard;
+use super::slot::{Retired, Slot};
 
 const SLOTS: usize = 7;
 /// The mean number of entries in a bucket at which searches start to get long.
@@ -99,13 +100,13 @@ impl<T: Send + Sync + 'static> Buckets<T> {
     }
 
     /// There must be [room](Self::room) for it.
-    pub fn insert(&self, hash: u64, entry: Arc<T>, guard: &Guard) {
+    pub fn insert(&self, hash: u64, entry: Arc<T>) {
         let mut bucket = self.home(hash);
         loop {
             let empty = !self.0[bucket].marks.load(Ordering::Relaxed) & HIGH;
             if empty != 0 {
                 let slot = empty.trailing_zeros() as usize / 8;
-                self.replace(Spot { bucket, slot }, Some(entry), guard);
+                self.replace(Spot { bucket, slot }, Some(entry));
                 return self.mark_with(bucket, |marks| marks | mark(hash) << (8 * slot));
             }
             self.mark_with(bucket, |marks| marks.checked_add(PASSED).unwrap_or(marks));
@@ -113,18 +114,18 @@ impl<T: Send + Sync + 'static> Buckets<T> {
         }
     }
 
-    pub fn replace(&self, spot: Spot, entry: Option<Arc<T>>, guard: &Guard) -> Option<Retired> {
-        self.0[spot.bucket].slots[spot.slot].replace(entry, guard)
+    pub fn replace(&self, spot: Spot, entry: Option<Arc<T>>) -> Option<Retired> {
+        self.0[spot.bucket].slots[spot.slot].replace(entry)
     }
 
-    pub fn remove(&self, hash: u64, spot: Spot, guard: &Guard) -> Option<Retired> {
+    pub fn remove(&self, hash: u64, spot: Spot) -> Option<Retired> {
         let mut bucket = self.home(hash);
         while bucket != spot.bucket {
             self.mark_with(bucket, |marks| if marks >> 56 == 255 { marks } else { marks - PASSED });
             bucket = self.after(bucket);
         }
         self.mark_with(bucket, |marks| marks & !(0xff << (8 * spot.slot)));
-        self.replace(spot, None, guard)
+        self.replace(spot, None)
     }
 
     fn mark_with(&self, bucket: usize, change: impl FnOnce(u64) -> u64) {
@@ -139,7 +140,7 @@ mod tests {
 
     #[test]
     fn entries_are_found_exactly_while_they_are_there_however_their_hashes_collide() {
-        let guard = Guard::new();
+        let (guard, mut retired) = (Guard::new(), Vec::new());
         for (seed, distinct_hashes) in [(1, 1), (2, 3), (3, 40), (4, 1000)] {
             let hash = |id: u64| (id % distinct_hashes + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let mut random = fastrand::Rng::with_seed(seed);
@@ -150,12 +151,13 @@ mod tests {
                 assert_eq!(found.is_some(), present[id as usize], "seed {seed}");
                 match found {
                     Some(_) if random.u8(..4) > 0 => continue,
-                    Some((_, spot)) => drop(buckets.remove(hash(id), spot, &guard)),
-                    None => buckets.insert(hash(id), Arc::new(id), &guard),
+                    Some((_, spot)) => retired.extend(buckets.remove(hash(id), spot)),
+                    None => buckets.insert(hash(id), Arc::new(id)),
                 }
                 present[id as usize] ^= true;
             }
             assert_eq!(buckets.iter(&guard).count(), present.iter().filter(|is| **is).count());
         }
+        super::super::slot::free(retired);
     }
 }

@@ -4,18 +4,19 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
+use super::guard::Guard;
 use super::queue::Queue;
-use super::slot::{Guard, Retired};
+use super::slot::{self, Retired};
 
 /// Absences get one part in this many of the limit.
 const ABSENCE_SHARE: usize = 16;
 /// One value in this many is on trial.
 const TRIAL_SHARE: usize = 10;
 /// What has left the tables is freed together, once it is this many things or this large.
-const RETIRED_THINGS: usize = 512;
-const RETIRED_BYTES: usize = 1 << 20;
+const RETIRED_THINGS: usize = 128;
+const RETIRED_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Class {
@@ -66,16 +67,26 @@ impl Memory {
 
     /// The bytes in use, and the limit.
     pub fn usage(&self) -> (usize, usize) {
-        let ledger = self.lock();
+        let ledger = self.0.lock();
         (ledger.values + ledger.absences, ledger.limit)
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Ledger> {
-        self.0.lock()
+    /// Runs `write`, and evicts to make room for what it added.
+    pub(super) fn write(&self, write: impl FnOnce(&mut Ledger, &Guard)) {
+        let mut ledger = self.0.lock();
+        let guard = Guard::new();
+        write(&mut ledger, &guard);
+        ledger.evict(&guard);
+        if ledger.retired.len() >= RETIRED_THINGS || ledger.retired_bytes >= RETIRED_BYTES {
+            ledger.retired_bytes = 0;
+            let retired = std::mem::take(&mut ledger.retired);
+            drop((guard, ledger));
+            slot::free(retired);
+        }
     }
 
     pub(super) fn add_table<T: Evictable + 'static>(&self, make: impl FnOnce(u16) -> T) -> Arc<T> {
-        let tables = &mut self.lock().tables;
+        let tables = &mut self.0.lock().tables;
         let id = tables.iter().position(Option::is_none).unwrap_or(tables.len());
         tables.resize(tables.len().max(id + 1), None);
         let table = Arc::new(make(id.try_into().expect("the number of caches is limited")));
@@ -117,11 +128,6 @@ impl Ledger {
         self.retired_bytes += bytes;
     }
 
-    fn free_retired(&mut self, guard: &Guard) {
-        guard.free(std::mem::take(&mut self.retired).into_iter());
-        self.retired_bytes = 0;
-    }
-
     fn ghost(&mut self, hash: u64) -> Option<&mut u16> {
         let index = ((hash >> 32) * self.ghosts.len() as u64) >> 32;
         self.ghosts.get_mut(index as usize)
@@ -136,7 +142,7 @@ impl Ledger {
     }
 
     /// Evicts until both shares are within their limits. If pinned entries alone pass one, they go too.
-    pub fn evict(&mut self, guard: &Guard) {
+    fn evict(&mut self, guard: &Guard) {
         let absence_limit = self.limit / ABSENCE_SHARE;
         // Enough turns to spend every use that is not made meanwhile.
         let mut patience = 4 * self.absent.len();
@@ -161,9 +167,6 @@ impl Ledger {
                 Verdict::Evicted => {}
             }
         }
-        if self.retired.len() >= RETIRED_THINGS || self.retired_bytes > RETIRED_BYTES {
-            self.free_retired(guard);
-        }
     }
 
     fn remember(&mut self, hash: u64, count: usize) {
@@ -175,21 +178,12 @@ impl Ledger {
         }
     }
 
-    pub fn remove_tables(&mut self, ids: &[u16], guard: &Guard) {
-        type Pick = fn(&mut Ledger) -> &mut Queue<Place>;
-        let queues: [Pick; 3] =
-            [|ledger| &mut ledger.trial, |ledger| &mut ledger.main, |ledger| &mut ledger.absent];
-        for pick in queues {
-            let mut queue = std::mem::take(pick(self));
-            while let Some(place) = queue.pop() {
-                if ids.contains(&{ place.table }) {
-                    self.judge(place, false, guard);
-                } else {
-                    pick(self).push(place);
-                }
-            }
+    pub fn remove_tables(&mut self, ids: &[u16]) {
+        for queue in [&mut self.trial, &mut self.main, &mut self.absent] {
+            queue.retain(|place| !ids.contains(&{ place.table }));
         }
         ids.iter().for_each(|&id| self.tables[usize::from(id)] = None);
-        self.free_retired(guard);
+        // There may be no later write to free them.
+        self.retired_bytes = RETIRED_BYTES;
     }
 }

@@ -5,6 +5,7 @@ mod buckets;
 mod cached;
 mod entry;
 mod eviction;
+mod guard;
 mod queue;
 mod slot;
 mod table;
@@ -19,7 +20,7 @@ pub(crate) use self::cached::Object;
 pub(crate) use self::entry::{Entry, Held, Life};
 pub(crate) use self::eviction::Memory;
 use self::eviction::{Class, Ledger};
-pub(crate) use self::slot::Guard;
+pub(crate) use self::guard::Guard;
 use self::table::{AnyTable, Table};
 use crate::KeyBytes;
 use crate::clock::Time;
@@ -176,20 +177,21 @@ impl<V: Send + Sync + 'static> Tier for Local<V> {
     }
 
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>) {
-        let (guard, mut ledger) = (Guard::new(), memory.lock());
-        for put in puts {
-            let (values, absences) = (&*self.values[side(put.tag)], &*self.absences[side(put.tag)]);
-            match put.row.object.as_ref().map(Cached::of) {
-                Some(Cached(entry)) => {
-                    self.put_in((values, absences), entry, &put, &mut ledger, &guard)
-                }
-                None => {
-                    let entry = triomphe::Arc::new(Entry::new(put.name.clone(), ()));
-                    self.put_in((absences, values), entry, &put, &mut ledger, &guard)
+        memory.write(|ledger, guard| {
+            for put in puts {
+                let (values, absences) =
+                    (&*self.values[side(put.tag)], &*self.absences[side(put.tag)]);
+                match put.row.object.as_ref().map(Cached::of) {
+                    Some(Cached(entry)) => {
+                        self.put_in((values, absences), entry, &put, ledger, guard)
+                    }
+                    None => {
+                        let entry = triomphe::Arc::new(Entry::new(put.name.clone(), ()));
+                        self.put_in((absences, values), entry, &put, ledger, guard)
+                    }
                 }
             }
-        }
-        ledger.evict(&guard);
+        });
     }
 
     fn drop_keys(&self, names: &[Name]) {
@@ -225,7 +227,10 @@ impl<V: Send + Sync + 'static> Tier for Local<V> {
 
     fn release(&self, memory: &Memory) {
         let ids = [0, 1].map(|side| [self.values[side].id, self.absences[side].id]);
-        let guard = Guard::new();
-        memory.lock().remove_tables(ids.as_flattened(), &guard);
+        memory.write(|ledger, guard| {
+            self.values.iter().for_each(|table| table.release(ledger, guard));
+            self.absences.iter().for_each(|table| table.release(ledger, guard));
+            ledger.remove_tables(ids.as_flattened());
+        });
     }
 }

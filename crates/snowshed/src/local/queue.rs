@@ -35,4 +35,9 @@ impl<T> Queue<T> {
         self.len -= 1;
         item
     }
+
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        let items = std::mem::take(self).pieces.into_iter().flatten();
+        items.filter(keep).for_each(|item| self.push(item));
+    }
 }

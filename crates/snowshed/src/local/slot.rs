@@ -1,42 +1,18 @@
 //! A shared pointer that is read without a lock and without touching its count. What it pointed to
 //! lives on until every thread that could have read it has dropped its [`Guard`].
 //!
-//! This is the library's only `unsafe` code. With a ready-made concurrent map, which keeps its own
-//! box around each entry, a local hit takes twice as long and an entry a third more memory.
+//! This is the library's only `unsafe` code. On a general concurrent map and its collector, a local
+//! hit takes over twice as long, and an entry more than its 100 bytes.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
-use seize::{Collector, Guard as _, LocalGuard};
+use parking_lot::Mutex;
 use triomphe::{Arc, ArcBorrow};
 
-/// There is only one, so every guard protects every slot. It frees when it is flushed.
-static COLLECTOR: LazyLock<Collector> = LazyLock::new(|| Collector::new().batch_size(1024));
-
-/// Keeps alive all that this thread reads from slots.
-pub(crate) struct Guard(LocalGuard<'static>);
-
-impl Guard {
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self(COLLECTOR.enter())
-    }
-
-    /// A small number that no other living thread has.
-    #[inline(always)]
-    pub fn thread(&self) -> usize {
-        self.0.thread_id()
-    }
-
-    /// Has these freed as soon as today's readers are done. It costs a system call.
-    pub(super) fn free(&self, retired: impl Iterator<Item = Retired>) {
-        retired.for_each(drop);
-        self.0.flush();
-    }
-}
+use super::guard::{Grace, Guard};
 
 /// Null, or a pointer from `Arc::into_raw` whose count the slot owns.
 pub struct Slot<T>(AtomicPtr<T>, PhantomData<Arc<T>>);
@@ -49,19 +25,17 @@ impl<T> Default for Slot<T> {
 
 impl<T: Send + Sync + 'static> Slot<T> {
     #[inline(always)]
-    pub fn load<'g>(&'g self, guard: &'g Guard) -> Option<ArcBorrow<'g, T>> {
-        let pointer = guard.0.protect(&self.0, Ordering::Acquire);
-        // SAFETY: the slot's count is given up only by `drop`, which the borrow of the slot rules
-        // out, or by the collector, which waits for the guard.
+    pub fn load<'g>(&'g self, _: &'g Guard) -> Option<ArcBorrow<'g, T>> {
+        let pointer = self.0.load(SeqCst);
+        // SAFETY: the slot's count is given up only by its `drop`, which this borrow rules out, or
+        // by `free`, which waits for the guard.
         (!pointer.is_null()).then(|| unsafe { ArcBorrow::from_ptr(pointer) })
     }
 
-    pub fn replace(&self, new: Option<Arc<T>>, guard: &Guard) -> Option<Retired> {
-        let new = new.map_or(null_mut(), |new| Arc::into_raw(new).cast_mut());
-        let old = guard.0.swap(&self.0, new, Ordering::AcqRel);
-        // SAFETY: the collector calls it once, with the pointer whose count the slot owned.
-        let free = |old: *mut (), _: &Collector| drop(unsafe { Arc::from_raw(old.cast::<T>()) });
-        (!old.is_null()).then(|| Retired(AtomicPtr::new(old.cast()), free))
+    pub fn replace(&self, new: Option<Arc<T>>) -> Option<Retired> {
+        let old = self.0.swap(new.map_or(null_mut(), |new| Arc::into_raw(new).cast_mut()), SeqCst);
+        let release = |old: *mut ()| drop(Self(AtomicPtr::new(old.cast()), PhantomData));
+        (!old.is_null()).then(|| Retired(AtomicPtr::new(old.cast()), release))
     }
 }
 
@@ -69,19 +43,67 @@ impl<T> Drop for Slot<T> {
     fn drop(&mut self) {
         let pointer = *self.0.get_mut();
         if !pointer.is_null() {
-            // SAFETY: the slot owns this count, and all that was read through it borrowed it.
+            // SAFETY: the slot owns this count, and nothing that was read through it is still borrowed.
             drop(unsafe { Arc::from_raw(pointer) });
         }
     }
 }
 
-/// The count that a slot owned. Dropping it hands it to the collector.
-pub struct Retired(AtomicPtr<()>, unsafe fn(*mut (), &Collector));
+/// The count that a slot owned, and how to give it up. It leaks unless it is passed to [`free`].
+#[must_use]
+pub struct Retired(AtomicPtr<()>, fn(*mut ()));
 
-impl Drop for Retired {
-    fn drop(&mut self) {
-        // SAFETY: no guard made from now on can read it from the slot that it left. Its type is
-        // `Send` and `'static`, so any thread may free it at any time.
-        unsafe { COLLECTOR.retire(*self.0.get_mut(), self.1) }
+/// Frees these if no thread can be reading them, or else leaves them for a later call.
+pub fn free(retired: Vec<Retired>) {
+    static WAITING: Mutex<Vec<(Grace, Vec<Retired>)>> = Mutex::new(Vec::new());
+    let mut waiting = WAITING.lock();
+    waiting.push((Grace::begin(), retired));
+    let over = waiting.iter().take_while(|(grace, _)| grace.is_over()).count();
+    let unread: Vec<_> = waiting.drain(..over).collect();
+    // A value's own `drop` may use a cache.
+    drop(waiting);
+    for Retired(pointer, release) in unread.into_iter().flat_map(|(_, retired)| retired) {
+        release(pointer.into_inner());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use super::*;
+
+    /// Says when it has been dropped, in memory that outlives it.
+    struct Canary(&'static AtomicBool);
+
+    impl Drop for Canary {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    #[test]
+    fn what_a_thread_is_reading_is_freed_after_it_has_finished_and_not_before() {
+        static DROPPED: [AtomicBool; 20_000] = [const { AtomicBool::new(false) }; _];
+        let (slot, done) = (Slot::<Canary>::default(), AtomicBool::new(false));
+        let read = || {
+            while !done.load(SeqCst) {
+                let guard = Guard::new();
+                let dropped = slot.load(&guard).map(|canary| canary.0);
+                std::thread::yield_now();
+                assert!(!dropped.is_some_and(|dropped| dropped.load(SeqCst)));
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..3).for_each(|_| drop(scope.spawn(read)));
+            for canary in DROPPED.iter().map(|flag| Some(Arc::new(Canary(flag)))).chain([None]) {
+                free(slot.replace(canary).into_iter().collect());
+            }
+            done.store(true, SeqCst);
+        });
+        testkit::eventually("all are freed", || {
+            free(Vec::new());
+            DROPPED.iter().all(|dropped| dropped.load(SeqCst))
+        });
     }
 }

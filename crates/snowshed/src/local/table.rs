@@ -9,7 +9,8 @@ use triomphe::{Arc, ArcBorrow};
 
 use super::buckets::{Buckets, Spot};
 use super::eviction::{Class, Evictable, Ledger, Verdict};
-use super::slot::{Guard, Slot};
+use super::guard::Guard;
+use super::slot::Slot;
 use super::{Entry, Hashed, Held};
 use crate::KeyBytes;
 
@@ -90,11 +91,11 @@ impl<V: Send + Sync + 'static> Table<V> {
         {
             new.succeed(&old.held);
             ledger.reweigh(self.class, old.held.weight(), new.weight());
-            return ledger.retire(buckets.replace(spot, Some(entry), guard), old.held.weight());
+            return ledger.retire(buckets.replace(spot, Some(entry)), old.held.weight());
         }
         ledger.add(self.class, self.id, hash, new.weight());
         len.store(len.load(Relaxed) + 1, Relaxed);
-        self.fit(hash, ledger, guard).insert(hash, entry, guard);
+        self.fit(hash, ledger, guard).insert(hash, entry);
     }
 
     /// The buckets for this hash, made anew if they are too few or too many for their entries.
@@ -110,11 +111,16 @@ impl<V: Send + Sync + 'static> Table<V> {
         }
         let new = Buckets::with_room_for(len + len / 2);
         for entry in old.iter().flat_map(|old| old.iter(guard)) {
-            new.insert(self.hash_of(&entry), entry.clone_arc(), guard);
+            new.insert(self.hash_of(&entry), entry.clone_arc());
         }
-        let retired = self.parts[part_of(hash)].replace(Some(Arc::new(new)), guard);
+        let retired = self.parts[part_of(hash)].replace(Some(Arc::new(new)));
         ledger.retire(retired, old.map_or(0, Buckets::bytes));
         self.buckets(hash, guard).expect("only the ledger's holder writes")
+    }
+
+    /// Takes it out of the ledger, once nothing can be put in it any more.
+    pub fn release(&self, ledger: &mut Ledger, guard: &Guard) {
+        ledger.reweigh(self.class, self.entries(guard).map(Held::weight).sum(), 0);
     }
 
     pub fn entries<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Held> {
@@ -150,7 +156,7 @@ impl<V: Send + Sync + 'static> Evictable for Table<V> {
         }
         let (weight, len) = (entry.held.weight(), &self.lens[part_of(hash)]);
         ledger.reweigh(self.class, weight, 0);
-        ledger.retire(buckets.remove(hash, spot, guard), weight);
+        ledger.retire(buckets.remove(hash, spot), weight);
         len.store(len.load(Relaxed) - 1, Relaxed);
         self.fit(hash, ledger, guard);
         Verdict::Evicted
