@@ -6,7 +6,6 @@
 --   {3, error} failed.
 
 local lease_until = now_ms + ARGV[1]
-local lease_tail = bare_lease(lease_until)
 
 local function claim(i, entry, request)
   local stamp, token, fresh_for, seen = struct.unpack('<c8c8I6B', request)
@@ -29,7 +28,8 @@ local function claim(i, entry, request)
     end
     table.remove(slots, index)
   else
-    slot = parse(header .. stamp .. token .. lease_tail)[1]
+    slot = {stamp = stamp, has_waiters = 0, failures = 0, kind = 0, pause_until = 0, expires = 0,
+      error = '', value = ''}
     if #slots >= SLOTS then table.remove(slots, 1) end
   end
   slot.token, slot.lease_until = token, lease_until

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use ::redis::{Cmd, Value, cmd};
 
-use super::link::Request;
+use super::link::{Link, Request};
 use super::script::{self, Script};
 use super::{Redis, layout, number, unexpected};
 use crate::Error;
 use crate::store::*;
+
+/// Fewer fills than this go with the claims, so that a quiet node's next claim comes after them.
+const BULK: usize = 32;
 
 impl Redis {
     /// Calls of an entry script. `add` adds an item's arguments, given its slot and a buffer to use.
@@ -35,21 +38,25 @@ impl Redis {
         items.chunks(self.keys_per_command()).map(request).collect()
     }
 
-    /// Runs requests that have a reply for each of `count` keys in all.
+    /// Runs requests that have a reply for each of their keys, or one number for them all.
     async fn for_each_key<T>(
         &self,
+        link: &Link,
         requests: Vec<Request>,
         count: usize,
         read: impl Fn(Value) -> Option<T>,
     ) -> Vec<Result<T, Error>> {
         let mut answers = Vec::with_capacity(count);
-        for reply in self.work.run(&requests).await {
+        for reply in link.run(&requests).await {
             let keys = self.keys_per_command().min(count - answers.len());
             match reply {
                 Ok(Value::Array(replies)) if replies.len() == keys => {
                     answers.extend(
                         replies.into_iter().map(|reply| read(reply).ok_or_else(unexpected)),
                     );
+                }
+                Ok(all @ Value::Int(_)) => {
+                    answers.extend((0..keys).map(|_| read(all.clone()).ok_or_else(unexpected)))
                 }
                 other => {
                     let error = other.err().unwrap_or_else(unexpected);
@@ -79,7 +86,7 @@ impl Redis {
         );
         // A late copy of a claim would bring back a token that an invalidation had ended.
         requests.iter_mut().for_each(|request| request.repeatable = false);
-        self.for_each_key(requests, claims.len(), claimed).await
+        self.for_each_key(&self.work, requests, claims.len(), claimed).await
     }
 }
 
@@ -131,7 +138,7 @@ impl Entries for Redis {
                 command.arg(&*bytes);
             },
         );
-        Box::pin(self.for_each_key(requests, leases.len(), held))
+        Box::pin(self.for_each_key(&self.work, requests, leases.len(), held))
     }
 
     fn settle<'a>(&'a self, settlements: &'a [Settlement]) -> Answers<'a, bool> {
@@ -159,7 +166,10 @@ impl Entries for Redis {
                 |one| &one.lease.key,
                 add,
             );
-            self.for_each_key(requests, settlements.len(), held).await
+            let is_fill = |one: &Settlement| matches!(one.ending, Ending::Fill(..));
+            let in_bulk = settlements.len() >= BULK && settlements.iter().all(is_fill);
+            let link = if in_bulk { &self.bulk } else { &self.work };
+            self.for_each_key(link, requests, settlements.len(), held).await
         })
     }
 

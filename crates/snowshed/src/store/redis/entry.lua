@@ -52,8 +52,3 @@ local function save(i, slots)
   if #parts == 1 then return redis.call('DEL', KEYS[i]) end
   return redis.call('SET', KEYS[i], table.concat(parts), 'PX', string.format('%d', last - now_ms))
 end
-
--- What follows the stamp and token in a slot that holds only a lease with this end.
-local function bare_lease(lease_until)
-  return string.sub(struct.pack(SLOT, NO_TOKEN, NO_TOKEN, 0, 0, 0, lease_until, 0, 0, 0, '', 0, ''), 17)
-end

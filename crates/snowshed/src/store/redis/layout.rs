@@ -11,6 +11,8 @@ use crate::store::{Claim, Ending, FORMAT, Fill, Lease, Settlement};
 const HEADER: usize = 13;
 /// A slot's length up to its error.
 const FIXED: usize = 39;
+/// The length of an entry that holds only a lease.
+pub const BARE_LEASE: usize = HEADER + FIXED + 4;
 const FAIL: u8 = 8;
 /// Later than any time, and still exact in Lua.
 const NEVER: u64 = 1 << 46;

@@ -33,6 +33,8 @@ pub struct Redis {
     channel: String,
     /// For entries, appends, permits and blobs.
     work: Link,
+    /// For many fills at once. No caller waits for them, so they must not hold up those who do.
+    bulk: Link,
     /// For renewals and acknowledgements, which must not queue behind large values.
     presence: Link,
     /// Whether most of the last claims found their keys empty.
@@ -49,6 +51,7 @@ impl Redis {
             // Unlike keys, channels are shared by all of a server's databases.
             channel: format!("{namespace}:push/{}", topology.address.database),
             work: Link::new(topology.clone(), liveness),
+            bulk: Link::new(topology.clone(), liveness),
             presence: Link::new(topology, liveness / 3),
             mostly_empty: AtomicBool::new(false),
             identities: Mutex::default(),

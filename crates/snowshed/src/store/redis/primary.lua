@@ -1,4 +1,4 @@
--- Starts every script. Refuses to run on a replica, which shares its primary's replication id but
+-- Is in every script. Refuses to run on a replica, which shares its primary's replication id but
 -- may lag, and defines `replication_id` and `now` (microseconds).
 
 local replication = redis.call('INFO', 'replication')

@@ -1,4 +1,4 @@
-//! The Lua scripts, each put together from the preludes that it needs and the store's constants.
+//! The Lua scripts, each put together from the files that it needs and the store's constants.
 
 use std::sync::LazyLock;
 
@@ -12,29 +12,27 @@ pub struct Script {
 /// Lets a script write when Redis is full. What these scripts add is small and bounded.
 const WHEN_FULL: &str = "allow-oom";
 
-const ENTRY: &str = include_str!("entry.lua");
-const CONTROL: &str = include_str!("control.lua");
-
 macro_rules! script {
-    ($name:ident, $flags:expr, $prelude:expr, $file:literal) => {
+    ($name:ident, $flags:expr, $($file:literal)+) => {
         pub static $name: LazyLock<Script> =
-            LazyLock::new(|| Script::new($flags, $prelude, include_str!($file)));
+            LazyLock::new(|| Script::new($flags, concat!($(include_str!($file)),+)));
     };
 }
 
-script!(IDENTIFY, "no-writes", "", "identify.lua");
-script!(CLAIM, "", ENTRY, "claim.lua");
-script!(EXTEND, WHEN_FULL, ENTRY, "extend.lua");
-script!(SETTLE, "", ENTRY, "settle.lua");
-script!(RENEW, WHEN_FULL, CONTROL, "renew.lua");
-script!(LEAVE, WHEN_FULL, CONTROL, "leave.lua");
-script!(APPEND, WHEN_FULL, CONTROL, "append.lua");
-script!(PERMITS, WHEN_FULL, CONTROL, "permits.lua");
+script!(IDENTIFY, "no-writes", "primary.lua" "identify.lua");
+script!(CLAIM, "", "primary.lua" "entry.lua" "claim.lua");
+script!(EXTEND, WHEN_FULL, "primary.lua" "entry.lua" "extend.lua");
+script!(SETTLE, "", "fill.lua" "primary.lua" "entry.lua" "settle.lua");
+script!(RENEW, WHEN_FULL, "primary.lua" "control.lua" "renew.lua");
+script!(LEAVE, WHEN_FULL, "primary.lua" "control.lua" "leave.lua");
+script!(APPEND, WHEN_FULL, "primary.lua" "control.lua" "append.lua");
+script!(PERMITS, WHEN_FULL, "primary.lua" "control.lua" "permits.lua");
 
 impl Script {
-    fn new(flags: &str, prelude: &str, body: &str) -> Self {
+    fn new(flags: &str, body: &str) -> Self {
         let constants = [
             ("FORMAT", u128::from(FORMAT)),
+            ("BARE_LEASE", super::layout::BARE_LEASE as u128),
             ("SLOTS", SLOTS as u128),
             ("LOG_RECORDS", LOG_RECORDS.into()),
             ("LOG_BYTES", LOG_BYTES as u128),
@@ -44,8 +42,7 @@ impl Script {
             ("PLACE_IN_LINE", PLACE_IN_LINE.as_micros()),
         ];
         let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
-        let primary = include_str!("primary.lua");
-        let source = format!("#!lua flags={flags}\n{constants}{primary}{prelude}{body}");
+        let source = format!("#!lua flags={flags}\n{constants}{body}");
         Self { hash: sha1_smol::Sha1::from(&source).hexdigest(), source }
     }
 }

@@ -5,13 +5,11 @@
 --   the life in ms;
 --   an entry with one slot, whose kind is 0 to release and 8 to fail, whose has-waiters byte says that
 --   it is only for waiters, and whose pause's end is the latest that it may end.
--- If the header is this primary's, that entry is ready to be stored as it is. This is the usual case,
--- and spares Lua from copying and hashing the value.
--- Reply, for each key: 1 settled, 0 lost.
+-- The headers are zeros unless that entry is ready to be stored as it is, which `fill.lua` then does.
+-- Reply, for each key or once for all: 1 settled, 0 lost.
 -- Push: 'w', then each key that had waiters (2 bytes for its length).
 
 local FAIL = 8
-local bare_length = #header + 16 + #bare_lease(0)
 local awaited = {}
 
 local function settle(i, slot, life, outcome)
@@ -31,23 +29,15 @@ local function settle(i, slot, life, outcome)
 end
 
 local replies = {}
-for i = 1, #KEYS do
-  local start, life, outcome = ARGV[3 * i - 1], ARGV[3 * i], ARGV[3 * i + 1]
-  local entry = redis.call('GET', KEYS[i])
-  replies[i] = 1
-  if entry and #entry == bare_length and string.find(entry, start, 1, true) == 1
-    and string.find(start, header, 1, true) == 1
-  then
-    redis.call('SET', KEYS[i], outcome, 'PX', life)
+for i = 1, #KEYS do replies[i] = 1 end
+for _, i in ipairs(unusual) do
+  local stamp, token = struct.unpack('c8c8', ARGV[3 * i - 1], #header + 1)
+  local slots, index = slots_of(redis.call('GET', KEYS[i]), stamp)
+  if index and slots[index].token == token then
+    settle(i, slots[index], tonumber(ARGV[3 * i]), ARGV[3 * i + 1])
+    save(i, slots)
   else
-    local stamp, token = struct.unpack('c8c8', start, #header + 1)
-    local slots, index = slots_of(entry, stamp)
-    if index and slots[index].token == token then
-      settle(i, slots[index], tonumber(life), outcome)
-      save(i, slots)
-    else
-      replies[i] = 0
-    end
+    replies[i] = 0
   end
 end
 if #awaited > 0 then redis.call('PUBLISH', ARGV[1], 'w' .. table.concat(awaited)) end
