@@ -51,10 +51,6 @@ impl<T: Send + Sync + 'static> Buckets<T> {
         self.0.len() * FULL
     }
 
-    pub fn bytes(&self) -> usize {
-        size_of_val(&*self.0)
-    }
-
     #[inline(always)]
     fn home(&self, hash: u64) -> usize {
         ((u128::from(hash) * self.0.len() as u128) >> 64) as usize

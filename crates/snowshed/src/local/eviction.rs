@@ -128,6 +128,11 @@ impl Ledger {
         self.retired_bytes += bytes;
     }
 
+    /// Has this, and all that is retired, freed at the end of this write.
+    pub fn retire_now(&mut self, retired: Option<Retired>) {
+        self.retire(retired, RETIRED_BYTES);
+    }
+
     fn ghost(&mut self, hash: u64) -> Option<&mut u16> {
         let index = ((hash >> 32) * self.ghosts.len() as u64) >> 32;
         self.ghosts.get_mut(index as usize)
@@ -184,6 +189,6 @@ impl Ledger {
         }
         ids.iter().for_each(|&id| self.tables[usize::from(id)] = None);
         // There may be no later write to free them.
-        self.retired_bytes = RETIRED_BYTES;
+        self.retire_now(None);
     }
 }

@@ -16,6 +16,8 @@ use crate::KeyBytes;
 
 /// Each part is resized on its own, which keeps a writer's pause short and its spare copy small.
 const PARTS: usize = 32;
+/// A part doubles up to this many entries, and then grows by half.
+const SMALL_PART: usize = 4096;
 
 pub struct Table<V> {
     parts: [Slot<Buckets<Entry<V>>>; PARTS],
@@ -109,12 +111,12 @@ impl<V: Send + Sync + 'static> Table<V> {
         if let Some(old) = old.filter(|old| (len..=3 * len + 10).contains(&old.room())) {
             return old;
         }
-        let new = Buckets::with_room_for(len + len / 2);
-        for entry in old.iter().flat_map(|old| old.iter(guard)) {
-            new.insert(self.hash_of(&entry), entry.clone_arc());
-        }
-        let retired = self.parts[part_of(hash)].replace(Some(Arc::new(new)));
-        ledger.retire(retired, old.map_or(0, Buckets::bytes));
+        let new = Buckets::with_room_for(len + (len / 2).max(len.min(SMALL_PART)));
+        // In two passes, since the first can wait for many entries at once.
+        let entries = old.iter().flat_map(|old| old.iter(guard));
+        let entries: Vec<_> = entries.map(|entry| (self.hash_of(&entry), entry)).collect();
+        entries.into_iter().for_each(|(hash, entry)| new.insert(hash, entry.clone_arc()));
+        ledger.retire_now(self.parts[part_of(hash)].replace(Some(Arc::new(new))));
         self.buckets(hash, guard).expect("only the ledger's holder writes")
     }
 
