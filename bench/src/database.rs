@@ -1,7 +1,7 @@
 //! PostgreSQL on the server's core, with a table of items.
 
 use deadpool_postgres::{Manager, Pool};
-use testkit::{Postgres, PostgresDatabase, Usage};
+use testkit::{Postgres, Usage};
 use tokio_postgres::NoTls;
 
 use crate::item::SIZE;
@@ -11,7 +11,7 @@ use crate::machine::Core;
 const CONNECTIONS: usize = 16;
 
 pub struct Database {
-    pub postgres: PostgresDatabase,
+    pub postgres: testkit::Database,
     pub pool: Pool,
 }
 

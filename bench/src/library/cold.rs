@@ -10,7 +10,7 @@ use super::{Items, Node, on, redis};
 use crate::database::Database;
 use crate::item::{Item, SIZE};
 use crate::keys::shuffled;
-use crate::measure::medians;
+use crate::measure::{medians, seconds};
 use crate::table::{Row, Unit::PerSecond};
 
 pub async fn instant() {
@@ -48,8 +48,7 @@ async fn ours(
 ) -> f64 {
     redis.command(&["FLUSHALL"]);
     let node = Node::with(on(redis), |cache| build(origin, cache)).await;
-    let rate = load_once(&node.items, origin, ids).await;
-    node.shed.close().await;
+    let rate = load_and_share(node, origin, ids).await;
     let stored: usize = redis.query(&["DBSIZE"]).expect("DBSIZE");
     assert!(stored >= ids.len(), "only {stored} keys reached the shared tier");
     rate
@@ -60,7 +59,16 @@ async fn theirs(redis: &Redis, origin: &Origin, ids: &[u64]) -> f64 {
     load_once(&Locked::connect(redis, origin).await, origin, ids).await
 }
 
-pub async fn load_once(caller: &impl Caller, origin: &Origin, ids: &[u64]) -> f64 {
+/// The rate until the last fill has reached Redis, which closing waits for.
+pub async fn load_and_share(node: Node, origin: &Origin, ids: &[u64]) -> f64 {
+    let work = async {
+        load_once(&node.items, origin, ids).await;
+        node.shed.close().await;
+    };
+    ids.len() as f64 / seconds(work).await
+}
+
+async fn load_once(caller: &impl Caller, origin: &Origin, ids: &[u64]) -> f64 {
     let rate = rate(caller, ids).await;
     assert_eq!(origin.take_loads(), ids.len() as u64, "each key loads once");
     rate

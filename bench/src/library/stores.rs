@@ -3,7 +3,7 @@
 use snowshed::{Shed, ShedBuilder};
 use testkit::{Certificates, Cluster, Redis};
 
-use super::cold::load_once;
+use super::cold::load_and_share;
 use super::origin::Origin;
 use super::shared::read_once;
 use super::{Node, on, redis};
@@ -41,7 +41,6 @@ async fn cold_then_shared(settings: impl Fn() -> ShedBuilder) -> [f64; 2] {
     let (origin, ids) = (Origin::instant(SIZE), shuffled(0..KEYS));
     let namespace = format!("fleet{}", fastrand::u32(..));
     let node = Node::start(settings().namespace(&namespace), &origin).await;
-    let cold = load_once(&node.items, &origin, &ids).await;
-    node.shed.close().await;
+    let cold = load_and_share(node, &origin, &ids).await;
     [cold, read_once(settings().namespace(namespace), &origin, &ids).await]
 }

@@ -3,12 +3,14 @@
 
 use testkit::Redis;
 
+use super::MEMORY;
 use crate::server::Node;
 use crate::table::{Row, Unit};
 
 /// Each figure's name and unit, and how far it may wander beyond a tenth.
-const FIGURES: [(&str, Unit, f64); 5] = [
-    ("a node's memory", Unit::Bytes, 4e6),
+const FIGURES: [(&str, Unit, f64); 6] = [
+    ("the large node's memory", Unit::Bytes, 4e6),
+    ("the small node's memory", Unit::Bytes, 4e6),
     ("a node's tasks", Unit::Count, 16.0),
     ("a node's connections", Unit::Count, 2.0),
     ("Redis's connections", Unit::Count, 2.0),
@@ -18,13 +20,13 @@ const FIGURES: [(&str, Unit, f64); 5] = [
 type Sample = [f64; FIGURES.len()];
 
 pub struct Samples {
-    idle_memory: f64,
+    idle_memory: [f64; 2],
     rounds: Vec<Sample>,
 }
 
 impl Samples {
     pub fn new(nodes: &[Node]) -> Self {
-        Self { idle_memory: largest(nodes.iter().map(|node| node.pid().rss())), rounds: Vec::new() }
+        Self { idle_memory: [0, 1].map(|node| nodes[node].pid().rss()), rounds: Vec::new() }
     }
 
     /// Takes a sample, and describes it.
@@ -35,7 +37,8 @@ impl Samples {
         };
         let of_redis = |field| redis.info(field).and_then(|value| value.parse().ok()).expect(field);
         let sample = [
-            largest(nodes.iter().map(|node| node.pid().rss())),
+            nodes[0].pid().rss(),
+            nodes[1].pid().rss(),
             of_nodes("snowshed_tasks").await,
             of_nodes("snowshed_connections{").await,
             of_redis("connected_clients"),
@@ -50,7 +53,7 @@ impl Samples {
     }
 
     /// Prints the rows, and says whether every figure stayed flat.
-    pub fn report(&self, memory_limit: f64) -> bool {
+    pub fn report(&self) -> bool {
         let (earlier, last) = self.rounds.split_at(self.rounds.len() * 2 / 3);
         let peak = |rounds: &[Sample], figure: usize| largest(rounds.iter().map(|it| it[figure]));
         let mut flat = true;
@@ -61,11 +64,12 @@ impl Samples {
             let row = Row::new(format!("Soak, {name} in the last third"), unit, after);
             row.beside("until then", before).at_most(most).print();
         }
-        let grown = peak(&self.rounds, 0) - self.idle_memory;
-        Row::new("Soak, a node's peak memory above its start", Unit::Bytes, grown)
-            .beside("its `memory`", memory_limit)
-            .times(0.67)
-            .print();
+        for (node, idle) in self.idle_memory.into_iter().enumerate() {
+            let what = format!("Soak, {} at its peak, above its start", FIGURES[node].0);
+            Row::new(what, Unit::Bytes, peak(&self.rounds, node) - idle)
+                .beside("its `memory`", MEMORY[node] as f64)
+                .print();
+        }
         flat
     }
 }

@@ -23,7 +23,8 @@ use crate::server::Setup;
 use crate::table::{Row, Unit};
 
 const ROUND: Duration = Duration::from_secs(10);
-const MEMORY: usize = 32 << 20;
+/// Each node's `memory`: the default, and a small one. The last node is the one that gets killed.
+const MEMORY: [usize; 3] = [256 << 20, 32 << 20, 32 << 20];
 
 pub async fn run(minutes: String) {
     let rounds = minutes.parse().unwrap_or(20) * 60 / ROUND.as_secs() as usize;
@@ -31,9 +32,9 @@ pub async fn run(minutes: String) {
     database.postgres.execute("ALTER TABLE items ADD version bigint DEFAULT 0");
     let setup = Setup::selecting("version, repeat('.', 4000) AS padding", &redis, &database)
         .with("ttl = '10s'\nabsent_ttl = '5s'\nfilter = { keys = 'SELECT id FROM items' }")
-        .memory(MEMORY)
         .on(Core::Both);
-    let mut nodes = join_all((0..3).map(|_| setup.start())).await;
+    let mut nodes =
+        join_all(MEMORY.map(async |bytes| setup.clone().memory(bytes).start().await)).await;
     let traffic = Traffic::new(&nodes, &database);
     let (mut samples, mut tally) = (Samples::new(&nodes), Tally::default());
 
@@ -55,7 +56,7 @@ pub async fn run(minutes: String) {
     Row::new("Soak, writes", Unit::Count, writes as f64).print();
     Row::new("Soak, reads that failed", Unit::Share, failed as f64 / (answered + failed) as f64)
         .print();
-    assert!(samples.report(MEMORY as f64), "something grew");
+    assert!(samples.report(), "something grew");
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ use crate::database::Database;
 use crate::keys::zipf;
 use crate::server::Node;
 
-pub const ROWS: u64 = 50_000;
+pub const ROWS: u64 = 80_000;
 const READERS: usize = 12;
 const PAUSE: Duration = Duration::from_millis(10);
 

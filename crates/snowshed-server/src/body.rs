@@ -38,7 +38,9 @@ impl Body {
     #[inline]
     pub fn prefetch(&self) {
         let byte = |at: usize| self.plain().get(at).copied().unwrap_or_default();
-        std::hint::black_box(byte(0) ^ byte(64));
+        std::hint::black_box(
+            byte(0) ^ byte(64) ^ byte(self.plain().len().min(192).wrapping_sub(1)),
+        );
     }
 
     #[inline]

@@ -33,7 +33,7 @@ pub struct Route {
     has_prefix_alone: bool,
     /// The largest of the values loaded lately.
     expected_bytes: AtomicUsize,
-    /// Reads that broke the key rules. They never reach the library, which takes canonical keys.
+    /// Reads that broke the key rules. The library's own count also has those that were only respelt.
     refused: AtomicU64,
     pub waits: Histogram,
 }
@@ -106,15 +106,20 @@ impl Route {
         if others.is_empty() { keys.into() } else { [keys, &others].concat().into() }
     }
 
-    /// Answers from memory if it can, without allocating.
+    /// Answers from memory if it can, without allocating. Only canonical keys are held, so a key is
+    /// tried as it was sent, and a hit needs no look at the rules.
     #[inline]
-    pub fn peek<R>(&self, key: &[u8], answer: impl FnOnce(Option<&Body>, Source) -> R) -> Peek<R> {
-        let Some(key) = self.rule.canonical(key) else {
-            self.refused.fetch_add(1, Relaxed);
-            return Peek::Hit(answer(None, Source::KeyRule));
+    pub fn peek<R>(
+        &self,
+        key: &[u8],
+        mut answer: impl FnMut(Option<&Body>, Source) -> R,
+    ) -> Peek<R> {
+        let as_sent = |value: Option<&Body>, source| {
+            (source != Source::KeyRule).then(|| answer(value, source))
         };
-        match self.cache.peek(&*key, answer) {
-            Some(answered) => Peek::Hit(answered),
+        match self.cache.peek(key, as_sent) {
+            Some(Some(answered)) => Peek::Hit(answered),
+            Some(None) => self.peek_respelt(key, answer),
             None => Peek::Miss(key.into()),
         }
     }
@@ -122,30 +127,36 @@ impl Route {
     /// As [`Route::peek`] for each of `keys`, in order. The values are fetched from memory together.
     #[inline]
     pub fn peek_many(&self, keys: &[&[u8]], mut answer: impl FnMut(Peek<Option<&Body>>)) {
-        // Nearly every key is canonical as it comes. The others are taken singly, and part the runs.
-        let mut rest = keys;
-        while !rest.is_empty() {
-            let is_canonical =
-                |key: &&&[u8]| matches!(self.rule.canonical(key), Some(Cow::Borrowed(_)));
-            let (run, after) = rest.split_at(rest.iter().take_while(is_canonical).count());
-            let mut keys = run.iter();
-            self.cache.peek_many(run, |found| {
-                found.iter().flatten().filter_map(|(value, _)| *value).for_each(Body::prefetch);
-                for (found, key) in found.iter().zip(&mut keys) {
-                    answer(
-                        found.map_or_else(
-                            || Peek::Miss(key.to_vec()),
-                            |(value, _)| Peek::Hit(value),
-                        ),
-                    );
+        let mut rest = keys.iter();
+        self.cache.peek_many(keys, |found| {
+            found.iter().flatten().filter_map(|(value, _)| *value).for_each(Body::prefetch);
+            for (found, key) in found.iter().zip(&mut rest) {
+                match *found {
+                    Some((_, Source::KeyRule)) => {
+                        let respelt = self.peek_respelt(key, |value, _| answer(Peek::Hit(value)));
+                        if let Peek::Miss(key) = respelt {
+                            answer(Peek::Miss(key));
+                        }
+                    }
+                    Some((value, _)) => answer(Peek::Hit(value)),
+                    None => answer(Peek::Miss(key.to_vec())),
                 }
-            });
-            let Some((odd, after)) = after.split_first() else { return };
-            if let Peek::Miss(key) = self.peek(odd, |value, _| answer(Peek::Hit(value))) {
-                answer(Peek::Miss(key));
             }
-            rest = after;
-        }
+        });
+    }
+
+    /// For a key that is not canonical.
+    #[inline(never)]
+    fn peek_respelt<R>(
+        &self,
+        key: &[u8],
+        answer: impl FnOnce(Option<&Body>, Source) -> R,
+    ) -> Peek<R> {
+        let Some(key) = self.canonical(key) else {
+            self.refused.fetch_add(1, Relaxed);
+            return Peek::Hit(answer(None, Source::KeyRule));
+        };
+        self.cache.peek(&key, answer).map_or(Peek::Miss(key), Peek::Hit)
     }
 
     pub async fn load(

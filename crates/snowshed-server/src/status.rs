@@ -31,7 +31,7 @@ impl Report {
         let mut node = app.shed.status();
         node.caches.retain_mut(|cache| {
             let route = app.routes.named(cache.name.as_bytes());
-            cache.reads.key_rule += route.map_or(0, |route| route.refused());
+            cache.reads.key_rule = route.map_or(0, |route| route.refused());
             route.is_some_and(|route| identity.sees(route.index()))
         });
         node.origins.retain(|origin| node.caches.iter().any(|cache| cache.origin == origin.name));

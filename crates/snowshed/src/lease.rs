@@ -19,7 +19,7 @@ const EXTENSIONS: u32 = 10;
 const BACKLOG: usize = 4000;
 /// The weight of fills that may wait all the same, for leases already held: 256 MiB of large values.
 /// Past it, leases end without their values.
-const MAX_WAITING: usize = 16_384;
+const MAX_WAITING: usize = 65_536;
 
 pub(crate) type Settler = Queue<Settlement>;
 

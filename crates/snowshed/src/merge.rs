@@ -15,7 +15,7 @@ const BATCH_WEIGHT: usize = 1000;
 const HALF_CROWD: usize = 100;
 
 /// Bytes that weigh as much as one small item.
-const BYTES_PER_WEIGHT: usize = 16 << 10;
+const BYTES_PER_WEIGHT: usize = 4 << 10;
 
 pub(crate) fn weight_of(bytes: usize) -> usize {
     1 + bytes / BYTES_PER_WEIGHT

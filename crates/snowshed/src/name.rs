@@ -93,10 +93,12 @@ impl<'a> From<&'a str> for KeyBytes<'a> {
 
 #[inline]
 fn decimal(digits: &[u8]) -> Option<u64> {
-    digits.iter().try_fold(0u64, |number, byte| {
-        let digit = byte.is_ascii_digit().then(|| u64::from(byte - b'0'))?;
-        number.checked_mul(10)?.checked_add(digit)
-    })
+    // Nineteen digits can't overflow.
+    let (safe, rest) = digits.split_at(digits.len().min(19));
+    let digit = |byte: &u8| byte.is_ascii_digit().then(|| u64::from(byte - b'0'));
+    let number = safe.iter().try_fold(0, |number, byte| Some(number * 10 + digit(byte)?))?;
+    rest.iter()
+        .try_fold(number, |number: u64, byte| number.checked_mul(10)?.checked_add(digit(byte)?))
 }
 
 /// A key's bytes, owned.

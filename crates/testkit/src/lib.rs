@@ -33,7 +33,7 @@ pub use mariadb::MariaDb;
 pub use origin::{CountingOrigin, OriginDown};
 pub use pgbouncer::PgBouncer;
 pub use port::free_port;
-pub use postgres::{Postgres, PostgresDatabase, Usage};
+pub use postgres::{Postgres, Usage};
 pub use process::{Process, Signal};
 pub use proxy::{Proxy, Tripwire};
 pub use sentinel::Sentinel;

@@ -30,9 +30,6 @@ static DIALECT: Dialect = Dialect {
 /// PostgreSQL servers.
 pub enum Postgres {}
 
-/// A database that has a [`usage`](Database::usage).
-pub type PostgresDatabase = Database;
-
 impl Postgres {
     /// Starts a server of the test's own, for a test that stops it. Others use [`shared`](Self::shared).
     pub fn start() -> SqlServer {

@@ -94,7 +94,11 @@ impl CacheConfig {
         shed: &Shed,
         origin: &snowshed::Origin,
     ) -> Result<Route> {
-        let builder = shed.cache(&self.name).origin(origin).version(self.source.version());
+        let rule = self.key.clone();
+        let builder = (shed.cache(&self.name).origin(origin).version(self.source.version()))
+            .key_rule(move |key: &[u8]| {
+                rule.canonical(key).is_some_and(|canonical| *canonical == *key)
+            });
         let mut builder =
             configure!(builder, self, [ttl, jitter, absent_ttl, stale_for, max_wait, version]);
         if let Some(filter) = &self.filter {

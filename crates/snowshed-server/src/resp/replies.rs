@@ -47,7 +47,7 @@ impl Replies {
     pub fn value(&mut self, value: Option<&Body>) {
         let Some(body) = value else { return self.nil() };
         let plain = body.plain();
-        self.header(b'$', plain.len());
+        self.bulk_header(plain.len());
         if plain.len() <= COPIED_VALUE_BYTES && self.bytes.len() < REPLY_BYTES {
             self.bytes.extend_from_slice(plain);
         } else {
@@ -169,6 +169,19 @@ impl Replies {
                 self.gaps.clear();
                 self.large_bytes = 0;
             }
+        }
+    }
+
+    /// As `header`, but quicker for the usual lengths.
+    #[inline]
+    fn bulk_header(&mut self, length: usize) {
+        let digit = |place: usize| b'0' + (length / place % 10) as u8;
+        match length {
+            10..100 => self.bytes.extend_from_slice(&[b'$', digit(10), digit(1), b'\r', b'\n']),
+            100..1000 => {
+                self.bytes.extend_from_slice(&[b'$', digit(100), digit(10), digit(1), b'\r', b'\n'])
+            }
+            _ => self.header(b'$', length),
         }
     }
 

@@ -19,7 +19,7 @@ use crate::store::{Ending, Fill, Settlement};
 use crate::{Error, Source};
 
 /// Batches of large values are cut to about this size.
-const BATCH_BYTES: usize = 32 << 20;
+const BATCH_BYTES: usize = 8 << 20;
 /// Flights that began to wait this close together are turned away together.
 const SAME_WAIT: u64 = 20_000;
 
