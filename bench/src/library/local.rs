@@ -1,11 +1,11 @@
-//! Local hits, beside moka and quick_cache. Every side hands out the same `Arc<Item>`.
+//! Local hits, beside moka and quick_cache. The peers hand out an `Arc<Item>`, as `get` does a `Cached<Item>`.
 
 use std::convert::Infallible;
 use std::hash::Hash;
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
-use snowshed::{Cache, Key};
+use snowshed::{Cache, Cached, Error, Key};
 
 use super::origin::Origin;
 use super::{Node, on, redis};
@@ -40,8 +40,8 @@ pub async fn time_each(ids: &[u64], read: impl AsyncFn(u64) -> u64) -> f64 {
 }
 
 #[inline]
-async fn get<K: Key>(cache: &Cache<K, Item>, key: &K::Ref) -> u64 {
-    cache.get(key).await.expect("a read").expect("a row").id
+fn id_of(read: Result<Option<Cached<Item>>, Error>) -> u64 {
+    read.expect("a read").expect("a row").id
 }
 
 #[inline]
@@ -51,10 +51,14 @@ fn peek<K: Key>(cache: &Cache<K, Item>, key: &K::Ref) -> u64 {
 
 pub async fn zipf_keys() {
     let what = "Local hit, Zipf keys";
-    let [get, peek, moka, quick] = hits(KEYS, 1 << 18, |id| id).await;
-    Row::new(format!("{what}, `get`"), Seconds, get).beside("moka", moka).times(10.0).print();
-    Row::new(format!("{what}, `peek`"), Seconds, peek).beside("moka", moka).times(10.0).print();
-    Row::new(format!("{what}, `get`"), Seconds, get).beside("bare quick_cache", quick).print();
+    let [get, peek, moka, by_ref, quick] = hits(KEYS, 1 << 18, |id| id).await;
+    for (call, ours) in [("get", get), ("peek", peek)] {
+        Row::new(format!("{what}, `{call}`"), Seconds, ours)
+            .beside("moka `get_with`", moka)
+            .times(10.0)
+            .print();
+    }
+    print_variant(&format!("{what}, `get`"), [get, peek, moka, by_ref, quick]);
 }
 
 pub async fn long_keys() {
@@ -67,8 +71,8 @@ pub async fn many_keys() {
     print_variant("Local hit, 10 million keys, `get`", hits(10_000_000, 1 << 22, |id| id).await);
 }
 
-fn print_variant(what: &str, [get, _, moka, quick]: [f64; 4]) {
-    Row::new(what, Seconds, get).beside("moka", moka).print();
+fn print_variant(what: &str, [get, _, _, by_ref, quick]: [f64; 5]) {
+    Row::new(what, Seconds, get).beside("moka `get_with_by_ref`", by_ref).print();
     Row::new(what, Seconds, get).beside("bare quick_cache", quick).print();
 }
 
@@ -89,8 +93,8 @@ impl Numbered for String {
     }
 }
 
-/// A hit's time through `get`, `peek`, moka and quick_cache.
-async fn hits<K, B>(keys: u64, reads: usize, key: impl Fn(u64) -> B) -> [f64; 4]
+/// A hit's time through `get`, `peek`, moka's two calls and quick_cache.
+async fn hits<K, B>(keys: u64, reads: usize, key: impl Fn(u64) -> B) -> [f64; 5]
 where
     K: Numbered,
     B: std::borrow::Borrow<K>,
@@ -113,8 +117,10 @@ where
     let figures = medians(5, async || {
         let missed = async || panic!("moka missed");
         [
-            time_each(&ids, async |id| get(&cache, K::borrow(key(id).borrow())).await).await,
+            time_each(&ids, async |id| id_of(cache.get(K::borrow(key(id).borrow())).await)).await,
             time_each(&ids, async |id| peek(&cache, K::borrow(key(id).borrow()))).await,
+            time_each(&ids, async |id| moka.get_with(key(id).borrow().clone(), missed()).await.id)
+                .await,
             time_each(&ids, async |id| {
                 moka.get_with_by_ref::<K>(key(id).borrow(), missed()).await.id
             })
@@ -136,7 +142,7 @@ pub async fn hot_key() {
     (0..KEYS).for_each(|id| quick.insert(id, Arc::new(Item::new(id, SIZE))));
     let [get, peek, quick] = medians(5, async || {
         [
-            on_two_threads(async |id| get(&node.items, &id).await),
+            on_two_threads(async |id| id_of(node.items.get(&id).await)),
             on_two_threads(async |id| peek(&node.items, &id)),
             on_two_threads(async |id| quick.get(&id).expect("a hit").id),
         ]

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::flight::Outcome;
 use crate::{Error, Reads, Source};
 
-/// One hit in this many leaves its key's hash among the samples.
+/// One hit in this many leaves its key's hash among the samples. It is prime, so that no cycle of
+/// keys keeps step with it.
 const SAMPLE_EVERY: u64 = 127;
 const SAMPLES: usize = 512;
 

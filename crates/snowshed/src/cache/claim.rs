@@ -59,7 +59,9 @@ impl Merges<Ticket> for Core {
     async fn send(self: &Arc<Self>, tickets: Vec<Ticket>) {
         let node = &self.node;
         node.fills_caught_up().await;
-        let claims: Vec<_> = tickets.iter().map(|ticket| self.claim_for(ticket)).collect();
+        // One token serves them all, since their keys differ, and Redis's Lua then keeps one copy of it.
+        let token = node.random.next();
+        let claims: Vec<_> = tickets.iter().map(|ticket| self.claim_for(ticket, token)).collect();
         let sent = node.clock.now();
         let answers = match node.standing() {
             crate::fleet::Standing::Detached => None,
@@ -87,7 +89,7 @@ impl Merges<Ticket> for Core {
 }
 
 impl Core {
-    fn claim_for(&self, ticket: &Ticket) -> Claim {
+    fn claim_for(&self, ticket: &Ticket, token: u64) -> Claim {
         let stamp =
             ticket.stamp.map_or(0, |stamp| stamp.hash).wrapping_add(ticket.tries.variant.into());
         let key = entry_key(&self.name, &ticket.flight.name);
@@ -95,7 +97,7 @@ impl Core {
             Purpose::Refresh { absence } => self.expiry.fresh_for(absence),
             _ => Duration::ZERO,
         };
-        let lease = Lease { key, stamp, token: self.node.random.next() };
+        let lease = Lease { key, stamp, token };
         Claim { lease, fresh_for, failures_seen: ticket.tries.failures_seen }
     }
 

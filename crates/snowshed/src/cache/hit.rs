@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use triomphe::ArcBorrow;
 
 use crate::clock::Time;
-use crate::local::{Entry, Guard, Hashed, Held};
-use crate::{Cache, Cached, Key, Source, Value};
+use crate::local::{Entry, Guard, Hashed, Held, Tag};
+use crate::{Cache, Cached, Key, KeyBytes, Source, Value};
 
 /// The most keys that [`Cache::peek_many`] fetches together.
 const AT_ONCE: usize = 32;
@@ -17,6 +17,15 @@ const AT_ONCE: usize = 32;
 pub type Peeked<'a, V> = Option<(Option<&'a V>, Source)>;
 
 type Borrowed<'g, V> = ArcBorrow<'g, Entry<V>>;
+
+type Found<'g, V> = Option<(Option<Borrowed<'g, V>>, Source)>;
+
+/// Why a glance found no answer.
+enum Miss {
+    NoValue(Tag),
+    /// The coarse clock can't tell whether presence, the period or the value's early life has ended.
+    NearDeadline,
+}
 
 #[inline(always)]
 fn value_of<V>(entry: Borrowed<'_, V>) -> &V {
@@ -58,15 +67,17 @@ impl<K: Key, V: Value> Cache<K, V> {
             let mut answers = [None; AT_ONCE];
             for ((answer, key), hash) in answers.iter_mut().zip(keys).zip(hashes) {
                 let key = key.borrow();
-                let hit = K::with_bytes(
+                let glance = K::with_bytes(
                     key,
                     #[inline(always)]
-                    |key| self.plain_hit(Hashed { key, hash }, now, &guard),
+                    |key| self.glance(Hashed { key, hash }, now, &guard),
                 );
-                let found = hit
-                    .map(|entry| (Some(entry), Source::Local))
-                    .or_else(|| self.find(key, now, &guard));
-                *answer = found.map(|(entry, source)| (entry.map(value_of), source));
+                *answer = match glance {
+                    Ok(entry) => Some((Some(value_of(entry)), Source::Local)),
+                    Err(miss) => self
+                        .find(key, miss, now, &guard)
+                        .map(|(entry, source)| (entry.map(value_of), source)),
+                };
             }
             visit(&answers[..keys.len()]);
         }
@@ -79,82 +90,94 @@ impl<K: Key, V: Value> Cache<K, V> {
         visit: impl FnOnce(Option<Borrowed<'_, V>>, Source) -> R,
     ) -> Option<R> {
         let (now, guard) = (self.core.node.clock.upper_bound(), Guard::new());
-        let hit = K::with_bytes(
+        match K::with_bytes(
             key,
             #[inline(always)]
-            |key| self.plain_hit(self.local.hashed(key), now, &guard),
-        );
-        match hit {
-            Some(entry) => Some(visit(Some(entry), Source::Local)),
-            None => self.look_further(key, now, guard, visit),
+            |key| self.glance(self.local.hashed(key), now, &guard),
+        ) {
+            Ok(entry) => Some(visit(Some(entry), Source::Local)),
+            Err(miss) => self.look_further(key, miss, now, guard, visit),
         }
     }
 
     /// The usual read: a value that is far from every deadline. It calls nothing, which keeps it short.
     #[inline(always)]
-    fn plain_hit<'g>(
+    fn glance<'g>(
         &'g self,
         key: Hashed<'_>,
         now: Time,
         guard: &'g Guard,
-    ) -> Option<Borrowed<'g, V>> {
-        let entry = self.local.value(key, self.core.open_tag(now)?, guard)?;
-        self.is_early(&entry.held, false, now).then(
-            #[inline(always)]
-            || {
-                self.count_hit(&entry.held, key, guard);
-                entry
-            },
-        )
+    ) -> Result<Borrowed<'g, V>, Miss> {
+        let tag = self.core.open_tag(now).ok_or(Miss::NearDeadline)?;
+        let entry = self.local.value(key, tag, guard).ok_or(Miss::NoValue(tag))?;
+        if !self.is_early(&entry.held, false, now) {
+            return Err(Miss::NearDeadline);
+        }
+        self.count_hit(&entry.held, key, guard);
+        Ok(entry)
     }
 
     #[inline(never)]
     fn look_further<R>(
         &self,
         key: &K::Ref,
+        miss: Miss,
         now: Time,
         guard: Guard,
         visit: impl FnOnce(Option<Borrowed<'_, V>>, Source) -> R,
     ) -> Option<R> {
-        self.find(key, now, &guard).map(|(entry, source)| visit(entry, source))
+        self.find(key, miss, now, &guard).map(|(entry, source)| visit(entry, source))
     }
 
-    /// Any answer that the node's memory has.
-    #[inline(never)]
-    fn find<'g>(
-        &'g self,
-        key: &K::Ref,
-        now: Time,
-        guard: &'g Guard,
-    ) -> Option<(Option<Borrowed<'g, V>>, Source)> {
+    /// Any other answer that the node's memory has.
+    #[inline(always)]
+    fn find<'g>(&'g self, key: &K::Ref, miss: Miss, now: Time, guard: &'g Guard) -> Found<'g, V> {
         let refuse = |source| {
             self.core.counters.count_on(guard.thread(), source);
             Some((None, source))
         };
-        // No key that breaks the rule is ever held, so a plain hit needs no check.
+        // No key that breaks the rule is ever held, so a hit needs no check.
         if self.rule.as_ref().is_some_and(|rule| !rule(key)) {
             return refuse(Source::KeyRule);
         }
-        // Near the end of presence or the period the coarse clock can't tell; the real one can.
-        let open_tag = |now| self.core.open_tag(now);
-        let tag = open_tag(now).or_else(|| open_tag(self.core.node.clock.now()))?;
         K::with_bytes(key, |key| {
-            let key = self.local.hashed(key);
-            let entry = self.local.value(key, tag, guard);
-            let held = match entry {
-                Some(entry) => &entry.get().held,
-                None if self.core.filter.iter().any(|filter| filter.refuses(key.key, now)) => {
-                    return refuse(Source::Filter);
-                }
-                None => self.local.absence(key, tag, guard)?,
+            let (tag, entry) = match miss {
+                Miss::NoValue(tag) => (tag, None),
+                Miss::NearDeadline => self.value_by_real_clock(key, guard)?,
             };
-            let absence = entry.is_none();
-            (self.is_early(held, absence, now) || self.is_live_though_late(held, absence)).then(
-                || {
-                    self.count_hit(held, key, guard);
-                    (entry, Source::Local)
-                },
-            )
+            if entry.is_none() && self.core.filter.iter().any(|filter| filter.refuses(key, now)) {
+                return refuse(Source::Filter);
+            }
+            self.serve(key, tag, entry, now, guard)
+        })
+    }
+
+    #[cold]
+    fn value_by_real_clock<'g>(
+        &'g self,
+        key: KeyBytes<'_>,
+        guard: &'g Guard,
+    ) -> Option<(Tag, Option<Borrowed<'g, V>>)> {
+        let tag = self.core.open_tag(self.core.node.clock.now())?;
+        Some((tag, self.local.value(self.local.hashed(key), tag, guard)))
+    }
+
+    /// Serves a value, or else the key's absence, unless it has expired.
+    #[inline(never)]
+    fn serve<'g>(
+        &'g self,
+        key: KeyBytes<'_>,
+        tag: Tag,
+        entry: Option<Borrowed<'g, V>>,
+        now: Time,
+        guard: &'g Guard,
+    ) -> Found<'g, V> {
+        let (key, absence) = (self.local.hashed(key), entry.is_none());
+        let held =
+            entry.map(|entry| &entry.get().held).or_else(|| self.local.absence(key, tag, guard))?;
+        (self.is_early(held, absence, now) || self.is_live_though_late(held, absence)).then(|| {
+            self.count_hit(held, key, guard);
+            (entry, Source::Local)
         })
     }
 

@@ -87,7 +87,7 @@ impl Held {
     /// Whether it may be served under this tag, if it has not expired.
     #[inline(always)]
     pub(super) fn is_under(&self, tag: Tag) -> bool {
-        self.tag.load(Relaxed) == tag && !self.life().is_buried()
+        (self.tag.load(Relaxed) == tag) & !self.life().is_buried()
     }
 
     pub(super) fn bury(&self) {

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::fast::FixedState;
+use smallvec::SmallVec;
 use triomphe::{Arc, ArcBorrow};
 
 use super::buckets::{Buckets, Spot};
@@ -16,7 +17,7 @@ use crate::KeyBytes;
 
 /// Each part is resized on its own, which keeps a writer's pause short and its spare copy small.
 const PARTS: usize = 32;
-/// A part doubles up to this many entries, and then grows by half.
+/// A part doubles up to this many entries, and then grows by about half.
 const SMALL_PART: usize = 4096;
 
 pub struct Table<V> {
@@ -111,11 +112,17 @@ impl<V: Send + Sync + 'static> Table<V> {
         if let Some(old) = old.filter(|old| (len..=3 * len + 10).contains(&old.room())) {
             return old;
         }
-        let new = Buckets::with_room_for(len + (len / 2).max(len.min(SMALL_PART)));
-        // In two passes, since the first can wait for many entries at once.
-        let entries = old.iter().flat_map(|old| old.iter(guard));
-        let entries: Vec<_> = entries.map(|entry| (self.hash_of(&entry), entry)).collect();
-        entries.into_iter().for_each(|(hash, entry)| new.insert(hash, entry.clone_arc()));
+        // Each part has its own step, so that they don't all pause, and leave their old memory, at once.
+        let step = len * (20 + part_of(hash)) / 72;
+        let new = Buckets::with_room_for(len + step.max(len.min(SMALL_PART)));
+        // A few are hashed before any is inserted, so the processor fetches them from memory at once.
+        let mut entries = old.iter().flat_map(|old| old.iter(guard)).peekable();
+        while entries.peek().is_some() {
+            let few = entries.by_ref().take(64).map(|entry| (self.hash_of(&entry), entry));
+            for (hash, entry) in few.collect::<SmallVec<[_; 64]>>() {
+                new.insert(hash, entry.clone_arc());
+            }
+        }
         ledger.retire_now(self.parts[part_of(hash)].replace(Some(Arc::new(new))));
         self.buckets(hash, guard).expect("only the ledger's holder writes")
     }

@@ -104,7 +104,7 @@ pub struct Lease {
     pub key: StoreKey,
     /// The hash of the epoch, generation, period and version.
     pub stamp: u64,
-    /// Random, never zero, and used for one claim only.
+    /// Random, never zero, and used for only one claim of a key and stamp.
     pub token: u64,
 }
 

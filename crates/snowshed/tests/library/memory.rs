@@ -1,6 +1,11 @@
 //! The local tier's limit, and the small share that absences have of each tier.
 
-use snowshed::Shed;
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use snowshed::{BoxError, Cache, Shed, Value};
+use testkit::eventually;
 use tokio::time::sleep;
 
 use crate::fleet::*;
@@ -61,4 +66,59 @@ async fn the_hottest_keys_are_listed_first() {
         read(&rows, if round % 4 == 0 { "3" } else { "7" }).await;
     }
     assert_eq!(rows.hot_keys(5), ["7", "3"]);
+}
+
+/// Holds a clone of an `Arc`, whose count so tells how many values are alive.
+struct Counted {
+    text: String,
+    _alive: Arc<()>,
+}
+
+impl Value for Counted {
+    fn encode(&self) -> Result<Cow<'_, [u8]>, BoxError> {
+        Ok(self.text.as_bytes().into())
+    }
+
+    fn decode(_: &[u8]) -> Result<Self, BoxError> {
+        Err("only the loader makes these".into())
+    }
+}
+
+#[test]
+fn threads_get_their_own_rows_while_others_evict_and_every_value_is_freed_in_the_end() {
+    const KEYS: u64 = 5000;
+    let (shed, alive) = (Shed::builder().memory(LIMIT).build().unwrap(), Arc::new(()));
+    let cache = |name: &str| -> Cache<u64, Counted> {
+        let alive = Arc::downgrade(&alive);
+        shed.cache(name).build_batch(move |ids: Vec<u64>| {
+            let row =
+                |id: u64| (id, Counted { text: id.to_string(), _alive: alive.upgrade().unwrap() });
+            std::future::ready(Ok::<Vec<_>, Infallible>(ids.into_iter().map(row).collect()))
+        })
+    };
+    let rows = cache("rows");
+    let kept = rows.blocking_get(&KEYS).unwrap().unwrap();
+    std::thread::scope(|scope| {
+        let read = |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for _ in 0..50 {
+                let ids: Vec<_> = (0..100).map(|_| random.u64(..KEYS)).collect();
+                for (id, row) in ids.iter().zip(rows.blocking_get_many(&ids).unwrap()) {
+                    assert_eq!(row.unwrap().text, id.to_string());
+                }
+                for id in (0..2000).map(|_| random.u64(..KEYS)) {
+                    rows.peek(&id, |row, _| assert_eq!(row.unwrap().text, id.to_string()));
+                }
+            }
+        };
+        (0..4).for_each(|seed| drop(scope.spawn(move || read(seed))));
+    });
+    assert!(shed.status().caches[0].reads.origin > KEYS, "nothing was evicted");
+    drop(rows);
+    eventually("only the kept value is alive", || {
+        // What a reader elsewhere in the process held up is freed by the next write.
+        drop(cache("other"));
+        Arc::strong_count(&alive) == 2
+    });
+    assert_eq!(kept.text, KEYS.to_string());
 }
