@@ -140,3 +140,10 @@ pub async fn nothing_counts_under_another_replication_id(it: &Subject) {
     let receipt = it.append(b"x", &[]).await;
     assert!(receipt.at.epoch != before.epoch && receipt.present.is_empty() && receipt.age < LONG);
 }
+
+pub async fn a_fill_for_a_lease_from_another_primary_is_never_read(it: &Subject) {
+    it.claim(1, 10).await;
+    (it.restart)();
+    it.settle(lease(1, 10), value(b"row")).await;
+    assert_eq!(it.claim(1, 11).await, Claimed::Leased);
+}

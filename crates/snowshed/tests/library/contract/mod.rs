@@ -79,6 +79,7 @@ contract!(
     an_error_reaches_waiters_and_pauses_loads_only_when_repeated,
     a_fill_for_waiters_is_kept_only_if_there_are_some,
     nothing_counts_under_another_replication_id,
+    a_fill_for_a_lease_from_another_primary_is_never_read,
     the_log_is_consecutive_and_pushed,
     a_trimmed_log_shows_a_gap,
     a_receipt_lists_those_who_are_present,
