@@ -109,7 +109,6 @@ impl Shed {
     /// Later calls on this node fail with [`Error::Closed`].
     pub async fn close(&self) {
         let node = self.node();
-
         let _ = node.closing.set(());
         node.closed.wait().await;
     }

@@ -33,6 +33,15 @@ struct Batch {
     tickets: Mutex<Vec<Ticket>>,
 }
 
+/// Closes a batch however its task ends, even with the runtime, so that its callers get an answer.
+struct Duty(Arc<Core>, Arc<Batch>);
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        self.0.disembark(&self.1, u64::MAX);
+    }
+}
+
 impl Core {
     pub(super) fn load(self: &Arc<Self>, tickets: Vec<Ticket>) {
         if tickets.is_empty() {
@@ -43,8 +52,7 @@ impl Core {
         }
         let queued = self.budget.queue_time();
         let size = self.rows.batch_size().min(BATCH_BYTES / self.value_size.load(Relaxed).max(1));
-        // A batch whose task has ended with the runtime lands its flights when dropped, which takes this lock.
-        let (mut new_batches, mut full_batches) = (Vec::new(), Vec::new());
+        let mut new_batches = Vec::new();
         let mut boarding = self.boarding.lock();
         for mut ticket in tickets {
             ticket.queued = queued;
@@ -64,14 +72,20 @@ impl Core {
             let full = tickets.len() >= size;
             drop(tickets);
             if full {
-                full_batches.push(open.swap_remove(index));
+                open.swap_remove(index);
             }
         }
         drop(boarding);
-        new_batches.into_iter().for_each(|batch| self.node.spawn(self.clone().run_batch(batch)));
+        for batch in new_batches {
+            let duty = Duty(self.clone(), batch);
+            self.node.spawn(async move {
+                duty.0.run_batch(&duty.1).await;
+                drop(duty)
+            });
+        }
     }
 
-    async fn run_batch(self: Arc<Self>, batch: Arc<Batch>) {
+    async fn run_batch(self: &Arc<Self>, batch: &Arc<Batch>) {
         let priority = if batch.background {
             Priority::Background(self.background.joined.clone())
         } else {
@@ -83,7 +97,7 @@ impl Core {
             // Those who boarded later have not yet waited their time.
             let last =
                 if matches!(permit, Err(Error::Overloaded)) { since + SAME_WAIT } else { u64::MAX };
-            let (tickets, all) = self.disembark(&batch, last);
+            let (tickets, all) = self.disembark(batch, last);
             match permit {
                 Ok(permit) => self.call_origin(permit, batch.period, tickets).await,
                 Err(error) => self.turn_away(&tickets, &error),

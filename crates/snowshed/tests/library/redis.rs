@@ -279,3 +279,21 @@ async fn a_node_that_keeps_its_presence_but_can_get_no_permit_gives_up_in_time()
     let read = tokio::time::timeout(testkit::PATIENCE, rows.get("k")).await;
     assert!(matches!(read, Ok(Err(Error::Overloaded))), "{read:?}");
 }
+
+#[test]
+fn a_cache_that_outlives_its_runtime_fails_its_misses_with_or_without_redis() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (redis, origin) = (Redis::start(), origin());
+    let refusing = Proxy::to(redis.port());
+    refusing.refuse();
+    for url in [redis.url(), redis.url_through(refusing.port())] {
+        let rows = runtime().block_on(async {
+            let shed = Shed::connect(&url).await.unwrap();
+            let rows = in_batches(shed.cache("rows"), &origin);
+            assert_eq!(read(&rows, "k").await, "v1");
+            rows
+        });
+        let miss = async { tokio::time::timeout(testkit::PATIENCE, rows.get("7")).await };
+        assert!(matches!(runtime().block_on(miss), Ok(Err(Error::Closed))), "on {url}");
+    }
+}
