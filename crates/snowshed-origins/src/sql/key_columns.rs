@@ -13,7 +13,6 @@ const ENDS: &str = "except group intersect order union";
 const STARTS: &str = "and on or where";
 
 /// A word, a name with its table's, or any other token.
-#[derive(Default)]
 struct Token {
     /// In lower case, and without quotes if it is a name.
     text: String,
@@ -51,8 +50,11 @@ pub(super) fn check(
     let is_tied = |side: &[Token]| conditions.iter().any(|condition| share(side, condition));
     let mut past_star = false;
     for (index, (name, compared)) in names.iter().zip(compared).enumerate() {
-        let described = [Token { text: name.to_lowercase(), is_name: true, ..Token::default() }];
-        past_star |= columns.get(index).and_then(|it| it.last()).is_none_or(|it| it.text == "*");
+        let last = columns.get(index).and_then(|it| it.last());
+        // Only a star's first column is sure to be its table's.
+        let table = last.filter(|_| !past_star).and_then(|it| it.table.clone());
+        let described = [Token { text: name.to_lowercase(), table, is_name: true, depth: 0 }];
+        past_star |= last.is_none_or(|it| it.text == "*");
         let column = if past_star { &described } else { columns[index] };
         if let Some(other) = compared.iter().rfind(|token| token.is_name)
             && !share(column, compared)

@@ -133,10 +133,11 @@ fn in_brackets(sql: &str) -> bool {
 
 /// The length of the string, comment, word, parameter or single character that `sql` starts with.
 pub(super) fn token_length(sql: &str, kind: Kind) -> Result<usize, Error> {
-    let word = |from: usize| {
-        let end = sql[from..].find(|c: char| !c.is_alphanumeric() && c != '_');
+    let word_with = |from: usize, signs: &str| {
+        let end = sql[from..].find(|c: char| !c.is_alphanumeric() && !signs.contains(c));
         end.map_or(sql.len(), |end| from + end)
     };
+    let word = |from: usize| word_with(from, "_");
     let line = || sql.find('\n').unwrap_or(sql.len());
     let length = match (sql.as_bytes(), kind) {
         ([b'\'' | b'"', ..], Kind::Mysql) => quoted(sql, 0, true),
@@ -152,7 +153,7 @@ pub(super) fn token_length(sql: &str, kind: Kind) -> Result<usize, Error> {
         ([b'/', b'*', ..], _) => comment(sql.as_bytes(), kind == Kind::Postgres),
         ([b':', b':', ..], _) => Some(2),
         ([b':', ..], _) => Some(word(1)),
-        _ => Some(word(0).max(sql.ceil_char_boundary(1))),
+        _ => Some(word_with(0, "_$").max(sql.ceil_char_boundary(1))),
     };
     length.ok_or_else(|| Error::new("the query has a quote or a comment that is never closed"))
 }

@@ -27,6 +27,7 @@ async fn a_query_that_returns_another_column_first_is_refused(db: Db) {
         "SELECT DISTINCT shelf AS k, id FROM item WHERE (id IN (:keys) AND shelf > 0) ORDER BY id",
         "-- by id\nSELECT shelf /* id */, 'id' AS v FROM item WHERE abs(id) IN (:keys)",
         "SELECT n.id FROM note n JOIN item i ON i.id = n.item_id WHERE i.id IN (:keys)",
+        "SELECT n.* FROM note n JOIN item i ON i.id = n.item_id WHERE i.id IN (:keys)",
         &format!("SELECT shelf FROM item WHERE {quoted} IN (:keys)"),
     ] {
         let source = db.source(query, INT);
@@ -47,6 +48,10 @@ async fn a_query_that_reaches_its_key_by_another_name_loads(db: Db) {
         "SELECT i.id + 0 AS k, name FROM item i WHERE shelf > 0 AND (id) IN (:keys)",
         "SELECT n.item_id, name FROM note n JOIN item i ON i.id = n.item_id WHERE i.id IN (:keys)",
         "SELECT note.id, name FROM note JOIN item USING (id) WHERE item.id IN (:keys)",
+        "SELECT i.* FROM note n JOIN (SELECT id, name FROM item) i ON i.id = n.item_id \
+         WHERE n.item_id IN (:keys)",
+        "SELECT i.* FROM note n JOIN (SELECT id, name FROM item) i USING (id) WHERE n.id IN (:keys)",
+        "SELECT * FROM (SELECT id AS item$id, name FROM item) s WHERE item$id IN (:keys)",
         "SELECT note.id, name FROM note NATURAL JOIN item WHERE item.id IN (:keys)",
         "SELECT id, name FROM item WHERE id IN (SELECT item_id FROM note WHERE item_id IN (:keys))",
         "SELECT * FROM (SELECT id AS k, name FROM item WHERE id IN (:keys)) s",
