@@ -276,12 +276,13 @@ pub(crate) fn canonical_int<'a>(
     text: &'a [u8],
     range: &RangeInclusive<i128>,
 ) -> Option<Cow<'a, [u8]>> {
-    if matches!(text, [b'1'..=b'9', ..]) && text.len() < 20 {
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    if matches!(digits, [b'1'..=b'9', ..]) && digits.len() < 20 {
         let mut number = 0u64;
-        for byte in text {
+        for byte in digits {
             number = number * 10 + u64::from(char::from(*byte).to_digit(10)?);
         }
-        return range.contains(&number.into()).then_some(Cow::Borrowed(text));
+        return range.contains(&(sign * i128::from(number))).then_some(Cow::Borrowed(text));
     }
     let number = str::from_utf8(text).ok()?.parse().ok().filter(|number| range.contains(number))?;
     Some(respelt(text, itoa::Buffer::new().format::<i128>(number)))

@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep};
 use crate::limits::HTTP_IDLE;
 use crate::net::Stream;
 
+const SMALL_RESPONSE: usize = 2048;
+
 const IDLE: u8 = 0;
 /// Part of a request has arrived, or a write is blocked.
 const WAITING_FOR_CLIENT: u8 = 1;
@@ -111,7 +113,14 @@ impl AsyncWrite for Watched<'_> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.watch.wrote(Pin::new(&mut *self.stream).poll_write_vectored(cx, slices))
+        // For a small response, a copy costs less than the kernel's vectored write.
+        let size = slices.iter().map(|slice| slice.len()).sum();
+        if size > SMALL_RESPONSE {
+            return self.watch.wrote(Pin::new(&mut *self.stream).poll_write_vectored(cx, slices));
+        }
+        let mut whole = Vec::with_capacity(size);
+        slices.iter().for_each(|slice| whole.extend_from_slice(slice));
+        self.poll_write(cx, &whole)
     }
 
     fn is_write_vectored(&self) -> bool {
