@@ -95,5 +95,6 @@ impl Core {
         let sizes = landings.iter().filter_map(|(_, row)| Some(row.as_ref().ok()?.size));
         self.value_size.store(sizes.sum::<usize>() / landings.len(), Relaxed);
         self.take_off(next);
+        self.node.memory.free();
     }
 }

@@ -3,6 +3,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::eviction::Class;
 use super::{Put, Tag};
 use crate::clock::Time;
 use crate::name::Name;
@@ -19,6 +20,8 @@ const FLAGS: u64 = 15;
 
 const MAX_USES: u8 = 3;
 const HOT: u8 = 4;
+
+const CLASSES: [Class; 3] = [Class::Trial, Class::Main, Class::Absent];
 
 /// An absence has the value `()`.
 #[repr(C)]
@@ -37,6 +40,8 @@ pub(crate) struct Held {
     root_weight: AtomicU16,
     /// Hits since eviction last passed it, and whether it has had any at all.
     uses: AtomicU8,
+    /// Its place in [`CLASSES`]. Only the ledger's holder uses it.
+    class: AtomicU8,
 }
 
 #[derive(Clone, Copy)]
@@ -67,8 +72,8 @@ impl Life {
 impl<V> Entry<V> {
     /// An entry that is in no table yet.
     pub fn new(name: Name, value: V) -> Self {
-        let (life, tag, root_weight, uses) = Default::default();
-        Self { held: Held { name, life, tag, root_weight, uses }, value }
+        let (life, tag, root_weight, uses, class) = Default::default();
+        Self { held: Held { name, life, tag, root_weight, uses, class }, value }
     }
 
     /// Readies it for a table.
@@ -99,6 +104,15 @@ impl Held {
         let invalidated = old.tag.load(Relaxed) == self.tag.load(Relaxed) && old.life().is_buried();
         let kept = if invalidated { HOT | MAX_USES } else { MAX_USES };
         self.uses.store(self.uses.load(Relaxed) | old.uses.load(Relaxed) & kept, Relaxed);
+        self.set_class(old.class());
+    }
+
+    pub(super) fn class(&self) -> Class {
+        CLASSES[usize::from(self.class.load(Relaxed))]
+    }
+
+    pub(super) fn set_class(&self, class: Class) {
+        self.class.store(class as u8, Relaxed);
     }
 
     #[inline]

@@ -6,22 +6,27 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use self::Class::{Absent, Main, Trial};
 use super::guard::Guard;
 use super::queue::Queue;
 use super::slot::{self, Retired};
 
 /// Absences get one part in this many of the limit.
 const ABSENCE_SHARE: usize = 16;
-/// One value in this many is on trial.
+/// One part in this many of the values' bytes is on trial.
 const TRIAL_SHARE: usize = 10;
+/// Once a write has spared this many in the main queue, values on trial go first even if they are within their share.
+const LONG_SEARCH: usize = 1024;
 /// What has left the tables is freed together, once it is this many things or this large.
 const RETIRED_THINGS: usize = 128;
 const RETIRED_BYTES: usize = 128 << 10;
 
-#[derive(Clone, Copy)]
+/// The queue that an entry is in.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Class {
-    Value,
-    Absence,
+    Trial,
+    Main,
+    Absent,
 }
 
 #[derive(PartialEq)]
@@ -32,6 +37,7 @@ pub enum Verdict {
 
 pub trait Evictable: Send + Sync {
     /// Evicts the entry with this hash, unless `spare` is set and it is pinned or has a use to spend.
+    /// One that is spared on trial counts as in the main queue from then on.
     fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Verdict;
 }
 
@@ -48,13 +54,11 @@ pub(crate) struct Memory(Mutex<Ledger>);
 #[derive(Default)]
 pub struct Ledger {
     limit: usize,
-    values: usize,
-    absences: usize,
+    /// The bytes of each class, and its entries in order.
+    bytes: [usize; 3],
+    queues: [Queue<Place>; 3],
     retired: Vec<Retired>,
     retired_bytes: usize,
-    trial: Queue<Place>,
-    main: Queue<Place>,
-    absent: Queue<Place>,
     /// Parts of the hashes of values that lately failed their trial, each overwritten by a later one.
     ghosts: Vec<u16>,
     tables: Vec<Option<Arc<dyn Evictable>>>,
@@ -68,19 +72,24 @@ impl Memory {
     /// The bytes in use, and the limit.
     pub fn usage(&self) -> (usize, usize) {
         let ledger = self.0.lock();
-        (ledger.values + ledger.absences, ledger.limit)
+        (ledger.bytes.iter().sum(), ledger.limit)
     }
 
-    /// Runs `write`, and evicts to make room for what it added.
+    /// Runs `write`, and evicts to make room for what it added. Call [`Memory::free`] afterwards.
     pub(super) fn write(&self, write: impl FnOnce(&mut Ledger, &Guard)) {
-        let mut ledger = self.0.lock();
-        let guard = Guard::new();
+        let (mut ledger, guard) = (self.0.lock(), Guard::new());
         write(&mut ledger, &guard);
-        ledger.evict(&guard);
+        ledger.evict_absences(&guard);
+        ledger.evict_values(&guard);
+    }
+
+    /// Frees what has left the tables, if it is enough. This drops users' values, so no lock may be held.
+    pub fn free(&self) {
+        let mut ledger = self.0.lock();
         if ledger.retired.len() >= RETIRED_THINGS || ledger.retired_bytes >= RETIRED_BYTES {
             ledger.retired_bytes = 0;
             let retired = std::mem::take(&mut ledger.retired);
-            drop((guard, ledger));
+            drop(ledger);
             slot::free(retired);
         }
     }
@@ -100,27 +109,24 @@ impl Ledger {
         weight <= self.limit / 4
     }
 
-    fn used(&mut self, class: Class) -> &mut usize {
-        match class {
-            Class::Value => &mut self.values,
-            Class::Absence => &mut self.absences,
-        }
-    }
-
-    pub fn add(&mut self, class: Class, table: u16, hash: u64, weight: usize) {
-        *self.used(class) += weight;
-        let queue = match class {
-            Class::Absence => &mut self.absent,
-            Class::Value if self.ghost(hash).is_some_and(|ghost| *ghost == hash as u16) => {
-                &mut self.main
-            }
-            Class::Value => &mut self.trial,
+    /// Gives a new entry its place, and says where.
+    pub fn add(&mut self, absence: bool, table: u16, hash: u64, weight: usize) -> Class {
+        let class = match absence {
+            true => Absent,
+            false if self.ghost(hash).is_some_and(|ghost| *ghost == hash as u16) => Main,
+            false => Trial,
         };
-        queue.push(Place { hash, table });
+        self.reweigh(class, 0, weight);
+        self.queue(class).push(Place { hash, table });
+        class
     }
 
     pub fn reweigh(&mut self, class: Class, old: usize, new: usize) {
-        *self.used(class) = *self.used(class) + new - old;
+        self.bytes[class as usize] = self.bytes[class as usize] + new - old;
+    }
+
+    fn queue(&mut self, class: Class) -> &mut Queue<Place> {
+        &mut self.queues[class as usize]
     }
 
     pub fn retire(&mut self, retired: Option<Retired>, bytes: usize) {
@@ -146,28 +152,34 @@ impl Ledger {
         verdict
     }
 
-    /// Evicts until both shares are within their limits. If pinned entries alone pass one, they go too.
-    fn evict(&mut self, guard: &Guard) {
-        let absence_limit = self.limit / ABSENCE_SHARE;
-        // Enough turns to spend every use that is not made meanwhile.
-        let mut patience = 4 * self.absent.len();
-        while self.absences > absence_limit
-            && let Some(place) = self.absent.pop()
+    fn evict_absences(&mut self, guard: &Guard) {
+        // Enough turns to spend every use that is not made meanwhile. After them, pins go too.
+        let mut patience = 4 * self.queue(Absent).len();
+        while self.bytes[Absent as usize] > self.limit / ABSENCE_SHARE
+            && let Some(place) = self.queue(Absent).pop()
         {
             patience = patience.saturating_sub(1);
             if self.judge(place, patience > 0, guard) == Verdict::Spared {
-                self.absent.push(place);
+                self.queue(Absent).push(place);
             }
         }
-        let mut patience = 4 * (self.trial.len() + self.main.len());
-        while self.values > self.limit - absence_limit {
-            patience = patience.saturating_sub(1);
-            let count = self.trial.len() + self.main.len();
-            let on_trial = self.trial.len() * TRIAL_SHARE >= count;
-            let queue = if on_trial { &mut self.trial } else { &mut self.main };
-            let Some(place) = queue.pop() else { break };
-            match self.judge(place, patience > 0, guard) {
-                Verdict::Spared => self.main.push(place),
+    }
+
+    /// Pins go only when nothing else is left.
+    fn evict_values(&mut self, guard: &Guard) {
+        let count = self.queue(Trial).len() + self.queue(Main).len();
+        let mut spared = 0;
+        while let [trial, main, _] = self.bytes
+            && trial + main > self.limit - self.limit / ABSENCE_SHARE
+        {
+            let searched_long = spared >= LONG_SEARCH.min(4 * count);
+            let on_trial = trial > 0 && (trial * TRIAL_SHARE >= trial + main || searched_long);
+            let Some(place) = self.queue(if on_trial { Trial } else { Main }).pop() else { break };
+            match self.judge(place, on_trial || spared < 4 * count, guard) {
+                Verdict::Spared => {
+                    spared += usize::from(!on_trial);
+                    self.queue(Main).push(place);
+                }
                 Verdict::Evicted if on_trial => self.remember(place.hash, count),
                 Verdict::Evicted => {}
             }
@@ -184,7 +196,7 @@ impl Ledger {
     }
 
     pub fn remove_tables(&mut self, ids: &[u16]) {
-        for queue in [&mut self.trial, &mut self.main, &mut self.absent] {
+        for queue in &mut self.queues {
             queue.retain(|place| !ids.contains(&{ place.table }));
         }
         ids.iter().for_each(|&id| self.tables[usize::from(id)] = None);

@@ -18,8 +18,8 @@ use triomphe::ArcBorrow;
 pub use self::cached::Cached;
 pub(crate) use self::cached::Object;
 pub(crate) use self::entry::{Entry, Held, Life};
+use self::eviction::Ledger;
 pub(crate) use self::eviction::Memory;
-use self::eviction::{Class, Ledger};
 pub(crate) use self::guard::Guard;
 use self::table::{AnyTable, Table};
 use crate::KeyBytes;
@@ -73,8 +73,8 @@ fn side(tag: Tag) -> usize {
 impl<V: Send + Sync + 'static> Local<V> {
     pub fn new(memory: &Memory, seed: u64) -> Self {
         let hasher = FixedState::with_seed(seed);
-        let values = |_| memory.add_table(|id| Table::new(id, Class::Value, hasher.clone()));
-        let absences = |_| memory.add_table(|id| Table::new(id, Class::Absence, hasher.clone()));
+        let values = |_| memory.add_table(|id| Table::new(id, false, hasher.clone()));
+        let absences = |_| memory.add_table(|id| Table::new(id, true, hasher.clone()));
         Self { values: [0, 1].map(values), absences: [0, 1].map(absences), hasher }
     }
 
@@ -146,6 +146,7 @@ pub(crate) trait Tier: Send + Sync {
     /// What is held for a key, even if it has expired.
     fn get(&self, name: &Name, tag: Tag) -> Option<(Option<Object>, Life)>;
 
+    /// Call [`Memory::free`] afterwards.
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>);
 
     /// Drops these keys under every tag. No `put` may run meanwhile.
@@ -232,5 +233,6 @@ impl<V: Send + Sync + 'static> Tier for Local<V> {
             self.absences.iter().for_each(|table| table.release(ledger, guard));
             ledger.remove_tables(ids.as_flattened());
         });
+        memory.free();
     }
 }

@@ -63,7 +63,8 @@ pub fn free(retired: Vec<Retired>) {
     // A value's own `drop` may use a cache.
     drop(waiting);
     for Retired(pointer, release) in unread.into_iter().flat_map(|(_, retired)| retired) {
-        release(pointer.into_inner());
+        // A value whose `drop` panics is no reason to fail loads, or to keep the others.
+        let _ = std::panic::catch_unwind(|| release(pointer.into_inner()));
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Table<V> {
     parts: [Slot<Buckets<Entry<V>>>; PARTS],
     lens: [AtomicUsize; PARTS],
     pub id: u16,
-    class: Class,
+    holds_absences: bool,
     hasher: FixedState,
 }
 
@@ -42,8 +42,8 @@ fn part_of(hash: u64) -> usize {
 }
 
 impl<V: Send + Sync + 'static> Table<V> {
-    pub fn new(id: u16, class: Class, hasher: FixedState) -> Self {
-        Self { parts: Default::default(), lens: Default::default(), id, class, hasher }
+    pub fn new(id: u16, holds_absences: bool, hasher: FixedState) -> Self {
+        Self { parts: Default::default(), lens: Default::default(), id, holds_absences, hasher }
     }
 
     pub fn len(&self) -> usize {
@@ -93,10 +93,10 @@ impl<V: Send + Sync + 'static> Table<V> {
             && let Some((old, spot)) = buckets.find(hash, |old| old.held.name == new.name, guard)
         {
             new.succeed(&old.held);
-            ledger.reweigh(self.class, old.held.weight(), new.weight());
+            ledger.reweigh(new.class(), old.held.weight(), new.weight());
             return ledger.retire(buckets.replace(spot, Some(entry)), old.held.weight());
         }
-        ledger.add(self.class, self.id, hash, new.weight());
+        new.set_class(ledger.add(self.holds_absences, self.id, hash, new.weight()));
         len.store(len.load(Relaxed) + 1, Relaxed);
         self.fit(hash, ledger, guard).insert(hash, entry);
     }
@@ -129,7 +129,7 @@ impl<V: Send + Sync + 'static> Table<V> {
 
     /// Takes it out of the ledger, once nothing can be put in it any more.
     pub fn release(&self, ledger: &mut Ledger, guard: &Guard) {
-        ledger.reweigh(self.class, self.entries(guard).map(Held::weight).sum(), 0);
+        self.entries(guard).for_each(|held| ledger.reweigh(held.class(), held.weight(), 0));
     }
 
     pub fn entries<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Held> {
@@ -160,11 +160,15 @@ impl<V: Send + Sync + 'static> Evictable for Table<V> {
         let buckets = self.buckets(hash, guard).expect(listed);
         let (entry, spot) =
             buckets.find(hash, |entry| self.hash_of(entry) == hash, guard).expect(listed);
-        if spare && (entry.held.life().is_pinned() || entry.held.spend_use()) {
+        let (held, weight, len) = (&entry.held, entry.held.weight(), &self.lens[part_of(hash)]);
+        ledger.reweigh(held.class(), weight, 0);
+        if spare && (held.life().is_pinned() || held.spend_use()) {
+            if held.class() == Class::Trial {
+                held.set_class(Class::Main);
+            }
+            ledger.reweigh(held.class(), 0, weight);
             return Verdict::Spared;
         }
-        let (weight, len) = (entry.held.weight(), &self.lens[part_of(hash)]);
-        ledger.reweigh(self.class, weight, 0);
         ledger.retire(buckets.remove(hash, spot), weight);
         len.store(len.load(Relaxed) - 1, Relaxed);
         self.fit(hash, ledger, guard);

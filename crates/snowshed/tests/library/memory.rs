@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use snowshed::{BoxError, Cache, Shed, Value};
 use testkit::eventually;
@@ -68,15 +69,38 @@ async fn the_hottest_keys_are_listed_first() {
     assert_eq!(rows.hot_keys(5), ["7", "3"]);
 }
 
-/// Holds a clone of an `Arc`, whose count so tells how many values are alive.
-struct Counted {
-    text: String,
-    _alive: Arc<()>,
+#[tokio::test(start_paused = true)]
+async fn a_few_large_cold_values_evict_neither_pins_nor_small_hot_ones() {
+    // Pins and hot rows take a small part of the limit, and then nearly all of it.
+    for (limit, large_bytes) in [(4 << 20, 100_000), (280_000, 5000)] {
+        let fleet = Fleet::with_rows(2000);
+        let shed = fleet.shed_with(Shed::builder().memory(limit));
+        let rows = in_batches(shed.cache("rows"), &fleet.origin);
+        let load = move |_: u64| async move { Ok::<_, Infallible>(Some("x".repeat(large_bytes))) };
+        let large = ready(&shed, shed.cache("large").build(load)).await;
+        rows.pin(&keys(0..1000)).await.unwrap();
+        rows.get_many(&keys(1000..2000)).await.unwrap();
+        for id in 0..100 {
+            assert!(keys(1000..2000).iter().all(|key| is_held(&rows, key)), "{limit}, {id}");
+            large.get(&id).await.unwrap();
+        }
+        assert!(keys(0..1000).iter().all(|key| is_held(&rows, key)), "{limit}");
+        assert!(shed.status().memory_used <= limit);
+    }
 }
 
-impl Value for Counted {
+/// Calls a function when it is dropped.
+struct Watched(String, Arc<dyn Fn() + Send + Sync>);
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.1();
+    }
+}
+
+impl Value for Watched {
     fn encode(&self) -> Result<Cow<'_, [u8]>, BoxError> {
-        Ok(self.text.as_bytes().into())
+        Ok(self.0.as_bytes().into())
     }
 
     fn decode(_: &[u8]) -> Result<Self, BoxError> {
@@ -84,19 +108,36 @@ impl Value for Counted {
     }
 }
 
+fn watched(shed: &Shed, on_drop: impl Fn() + Send + Sync + 'static) -> Cache<u64, Watched> {
+    let on_drop = Arc::new(on_drop);
+    shed.cache("rows").build_batch(move |ids: Vec<u64>| {
+        let row = |id: u64| (id, Watched(id.to_string(), on_drop.clone()));
+        std::future::ready(Ok::<Vec<_>, Infallible>(ids.into_iter().map(row).collect()))
+    })
+}
+
+#[test]
+fn an_evicted_value_may_use_the_node_or_panic_as_it_is_dropped() {
+    let shed = Shed::builder().memory(LIMIT).build().unwrap();
+    let drops = Arc::new(AtomicUsize::new(0));
+    let (node, count) = (shed.clone(), drops.clone());
+    let rows = watched(&shed, move || {
+        node.status();
+        assert!(count.fetch_add(1, Relaxed) > 0, "the first drop panics");
+    });
+    let reads = std::thread::spawn(move || (0..3000).all(|id| rows.blocking_get(&id).is_ok()));
+    eventually("the reads end", || reads.is_finished());
+    assert!(reads.join().unwrap());
+    eventually("values were dropped", || drops.load(Relaxed) > 1);
+}
+
 #[test]
 fn threads_get_their_own_rows_while_others_evict_and_every_value_is_freed_in_the_end() {
     const KEYS: u64 = 5000;
-    let (shed, alive) = (Shed::builder().memory(LIMIT).build().unwrap(), Arc::new(()));
-    let cache = |name: &str| -> Cache<u64, Counted> {
-        let alive = Arc::downgrade(&alive);
-        shed.cache(name).build_batch(move |ids: Vec<u64>| {
-            let row =
-                |id: u64| (id, Counted { text: id.to_string(), _alive: alive.upgrade().unwrap() });
-            std::future::ready(Ok::<Vec<_>, Infallible>(ids.into_iter().map(row).collect()))
-        })
-    };
-    let rows = cache("rows");
+    let (shed, drops) =
+        (Shed::builder().memory(LIMIT).build().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let count = drops.clone();
+    let rows = watched(&shed, move || _ = count.fetch_add(1, Relaxed));
     let kept = rows.blocking_get(&KEYS).unwrap().unwrap();
     std::thread::scope(|scope| {
         let read = |seed| {
@@ -104,21 +145,22 @@ fn threads_get_their_own_rows_while_others_evict_and_every_value_is_freed_in_the
             for _ in 0..50 {
                 let ids: Vec<_> = (0..100).map(|_| random.u64(..KEYS)).collect();
                 for (id, row) in ids.iter().zip(rows.blocking_get_many(&ids).unwrap()) {
-                    assert_eq!(row.unwrap().text, id.to_string());
+                    assert_eq!((*row.unwrap()).0, id.to_string());
                 }
                 for id in (0..2000).map(|_| random.u64(..KEYS)) {
-                    rows.peek(&id, |row, _| assert_eq!(row.unwrap().text, id.to_string()));
+                    rows.peek(&id, |row, _| assert_eq!(row.unwrap().0, id.to_string()));
                 }
             }
         };
         (0..4).for_each(|seed| drop(scope.spawn(move || read(seed))));
     });
-    assert!(shed.status().caches[0].reads.origin > KEYS, "nothing was evicted");
+    let loaded = shed.status().caches[0].keys_loaded;
+    assert!(loaded > 2 * KEYS, "little was evicted");
     drop(rows);
     eventually("only the kept value is alive", || {
         // What a reader elsewhere in the process held up is freed by the next write.
-        drop(cache("other"));
-        Arc::strong_count(&alive) == 2
+        drop(watched(&shed, || {}));
+        drops.load(Relaxed) as u64 == loaded - 1
     });
-    assert_eq!(kept.text, KEYS.to_string());
+    assert_eq!((*kept).0, KEYS.to_string());
 }

@@ -297,3 +297,38 @@ fn a_cache_that_outlives_its_runtime_fails_its_misses_with_or_without_redis() {
         assert!(matches!(runtime().block_on(miss), Ok(Err(Error::Closed))), "on {url}");
     }
 }
+
+#[tokio::test]
+async fn a_crowd_of_fills_is_not_sent_on_a_connection_that_a_firewall_has_forgotten() {
+    let (redis, origin) = (Redis::start(), origin());
+    let proxy = Proxy::to(redis.port());
+    let (shed, rows) =
+        node_with(Shed::builder().redis(redis.url_through(proxy.port())), &origin).await;
+    let other = node(redis.url(), &origin).await;
+    rows.get_many(&keys(0..100)).await.unwrap();
+    other.get_many(&keys(0..100)).await.unwrap();
+    proxy.strand();
+    // This gives the node's other connections time to fail and be replaced.
+    rows.invalidate("k").await.ok();
+    eventually_async("the node is back", async || {
+        rows.invalidate("k").await.is_ok() && shed.status().attached
+    })
+    .await;
+    rows.get_many(&keys(100..200)).await.unwrap();
+    other.get_many(&keys(100..200)).await.unwrap();
+    assert_eq!(origin.total_loads(), 200);
+}
+
+#[tokio::test]
+async fn a_crowd_of_fills_is_stored_although_redis_takes_no_more_clients() {
+    let (redis, origin) = (Redis::start(), origin());
+    let proxy = Proxy::to(redis.port());
+    let rows = node(redis.url_through(proxy.port()), &origin).await;
+    let other = node(redis.url(), &origin).await;
+    redis.command(&["CONFIG", "SET", "maxclients", "1"]);
+    let connections = proxy.connections();
+    rows.get_many(&keys(0..100)).await.unwrap();
+    other.get_many(&keys(0..100)).await.unwrap();
+    assert!(proxy.connections() > connections, "the fills tried no connection of their own");
+    assert_eq!(origin.total_loads(), 100);
+}

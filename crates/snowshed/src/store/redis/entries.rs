@@ -42,12 +42,12 @@ impl Redis {
     async fn for_each_key<T>(
         &self,
         link: &Link,
-        requests: Vec<Request>,
+        requests: &[Request],
         count: usize,
         read: impl Fn(Value) -> Option<T>,
     ) -> Vec<Result<T, Error>> {
         let mut answers = Vec::with_capacity(count);
-        for reply in link.run(&requests).await {
+        for reply in link.run(requests).await {
             let keys = self.keys_per_command().min(count - answers.len());
             match reply {
                 Ok(Value::Array(replies)) if replies.len() == keys => {
@@ -86,7 +86,7 @@ impl Redis {
         );
         // A late copy of a claim would bring back a token that an invalidation had ended.
         requests.iter_mut().for_each(|request| request.repeatable = false);
-        self.for_each_key(&self.work, requests, claims.len(), claimed).await
+        self.for_each_key(&self.work, &requests, claims.len(), claimed).await
     }
 }
 
@@ -138,7 +138,7 @@ impl Entries for Redis {
                 command.arg(&*bytes);
             },
         );
-        Box::pin(self.for_each_key(&self.work, requests, leases.len(), held))
+        Box::pin(async move { self.for_each_key(&self.work, &requests, leases.len(), held).await })
     }
 
     fn settle<'a>(&'a self, settlements: &'a [Settlement]) -> Answers<'a, bool> {
@@ -167,9 +167,15 @@ impl Entries for Redis {
                 add,
             );
             let is_fill = |one: &Settlement| matches!(one.ending, Ending::Fill(..));
-            let in_bulk = settlements.len() >= BULK && settlements.iter().all(is_fill);
-            let link = if in_bulk { &self.bulk } else { &self.work };
-            self.for_each_key(link, requests, settlements.len(), held).await
+            if settlements.len() >= BULK && settlements.iter().all(is_fill) {
+                let answers =
+                    self.for_each_key(&self.bulk, &requests, settlements.len(), held).await;
+                // Redis may have no room for another client. A fill that is sent twice is stored once.
+                if answers.iter().all(Result::is_ok) {
+                    return answers;
+                }
+            }
+            self.for_each_key(&self.work, &requests, settlements.len(), held).await
         })
     }
 

@@ -53,6 +53,7 @@ struct Attempt {
 #[derive(Default)]
 struct Connection {
     cell: OnceCell<MultiplexedConnection>,
+    last_used: Mutex<Option<Instant>>,
     /// How often in a row a cluster's shard has fallen silent.
     silences: u32,
 }
@@ -68,6 +69,8 @@ impl Connection {
 pub struct Link {
     pub topology: Arc<Topology>,
     pub timeout: Duration,
+    /// A connection that was idle for longer is made anew, since a firewall may have forgotten it.
+    max_idle: Duration,
     connections: Mutex<HashMap<Server, Arc<Connection>>>,
 }
 
@@ -89,8 +92,18 @@ pub fn failure(error: &RedisError) -> Error {
 }
 
 impl Link {
-    pub fn new(topology: Arc<Topology>, timeout: Duration) -> Self {
-        Self { topology, timeout, connections: Mutex::default() }
+    pub fn new(topology: Arc<Topology>, timeout: Duration, max_idle: Duration) -> Self {
+        Self { topology, timeout, max_idle, connections: Mutex::default() }
+    }
+
+    fn connection(&self, server: &Server) -> Arc<Connection> {
+        let (mut connections, now) = (self.connections.lock(), Instant::now());
+        let connection = connections.entry(server.clone()).or_default();
+        if connection.last_used.lock().is_some_and(|last| now - last > self.max_idle) {
+            *connection = Arc::default();
+        }
+        *connection.last_used.lock() = Some(now);
+        connection.clone()
     }
 
     pub async fn run_one(&self, request: Request) -> Result<Value, Error> {
@@ -152,7 +165,7 @@ impl Link {
         pipeline: &redis::Pipeline,
         timeout: Duration,
     ) -> RedisResult<Vec<Value>> {
-        let shared = self.connections.lock().entry(server.clone()).or_default().clone();
+        let shared = self.connection(server);
         let connect = async || {
             let config = AsyncConnectionConfig::new();
             let mut connection =

@@ -25,6 +25,10 @@ use self::link::Link;
 use self::topology::{Topology, slot_of};
 use crate::Error;
 
+const MAX_IDLE: Duration = Duration::from_secs(60);
+/// Only a lost crowd of fills would show that this link is dead, and nobody waits for it to connect.
+const MAX_BULK_IDLE: Duration = Duration::from_secs(1);
+
 /// The Redis store.
 pub struct Redis {
     /// Starts every key, and ends with `:`.
@@ -50,9 +54,9 @@ impl Redis {
             prefix: format!("{namespace}:").into_bytes(),
             // Unlike keys, channels are shared by all of a server's databases.
             channel: format!("{namespace}:push/{}", topology.address.database),
-            work: Link::new(topology.clone(), liveness),
-            bulk: Link::new(topology.clone(), liveness),
-            presence: Link::new(topology, liveness / 3),
+            work: Link::new(topology.clone(), liveness, MAX_IDLE),
+            bulk: Link::new(topology.clone(), liveness, MAX_BULK_IDLE),
+            presence: Link::new(topology, liveness / 3, MAX_IDLE),
             mostly_empty: AtomicBool::new(false),
             identities: Mutex::default(),
         })
