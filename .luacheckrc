@@ -4,7 +4,7 @@ max_line_length = 120
 read_globals = {
   "redis", "struct", "cmsgpack", "KEYS", "ARGV",
   "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
-  "replication_id", "now",
+  "BARE_LEASE", "replication_id", "now",
 }
 
 local folder = "crates/snowshed/src/store/redis/"
@@ -13,7 +13,7 @@ for _, prelude in ipairs {"primary", "entry", "control"} do
 end
 for _, script in ipairs {"claim", "extend", "settle"} do
   files[folder .. script .. ".lua"] = {
-    read_globals = {"SLOT", "NO_TOKEN", "header", "now_ms", "parse", "slots_of", "save", "bare_lease"},
+    read_globals = {"SLOT", "NO_TOKEN", "header", "now_ms", "slots_of", "save", "unusual"},
   }
 end
 for _, script in ipairs {"renew", "leave", "append", "permits"} do
