@@ -21,7 +21,7 @@ const FLAGS: u64 = 15;
 const MAX_USES: u8 = 3;
 const HOT: u8 = 4;
 
-const CLASSES: [Class; 3] = [Class::Trial, Class::Main, Class::Absent];
+const CLASSES: [Class; 4] = [Class::Trial, Class::Main, Class::Absent, Class::Pinned];
 
 /// An absence has the value `()`.
 #[repr(C)]
@@ -139,8 +139,20 @@ impl Held {
             && self.tag.load(Relaxed).wrapping_sub(since).cast_signed() >= 0
     }
 
+    /// The queue that it goes to when its turn has come, or `None` if it is to be evicted. Without
+    /// `spare` its uses don't count, nor does a pin that has had its turn before.
+    pub(super) fn next_class(&self, spare: bool) -> Option<Class> {
+        match self.class() {
+            Class::Pinned if !spare => None,
+            _ if self.life().is_pinned() => Some(Class::Pinned),
+            Class::Pinned => Some(Class::Main),
+            Class::Absent => (spare && self.spend_use()).then_some(Class::Absent),
+            Class::Trial | Class::Main => (spare && self.spend_use()).then_some(Class::Main),
+        }
+    }
+
     /// Spends one use, if there is one.
-    pub(super) fn spend_use(&self) -> bool {
+    fn spend_use(&self) -> bool {
         let uses = self.uses.load(Relaxed);
         let has_one = uses & MAX_USES > 0;
         self.uses.store(uses - u8::from(has_one), Relaxed);

@@ -1,12 +1,12 @@
 //! Keeps a node's local tier within its limit, by S3-FIFO: a new value gets a short trial, and joins
 //! the main queue only if it is hit then, or comes back soon after. Absences have a small share and a
-//! queue of their own, so a flood of them evicts no value.
+//! queue of their own, so a flood of them evicts no value. Pins have a queue too, which is evicted last.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::Class::{Absent, Main, Trial};
+use self::Class::{Absent, Main, Pinned, Trial};
 use super::guard::Guard;
 use super::queue::Queue;
 use super::slot::{self, Retired};
@@ -15,8 +15,9 @@ use super::slot::{self, Retired};
 const ABSENCE_SHARE: usize = 16;
 /// One part in this many of the values' bytes is on trial.
 const TRIAL_SHARE: usize = 10;
-/// Once a write has spared this many in the main queue, values on trial go first even if they are within their share.
-const LONG_SEARCH: usize = 1024;
+
+/// Enough rounds of a queue to spend every use that is not made meanwhile.
+const PATIENCE: usize = 4;
 /// What has left the tables is freed together, once it is this many things or this large.
 const RETIRED_THINGS: usize = 128;
 const RETIRED_BYTES: usize = 128 << 10;
@@ -27,18 +28,13 @@ pub enum Class {
     Trial,
     Main,
     Absent,
-}
-
-#[derive(PartialEq)]
-pub enum Verdict {
-    Spared,
-    Evicted,
+    /// Found pinned when its turn came. It may have been unpinned since.
+    Pinned,
 }
 
 pub trait Evictable: Send + Sync {
-    /// Evicts the entry with this hash, unless `spare` is set and it is pinned or has a use to spend.
-    /// One that is spared on trial counts as in the main queue from then on.
-    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Verdict;
+    /// Evicts the entry with this hash, or gives its [next class](super::Held::next_class).
+    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Option<Class>;
 }
 
 #[derive(Clone, Copy)]
@@ -55,8 +51,8 @@ pub(crate) struct Memory(Mutex<Ledger>);
 pub struct Ledger {
     limit: usize,
     /// The bytes of each class, and its entries in order.
-    bytes: [usize; 3],
-    queues: [Queue<Place>; 3],
+    bytes: [usize; 4],
+    queues: [Queue<Place>; 4],
     retired: Vec<Retired>,
     retired_bytes: usize,
     /// Parts of the hashes of values that lately failed their trial, each overwritten by a later one.
@@ -134,7 +130,7 @@ impl Ledger {
         self.retired_bytes += bytes;
     }
 
-    /// Has this, and all that is retired, freed at the end of this write.
+    /// Has this, and all that is retired, freed by the next [`Memory::free`].
     pub fn retire_now(&mut self, retired: Option<Retired>) {
         self.retire(retired, RETIRED_BYTES);
     }
@@ -144,44 +140,37 @@ impl Ledger {
         self.ghosts.get_mut(index as usize)
     }
 
-    fn judge(&mut self, place: Place, spare: bool, guard: &Guard) -> Verdict {
+    /// Judges the first entry of a queue, if there is one, and gives its hash if it was evicted.
+    fn judge(&mut self, class: Class, spare: bool, guard: &Guard) -> Option<u64> {
+        let place = self.queue(class).pop()?;
         let id = usize::from(place.table);
         let table = self.tables[id].take().expect("a place has a table");
-        let verdict = table.judge(place.hash, spare, self, guard);
+        let next = table.judge(place.hash, spare, self, guard);
         self.tables[id] = Some(table);
-        verdict
+        next.inspect(|&next| self.queue(next).push(place));
+        next.is_none().then_some(place.hash)
     }
 
     fn evict_absences(&mut self, guard: &Guard) {
-        // Enough turns to spend every use that is not made meanwhile. After them, pins go too.
-        let mut patience = 4 * self.queue(Absent).len();
-        while self.bytes[Absent as usize] > self.limit / ABSENCE_SHARE
-            && let Some(place) = self.queue(Absent).pop()
-        {
+        let mut patience = PATIENCE * self.queue(Absent).len();
+        while self.bytes[Absent as usize] > self.limit / ABSENCE_SHARE {
             patience = patience.saturating_sub(1);
-            if self.judge(place, patience > 0, guard) == Verdict::Spared {
-                self.queue(Absent).push(place);
-            }
+            self.judge(Absent, patience > 0, guard);
         }
     }
 
-    /// Pins go only when nothing else is left.
     fn evict_values(&mut self, guard: &Guard) {
         let count = self.queue(Trial).len() + self.queue(Main).len();
-        let mut spared = 0;
-        while let [trial, main, _] = self.bytes
-            && trial + main > self.limit - self.limit / ABSENCE_SHARE
+        let mut patience = PATIENCE * count;
+        while let [trial, main, _, pinned] = self.bytes
+            && trial + main + pinned > self.limit - self.limit / ABSENCE_SHARE
         {
-            let searched_long = spared >= LONG_SEARCH.min(4 * count);
-            let on_trial = trial > 0 && (trial * TRIAL_SHARE >= trial + main || searched_long);
-            let Some(place) = self.queue(if on_trial { Trial } else { Main }).pop() else { break };
-            match self.judge(place, on_trial || spared < 4 * count, guard) {
-                Verdict::Spared => {
-                    spared += usize::from(!on_trial);
-                    self.queue(Main).push(place);
-                }
-                Verdict::Evicted if on_trial => self.remember(place.hash, count),
-                Verdict::Evicted => {}
+            patience = patience.saturating_sub(1);
+            // Going round the pins finds those that were unpinned.
+            self.judge(Pinned, trial + main > 0, guard);
+            let class = if trial * TRIAL_SHARE >= trial + main { Trial } else { Main };
+            if let (Some(hash), Trial) = (self.judge(class, patience > 0, guard), class) {
+                self.remember(hash, count);
             }
         }
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use triomphe::{Arc, ArcBorrow};
 
 use super::buckets::{Buckets, Spot};
-use super::eviction::{Class, Evictable, Ledger, Verdict};
+use super::eviction::{Class, Evictable, Ledger};
 use super::guard::Guard;
 use super::slot::Slot;
 use super::{Entry, Hashed, Held};
@@ -155,23 +155,21 @@ impl<V: Send + Sync + 'static> AnyTable for Table<V> {
 }
 
 impl<V: Send + Sync + 'static> Evictable for Table<V> {
-    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Verdict {
+    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Option<Class> {
         let listed = "the ledger lists only what the tables hold";
         let buckets = self.buckets(hash, guard).expect(listed);
         let (entry, spot) =
             buckets.find(hash, |entry| self.hash_of(entry) == hash, guard).expect(listed);
         let (held, weight, len) = (&entry.held, entry.held.weight(), &self.lens[part_of(hash)]);
         ledger.reweigh(held.class(), weight, 0);
-        if spare && (held.life().is_pinned() || held.spend_use()) {
-            if held.class() == Class::Trial {
-                held.set_class(Class::Main);
-            }
-            ledger.reweigh(held.class(), 0, weight);
-            return Verdict::Spared;
+        if let Some(next) = held.next_class(spare) {
+            held.set_class(next);
+            ledger.reweigh(next, 0, weight);
+            return Some(next);
         }
         ledger.retire(buckets.remove(hash, spot), weight);
         len.store(len.load(Relaxed) - 1, Relaxed);
         self.fit(hash, ledger, guard);
-        Verdict::Evicted
+        None
     }
 }

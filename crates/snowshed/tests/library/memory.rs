@@ -89,6 +89,42 @@ async fn a_few_large_cold_values_evict_neither_pins_nor_small_hot_ones() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn pins_push_out_used_values_and_unpinned_ones_and_only_then_each_other() {
+    let fleet = Fleet::new();
+    let shed = fleet.shed_with(Shed::builder().memory(1 << 20));
+    let load = async |_: u64| Ok::<_, Infallible>(Some("x".repeat(10_000)));
+    let rows = ready(&shed, shed.cache("rows").build(load)).await;
+    let held = |ids: &[u64]| ids.iter().filter(|id| rows.peek(id, |_, _| ()).is_some()).count();
+    let [first, used, second, third] = [0..92, 100..105, 200..295, 300..400].map(Vec::from_iter);
+    rows.pin(&first).await.unwrap();
+    for _ in 0..3 {
+        rows.get_many(&used).await.unwrap();
+    }
+    rows.pin(&[92]).await.unwrap();
+    assert_eq!(held(&first) + held(&[92]), 93);
+
+    rows.unpin(&[&first[..], &[92]].concat()).await.unwrap();
+    rows.pin(&second).await.unwrap();
+    assert_eq!(held(&second), 95);
+
+    rows.pin(&third).await.unwrap();
+    assert!(held(&second) + held(&third) >= 95 && shed.status().memory_used <= 1 << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_value_gets_its_trial_although_all_the_others_are_in_use() {
+    let fleet = Fleet::with_rows(10_000);
+    let shed = fleet.shed_with(Shed::builder().memory(LIMIT));
+    let rows = in_batches(shed.cache("rows"), &fleet.origin);
+    for key in keys(0..3000) {
+        for _ in 0..4 {
+            read(&rows, &key).await;
+        }
+        assert_eq!(fleet.origin.loads(&key), 1, "{key}");
+    }
+}
+
 /// Calls a function when it is dropped.
 struct Watched(String, Arc<dyn Fn() + Send + Sync>);
 
@@ -116,6 +152,11 @@ fn watched(shed: &Shed, on_drop: impl Fn() + Send + Sync + 'static) -> Cache<u64
     })
 }
 
+/// What a reader elsewhere in the process held up is freed when any cache goes.
+fn free_what_was_held_up(shed: &Shed) {
+    drop(watched(shed, || {}));
+}
+
 #[test]
 fn an_evicted_value_may_use_the_node_or_panic_as_it_is_dropped() {
     let shed = Shed::builder().memory(LIMIT).build().unwrap();
@@ -128,7 +169,10 @@ fn an_evicted_value_may_use_the_node_or_panic_as_it_is_dropped() {
     let reads = std::thread::spawn(move || (0..3000).all(|id| rows.blocking_get(&id).is_ok()));
     eventually("the reads end", || reads.is_finished());
     assert!(reads.join().unwrap());
-    eventually("values were dropped", || drops.load(Relaxed) > 1);
+    eventually("values were dropped", || {
+        free_what_was_held_up(&shed);
+        drops.load(Relaxed) > 1
+    });
 }
 
 #[test]
@@ -158,8 +202,7 @@ fn threads_get_their_own_rows_while_others_evict_and_every_value_is_freed_in_the
     assert!(loaded > 2 * KEYS, "little was evicted");
     drop(rows);
     eventually("only the kept value is alive", || {
-        // What a reader elsewhere in the process held up is freed by the next write.
-        drop(watched(&shed, || {}));
+        free_what_was_held_up(&shed);
         drops.load(Relaxed) as u64 == loaded - 1
     });
     assert_eq!((*kept).0, KEYS.to_string());

@@ -323,8 +323,10 @@ async fn a_crowd_of_fills_is_not_sent_on_a_connection_that_a_firewall_has_forgot
 async fn a_crowd_of_fills_is_stored_although_redis_takes_no_more_clients() {
     let (redis, origin) = (Redis::start(), origin());
     let proxy = Proxy::to(redis.port());
-    let rows = node(redis.url_through(proxy.port()), &origin).await;
-    let other = node(redis.url(), &origin).await;
+    // No other connection may time out, since it could not be made again.
+    let patient = |url| Shed::builder().redis(url).liveness(seconds(30));
+    let (_, rows) = node_with(patient(redis.url_through(proxy.port())), &origin).await;
+    let (_, other) = node_with(patient(redis.url()), &origin).await;
     redis.command(&["CONFIG", "SET", "maxclients", "1"]);
     let connections = proxy.connections();
     rows.get_many(&keys(0..100)).await.unwrap();

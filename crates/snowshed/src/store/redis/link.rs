@@ -100,7 +100,8 @@ impl Link {
         let (mut connections, now) = (self.connections.lock(), Instant::now());
         let connection = connections.entry(server.clone()).or_default();
         if connection.last_used.lock().is_some_and(|last| now - last > self.max_idle) {
-            *connection = Arc::default();
+            *connection =
+                Arc::new(Connection { silences: connection.silences, ..Connection::default() });
         }
         *connection.last_used.lock() = Some(now);
         connection.clone()

@@ -26,7 +26,7 @@ use self::topology::{Topology, slot_of};
 use crate::Error;
 
 const MAX_IDLE: Duration = Duration::from_secs(60);
-/// Only a lost crowd of fills would show that this link is dead, and nobody waits for it to connect.
+/// Only a delayed crowd of fills would show that this link is dead, which costs more than connecting.
 const MAX_BULK_IDLE: Duration = Duration::from_secs(1);
 
 /// The Redis store.
@@ -37,7 +37,8 @@ pub struct Redis {
     channel: String,
     /// For entries, appends, permits and blobs.
     work: Link,
-    /// For many fills at once. No caller waits for them, so they must not hold up those who do.
+    /// For many fills at once. No caller on this node waits for them, so they must not hold up those
+    /// who do. It gives up in time for `work` to send them before their leases end.
     bulk: Link,
     /// For renewals and acknowledgements, which must not queue behind large values.
     presence: Link,
@@ -55,7 +56,7 @@ impl Redis {
             // Unlike keys, channels are shared by all of a server's databases.
             channel: format!("{namespace}:push/{}", topology.address.database),
             work: Link::new(topology.clone(), liveness, MAX_IDLE),
-            bulk: Link::new(topology.clone(), liveness, MAX_BULK_IDLE),
+            bulk: Link::new(topology.clone(), liveness / 2, MAX_BULK_IDLE),
             presence: Link::new(topology, liveness / 3, MAX_IDLE),
             mostly_empty: AtomicBool::new(false),
             identities: Mutex::default(),
