@@ -10,7 +10,7 @@ use crate::table::{Row, Unit};
 /// Each figure's name and unit, and how far it may wander beyond a tenth.
 const FIGURES: [(&str, Unit, f64); 6] = [
     ("the large node's memory", Unit::Bytes, 4e6),
-    ("the small node's memory", Unit::Bytes, 4e6),
+    ("a small node's memory", Unit::Bytes, 4e6),
     ("a node's tasks", Unit::Count, 16.0),
     ("a node's connections", Unit::Count, 2.0),
     ("Redis's connections", Unit::Count, 2.0),
@@ -26,7 +26,7 @@ pub struct Samples {
 
 impl Samples {
     pub fn new(nodes: &[Node]) -> Self {
-        Self { idle_memory: [0, 1].map(|node| nodes[node].pid().rss()), rounds: Vec::new() }
+        Self { idle_memory: memory_of(nodes), rounds: Vec::new() }
     }
 
     /// Takes a sample, and describes it.
@@ -36,9 +36,10 @@ impl Samples {
             largest(futures_util::future::join_all(values).await)
         };
         let of_redis = |field| redis.info(field).and_then(|value| value.parse().ok()).expect(field);
+        let [large, small] = memory_of(nodes);
         let sample = [
-            nodes[0].pid().rss(),
-            nodes[1].pid().rss(),
+            large,
+            small,
             of_nodes("snowshed_tasks").await,
             of_nodes("snowshed_connections{").await,
             of_redis("connected_clients"),
@@ -68,10 +69,16 @@ impl Samples {
             let what = format!("Soak, {} at its peak, above its start", FIGURES[node].0);
             Row::new(what, Unit::Bytes, peak(&self.rounds, node) - idle)
                 .beside("its `memory`", MEMORY[node] as f64)
+                .times(0.67)
                 .print();
         }
         flat
     }
+}
+
+/// The first node's, and the most that any of the others has.
+fn memory_of(nodes: &[Node]) -> [f64; 2] {
+    [&nodes[..1], &nodes[1..]].map(|nodes| largest(nodes.iter().map(|node| node.pid().rss())))
 }
 
 fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
