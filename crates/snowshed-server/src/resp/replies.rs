@@ -74,7 +74,7 @@ impl Replies {
     }
 
     pub fn bulk(&mut self, value: impl AsRef<[u8]>) {
-        self.header(b'$', value.as_ref().len());
+        self.bulk_header(value.as_ref().len());
         self.bytes.extend_from_slice(value.as_ref());
         self.bytes.extend_from_slice(b"\r\n");
     }

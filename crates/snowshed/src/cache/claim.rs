@@ -59,7 +59,8 @@ impl Merges<Ticket> for Core {
     async fn send(self: &Arc<Self>, tickets: Vec<Ticket>) {
         let node = &self.node;
         node.fills_caught_up().await;
-        // One token serves them all, since no two have the same key and stamp, and Redis's Lua then keeps one copy of it.
+        // One token serves them all, since no two have the same key and stamp, and Redis's Lua
+        // then keeps one copy of it.
         let token = node.random.next();
         let claims: Vec<_> = tickets.iter().map(|ticket| self.claim_for(ticket, token)).collect();
         let sent = node.clock.now();

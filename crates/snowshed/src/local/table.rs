@@ -87,6 +87,14 @@ impl<V: Send + Sync + 'static> Table<V> {
         hash(&self.hasher, entry.held.name.bytes())
     }
 
+    fn by_hash<'g>(
+        &'g self,
+        hash: u64,
+        guard: &'g Guard,
+    ) -> Option<(ArcBorrow<'g, Entry<V>>, Spot)> {
+        self.find(hash, |entry| self.hash_of(entry) == hash, guard)
+    }
+
     pub fn put(&self, hash: u64, entry: Arc<Entry<V>>, ledger: &mut Ledger, guard: &Guard) {
         let (new, len) = (&entry.held, &self.lens[part_of(hash)]);
         if let Some(buckets) = self.buckets(hash, guard)
@@ -150,7 +158,7 @@ impl<V: Send + Sync + 'static> AnyTable for Table<V> {
     }
 
     fn held_by_hash<'g>(&'g self, hash: u64, guard: &'g Guard) -> Option<&'g Held> {
-        Some(&self.find(hash, |entry| self.hash_of(entry) == hash, guard)?.0.get().held)
+        Some(&self.by_hash(hash, guard)?.0.get().held)
     }
 }
 
@@ -158,8 +166,7 @@ impl<V: Send + Sync + 'static> Evictable for Table<V> {
     fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Option<Class> {
         let listed = "the ledger lists only what the tables hold";
         let buckets = self.buckets(hash, guard).expect(listed);
-        let (entry, spot) =
-            buckets.find(hash, |entry| self.hash_of(entry) == hash, guard).expect(listed);
+        let (entry, spot) = self.by_hash(hash, guard).expect(listed);
         let (held, weight, len) = (&entry.held, entry.held.weight(), &self.lens[part_of(hash)]);
         ledger.reweigh(held.class(), weight, 0);
         if let Some(next) = held.next_class(spare) {

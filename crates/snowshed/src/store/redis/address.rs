@@ -11,7 +11,7 @@ use redis::{
     RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
-use super::topology::{Topology, slot_of};
+use super::topology::{SLOT_COUNT, Topology, slot_of};
 use crate::{BoxError, Error};
 
 /// How to reach Redis. What is given here wins over what the URL says.
@@ -37,7 +37,7 @@ impl Settings {
         let topology = Topology::new(Address::new(self)?);
         let routes = topology.routes(timeout).await?;
         let (mut servers, mut connections, mut places) = (Vec::new(), Vec::new(), Vec::new());
-        for server in (0..16_384).map(|slot| routes.primary(slot)) {
+        for server in (0..SLOT_COUNT).map(|slot| routes.primary(slot)) {
             places.push(servers.iter().position(|known| *known == server).unwrap_or(servers.len()));
             if !servers.contains(&server) {
                 let config = AsyncConnectionConfig::new();

@@ -9,7 +9,7 @@ use redis::{AsyncConnectionConfig, RedisResult, Value, cmd, from_redis_value_ref
 
 use super::address::{Address, Layout, Purpose, Server};
 
-const SLOT_COUNT: u16 = 16_384;
+pub const SLOT_COUNT: u16 = 16_384;
 
 /// The cluster slot of a key, by its hash tag if it has one.
 pub fn slot_of(key: &[u8]) -> u16 {
