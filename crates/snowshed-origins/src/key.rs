@@ -18,6 +18,9 @@ const MAX_PARTS: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct KeySettings {
+    /// What a query calls this part: `page` for `:page`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Text, if left out.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<KeyType>,
@@ -36,9 +39,10 @@ pub struct KeySettings {
     /// Whether texts that differ in case are different keys, as they are by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub case: Option<Case>,
-    /// The parts of a composite key, which are joined by `:`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parts: Vec<KeySettings>,
+    /// The parts of a composite key, which are joined by `:`. With none at all, the cache has one
+    /// value, whose key is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parts: Option<Vec<KeySettings>>,
 }
 
 /// The type of a key, or of one of its parts.
@@ -67,6 +71,8 @@ pub enum Case {
 #[derive(Clone, Debug)]
 pub struct KeyRule {
     pub(crate) parts: Vec<Part>,
+    /// One for each part.
+    names: Vec<Option<String>>,
     /// The one part that may contain `:`, which keeps a composite key unambiguous.
     wide: usize,
 }
@@ -81,25 +87,36 @@ pub(crate) enum Part {
 impl Default for KeyRule {
     fn default() -> Self {
         let text = Part::Text { pattern: None, max_length: usize::MAX, caseless: false };
-        Self { parts: vec![text], wide: 0 }
+        Self { parts: vec![text], names: vec![None], wide: 0 }
     }
 }
 
 impl KeyRule {
     /// Checks the settings.
     pub fn new(settings: &KeySettings) -> Result<Self, Error> {
-        if settings.parts.is_empty() {
-            return Ok(Self { parts: vec![Part::new(settings)?], wide: 0 });
-        }
-        if *settings != (KeySettings { parts: settings.parts.clone(), ..KeySettings::default() }) {
+        let only_parts = KeySettings { parts: settings.parts.clone(), ..KeySettings::default() };
+        if settings.parts.is_some() && *settings != only_parts {
             bail!("a key with `parts` takes no other setting; put it in the part it is meant for");
         }
-        if settings.parts.len() > MAX_PARTS {
+        let settings = settings.parts.as_deref().unwrap_or(std::slice::from_ref(settings));
+        if settings.len() > MAX_PARTS {
             bail!("a key has at most {MAX_PARTS} parts");
         }
-        let parts = settings.parts.iter().map(Part::new).collect::<Result<Vec<_>, _>>()?;
+        let parts = settings.iter().map(Part::new).collect::<Result<Vec<_>, _>>()?;
         let wide = parts.iter().rposition(|part| matches!(part, Part::Text { .. })).unwrap_or(0);
-        Ok(Self { parts, wide })
+        let names: Vec<_> = settings.iter().map(|part| part.name.clone()).collect();
+        check_names(&names)?;
+        Ok(Self { parts, names, wide })
+    }
+
+    /// Each part's `name`, if it has one.
+    pub fn names(&self) -> &[Option<String>] {
+        &self.names
+    }
+
+    /// Whether the cache has one value, whose key is empty.
+    pub fn is_keyless(&self) -> bool {
+        self.parts.is_empty()
     }
 
     /// The number of columns that make up a key.
@@ -119,6 +136,7 @@ impl KeyRule {
         }
         match &self.parts[..] {
             [only] => only.canonical(key),
+            [] => key.is_empty().then_some(Cow::Borrowed(key)),
             _ => self.canonical_composite(key),
         }
     }
@@ -194,9 +212,9 @@ impl KeyRule {
 
 impl Part {
     fn new(settings: &KeySettings) -> Result<Self, Error> {
-        let KeySettings { kind, min, max, pattern, max_length, case, parts } = settings;
+        let KeySettings { kind, min, max, pattern, max_length, case, parts, name: _ } = settings;
         let kind = kind.unwrap_or(KeyType::Text);
-        if !parts.is_empty() {
+        if parts.is_some() {
             bail!("a part of a key can't have `parts` of its own");
         }
         if kind != KeyType::Int && (min.is_some() || max.is_some()) {
@@ -247,6 +265,24 @@ impl Part {
             }
         }
     }
+}
+
+fn check_names(names: &[Option<String>]) -> Result<(), Error> {
+    for (index, name) in names.iter().enumerate() {
+        let Some(name) = name else { continue };
+        let is_word = name.starts_with(char::is_alphabetic)
+            && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+        if !is_word {
+            bail!("a part's `name` is a letter, then letters, digits or `_`; `{name}` is not");
+        }
+        if matches!(&**name, "keys" | "as_of") {
+            bail!("`:{name}` has a meaning of its own in a query; give the part another `name`");
+        }
+        if names[..index].contains(&names[index]) {
+            bail!("two parts of the key are named `{name}`");
+        }
+    }
+    Ok(())
 }
 
 fn whole_match(pattern: &str, caseless: bool) -> Result<Regex, Error> {

@@ -61,7 +61,7 @@ impl Cache {
         };
         let source = origin.source(&settings)?;
         let mut warnings = source.check().await?;
-        if key.parts.iter().filter(|part| part.kind == Some(KeyType::Text)).count() > 1 {
+        if key.parts.iter().flatten().filter(|part| part.kind == Some(KeyType::Text)).count() > 1 {
             warnings.push("only the last text part of a key can contain `:`".into());
         }
         let scan = format!("SELECT {keys} FROM {from}");
@@ -110,8 +110,8 @@ impl fmt::Display for Cache {
 }
 
 fn inline(key: &KeySettings) -> String {
-    if !key.parts.is_empty() {
-        let parts: Vec<_> = key.parts.iter().map(inline).collect();
+    if let Some(parts) = &key.parts {
+        let parts: Vec<_> = parts.iter().map(inline).collect();
         return format!("{{ parts = [{}] }}", parts.join(", "));
     }
     match (key.kind, key.case) {

@@ -58,7 +58,7 @@ fn table(database: &Database, rows: &[Vec<Option<String>>]) -> Result<Table, Err
         primary_key: key.into_iter().map(|(_, name, _)| name).collect(),
         key: parts.and_then(|mut parts| match parts.len() {
             0 | 1 => parts.pop(),
-            _ => Some(KeySettings { parts, ..KeySettings::default() }),
+            _ => Some(KeySettings { parts: Some(parts), ..KeySettings::default() }),
         }),
     })
 }

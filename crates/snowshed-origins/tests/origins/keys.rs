@@ -66,6 +66,11 @@ fn only_the_last_text_part_holds_colons() {
 }
 
 #[test]
+fn a_rule_with_no_parts_takes_only_the_empty_key() {
+    assert_rule(r#"{"parts": []}"#, &[("", "")], &["1", ":"]);
+}
+
+#[test]
 fn a_canonical_key_is_its_own_canonical_form() {
     let mut random = fastrand::Rng::with_seed(7);
     let letters: Vec<char> = "0019+-::: aZİẞΣǅK".chars().collect();
@@ -93,6 +98,9 @@ fn settings_that_make_no_sense_say_why() {
         (r#"{"pattern": "a)|(b"}"#, "`pattern` is wrong"),
         (r#"{"type": "int", "parts": [{}]}"#, "no other setting"),
         (r#"{"parts": [{"parts": [{}]}]}"#, "of its own"),
+        (r#"{"parts": [{"name": "a"}, {"name": "a"}]}"#, "two parts"),
+        (r#"{"name": "page no"}"#, "`page no` is not"),
+        (r#"{"name": "as_of"}"#, "another `name`"),
     ] {
         assert_fails(KeyRule::new(&serde_json::from_str(json).unwrap()), why);
     }

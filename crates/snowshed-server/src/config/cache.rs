@@ -140,7 +140,8 @@ fn source(table: &Table, origin: &OriginConfig, key: &KeyRule) -> Result<Source>
 }
 
 fn key_settings(setting: &Setting) -> Result<KeySettings> {
-    let table = setting.table(&["type", "min", "max", "pattern", "max_length", "case", "parts"])?;
+    let table =
+        setting.table(&["name", "type", "min", "max", "pattern", "max_length", "case", "parts"])?;
     let types = [("text", KeyType::Text), ("int", KeyType::Int), ("uuid", KeyType::Uuid)];
     let cases = [("sensitive", Case::Sensitive), ("insensitive", Case::Insensitive)];
     let pattern = |pattern: &Setting| {
@@ -148,13 +149,14 @@ fn key_settings(setting: &Setting) -> Result<KeySettings> {
         KeyRule::new(&alone).map_err(|error| pattern.error(error)).and_then(|_| pattern.text())
     };
     Ok(KeySettings {
+        name: table.get("name", Setting::word)?,
         kind: table.get("type", |kind| kind.choice("type", &types))?,
         min: table.get("min", |n| n.parsed("an integer"))?,
         max: table.get("max", |n| n.parsed("an integer"))?,
         pattern: table.get("pattern", pattern)?,
         max_length: table.get("max_length", |n| n.number(1..=snowshed::MAX_KEY_BYTES))?,
         case: table.get("case", |case| case.choice("case", &cases))?,
-        parts: table.get("parts", |parts| parts.list(key_settings))?.unwrap_or_default(),
+        parts: table.get("parts", |parts| parts.list(key_settings))?,
     })
 }
 
