@@ -11,6 +11,7 @@ mod load;
 mod lookup;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
+mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod row;

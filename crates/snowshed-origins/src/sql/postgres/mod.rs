@@ -4,6 +4,7 @@
 //! This speaks through `postgres-protocol`, not `tokio-postgres`, which asks for results in binary,
 //! where only known types can be read, and looks types up with named statements, which poolers lose.
 
+mod server;
 mod types;
 mod url;
 mod wire;
@@ -12,51 +13,24 @@ use std::sync::Arc;
 
 use fallible_iterator::FallibleIterator;
 use jiff::tz::TimeZone;
-use parking_lot::RwLock;
 use postgres_protocol::message::backend::{DataRowBody, Message, RowDescriptionBody};
 use postgres_protocol::message::frontend;
 use postgres_protocol::{IsNull, Oid};
 
-use self::types::Types;
+use self::server::Server;
 pub(crate) use self::url::open;
 use self::wire::Wire;
 use super::row::{Row, Scalar, Type};
 use super::template::{Template, Use};
 use super::time::Zone;
-use super::{
-    Access, Cancel, Connection, Description, Driver, KeyColumn, Pending, SharedSink, Statement,
-    array,
-};
+use super::{Cancel, Connection, Description, KeyColumn, Pending, SharedSink, Statement, array};
 use crate::Error;
-use crate::address::Address;
 use crate::error::bail;
-use crate::tls::Tls;
 
 /// Goes before each query, to fix the text forms for that transaction and learn the time zone.
 const PRELUDE: &str = "SELECT current_setting('TimeZone'), set_config('DateStyle', 'ISO', true), \
     set_config('IntervalStyle', 'iso_8601', true), set_config('bytea_output', 'hex', true), \
     set_config('extra_float_digits', '3', true)";
-
-struct Server {
-    address: Address,
-    tls: Tls,
-    startup: Vec<(&'static str, String)>,
-    types: RwLock<Types>,
-}
-
-impl Driver for Server {
-    fn connect(self: Arc<Self>, _: Access) -> Pending<'static, Box<dyn Connection>> {
-        Box::pin(async move {
-            let mut wire = Wire::open(&self, None).await?;
-            wire.sign_in(&self).await?;
-            Ok(Box::new(Session { server: self, wire, idle: true }) as _)
-        })
-    }
-
-    fn schema_query(&self) -> &'static str {
-        include_str!("schema.sql")
-    }
-}
 
 struct Session {
     server: Arc<Server>,
@@ -148,6 +122,10 @@ impl Connection for Session {
 }
 
 impl Session {
+    fn new(server: Arc<Server>, wire: Wire) -> Self {
+        Self { server, wire, idle: true }
+    }
+
     /// Gives the rows to `sink`, or returns the types that have to be learnt first.
     async fn run(&mut self, statement: &Statement, sink: &SharedSink) -> Result<Vec<Oid>, Error> {
         let width = statement.parts.len();
