@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::callers::{change, read};
 use crate::fleet::{Fleet, NAME};
 use crate::link::at_once;
+use crate::plan::PERIOD;
 
 /// How long each stage may take, in multiples of `liveness`, beyond a fixed time for the library's own pauses.
 const PATIENCE: u32 = 10;
@@ -76,7 +77,9 @@ fn nodes_are_idle(fleet: &Fleet) -> Result<(), String> {
         let is_idle = status.origins.iter().all(|origin| origin.running + origin.queued == 0);
         require(is_idle, "permits are held or awaited", node)?;
         let mut filters = status.caches.iter().filter_map(|cache| cache.filter.as_ref());
-        require(filters.all(|filter| filter.active), "the filter is off", node)?;
+        // A scan that outlasts its period is of no use.
+        let can_scan = fleet.plan.schedule.is_none() || fleet.plan.load_time < PERIOD / 4;
+        require(!can_scan || filters.all(|filter| filter.active), "the filter is off", node)?;
     }
     Ok(())
 }

@@ -77,13 +77,31 @@ struct Seen {
     /// When the last poll that was wholly invalidated began.
     polled: Option<Timestamp>,
     rows: BTreeSet<(Name, Timestamp)>,
-    /// A row whose times are whole seconds can change again within one and look the same, so it is
-    /// invalidated a second time, after this one.
-    again: Vec<(Name, Timestamp)>,
 }
 
 fn before(time: Timestamp, span: Duration) -> Timestamp {
     (time - SignedDuration::from_micros(micros(span) as i64)).max(Timestamp::UNIX_EPOCH)
+}
+
+impl Poll {
+    /// Where the poll that follows one at `polled` starts. It is a whole second, because a column of
+    /// whole seconds drops the fraction of a change's time.
+    fn since(&self, polled: Timestamp) -> Timestamp {
+        let since = before(polled, self.overlap);
+        Timestamp::from_second(since.as_second()).unwrap_or(since)
+    }
+
+    /// Whether to invalidate a row again, although an earlier poll found it with the same time. Two
+    /// transactions can give a row one time, and the second may commit up to `overlap` later.
+    fn repeats(&self, changed: Timestamp, now: Timestamp) -> bool {
+        match changed.subsec_nanosecond() {
+            // That is common with whole seconds, so every poll repeats them.
+            0 => changed <= now,
+            // It is rare with milliseconds, so only the last poll that finds the row does.
+            nanos if nanos % 1_000_000 == 0 => changed < self.since(now),
+            _ => false,
+        }
+    }
 }
 
 impl Core {
@@ -123,23 +141,17 @@ impl Core {
         let filter_life =
             self.filter.as_ref().map_or(Duration::ZERO, |filter| filter.snapshot_life());
         let oldest = before(now, age.min(lives.ttl.max(lives.absent_ttl).max(filter_life)));
-        let since = before(polled.unwrap_or(oldest).max(oldest), poll.overlap);
+        let since = poll.since(polled.unwrap_or(oldest).max(oldest));
         let rows = self
             .budget
             .call(now, self.budget.limits.timeout, |call| (poll.ask)(since, call))
             .await?;
 
         let rows: BTreeSet<_> = rows.into_iter().collect();
-        let due = seen.again.iter().filter(|(_, after)| *after < now);
-        let names: Vec<_> =
-            rows.difference(&seen.rows).chain(due).map(|(name, _)| name.clone()).collect();
+        let due = rows.iter().filter(|row| !seen.rows.contains(row) || poll.repeats(row.1, now));
+        let names: Vec<_> = due.map(|(name, _)| name.clone()).collect();
         node.invalidate(&self.name, names.into_iter()).await?;
 
-        let in_a_second = node.time() + Duration::from_secs(1);
-        seen.again.retain(|(_, after)| *after >= now);
-        let coarse =
-            rows.difference(&seen.rows).filter(|(_, changed)| changed.subsec_nanosecond() == 0);
-        seen.again.extend(coarse.map(|(name, _)| (name.clone(), in_a_second)));
         (seen.polled, seen.rows) = (Some(now), rows);
         node.write_value(&key, &now.as_microsecond(), Duration::from_secs(7 * 86_400)).await
     }

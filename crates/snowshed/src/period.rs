@@ -131,6 +131,10 @@ impl Core {
         if view.epoch != epoch {
             return;
         }
+        if let Some(filter) = self.filter.as_ref().filter(|_| view.period != start) {
+            // The new period may have rows that the last one's scan did not see.
+            filter.switch_off();
+        }
         if view.next_period == Some(start) {
             self.background.ask_for_sweep(view.tag);
             view.tag = view.tag.wrapping_add(1);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -114,6 +115,7 @@ impl Core {
 impl Keeper<'_> {
     async fn look(&mut self) -> Result<(), Error> {
         let node = &self.core.node;
+        self.core.period_open().await?;
         let stored = self.snapshots.head().await?;
         let is_newer = |head: &&Head| {
             self.membership.head().is_none_or(|own| own.id != head.id && own.began <= head.began)
@@ -148,17 +150,18 @@ impl Keeper<'_> {
         (due && node.clock.now() >= self.not_before) || !self.membership.asked.lock().is_empty()
     }
 
-    /// Starts collecting announcements. Returns the place in the log from which it has them all, and
-    /// the generation there.
-    fn begin(&self) -> (Position, u64) {
+    /// Starts collecting announcements. Returns the place in the log from which it has them all, the
+    /// generation there, and the period. If the period then ends, so does the collecting.
+    fn begin(&self) -> (Position, u64, Timestamp) {
         let followed = self.core.node.follower.lock();
         self.membership.collect(true);
-        (followed.at, followed.generation(&self.core.name))
+        (followed.at, followed.generation(&self.core.name), self.core.flights.lock().view.period)
     }
 
     async fn adopt(&mut self, head: &Head) -> Result<(), Error> {
-        let (at, generation) = self.begin();
-        if (at.epoch, generation) != (head.epoch, head.generation) {
+        let (at, generation, period) = self.begin();
+        if (at.epoch, generation, period.as_second()) != (head.epoch, head.generation, head.period)
+        {
             return Ok(());
         }
         match self.snapshots.fetch(head, at).await? {
@@ -207,12 +210,15 @@ impl Keeper<'_> {
     /// `false` if a cutover or a gap in the log made the scan useless.
     async fn scan_and_publish(&self) -> Result<bool, Error> {
         let (node, settings) = (&self.core.node, &self.membership.settings);
-        let (at, generation) = self.begin();
+        let (at, generation, period) = self.begin();
         let (began, started, hashes) = (node.time(), node.clock.now(), Hashes::default());
+        let as_of = if self.core.periods.is_some() { period } else { began };
         self.core
             .budget
-            .call(began, settings.timeout, |call| (settings.scan)(hashes.clone(), call))
+            .call(as_of, settings.timeout, |call| (settings.scan)(hashes.clone(), call))
             .await?;
+        let took = node.clock.now() - started;
+        self.core.wait_out_early_change(period).await;
         let hashes = std::mem::take(&mut *hashes.lock());
         if hashes.len() > MAX_KEYS {
             return Err(Error::invalid(format_args!("the scan found more than {MAX_KEYS} keys")));
@@ -222,10 +228,11 @@ impl Keeper<'_> {
             epoch: at.epoch,
             generation,
             began: began.as_microsecond(),
-            took: node.clock.now() - started,
+            took,
             keys: 0,
             chunks: 0,
             first_hashes: Vec::new(),
+            period: period.as_second(),
         };
         let (kind, rate) = (settings.kind, settings.false_positive_rate);
         let long = hashes.len() > SMALL_SCAN;

@@ -1,5 +1,6 @@
-//! A cache's filter. It turns away only keys that were not in a complete scan of the origin and have
-//! not been announced since; whenever that is in doubt, it turns away nothing.
+//! A cache's filter. It turns away only keys that were not in a complete scan of the origin in the
+//! current period and have not been announced since; whenever that is in doubt, it turns away
+//! nothing.
 
 mod keep;
 mod membership;
@@ -65,7 +66,8 @@ impl<K: Key> Scan<K> {
 }
 
 impl<K: Key> Filter<K> {
-    /// `scan` adds the key of every row that the origin has. One node of the fleet runs it.
+    /// `scan` adds the key of every row that the origin has. One node of the fleet runs it. With a
+    /// schedule it runs again after each cutover, and [`Call::as_of`] is the period's start.
     pub fn new<F, E>(scan: impl Fn(Scan<K>, Call) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,

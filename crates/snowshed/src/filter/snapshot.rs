@@ -28,6 +28,8 @@ pub(super) struct Head {
     pub chunks: usize,
     /// The first hash in each chunk of hashes.
     pub first_hashes: Vec<u64>,
+    /// The start of the period whose rows were scanned, in seconds; zero without a schedule.
+    pub period: i64,
 }
 
 impl Head {
@@ -86,11 +88,12 @@ impl Snapshots<'_> {
         self.key(format_args!("{id:016x}/{kind}{index}"))
     }
 
-    /// The store's head, if it is of this epoch and generation.
+    /// The store's head, if it is of this epoch, generation and period.
     pub async fn head(&self) -> Result<Option<Head>, Error> {
         let head: Option<Head> = self.core.node.read_value(&self.key("head")).await?;
         let view = &self.core.flights.lock().view;
-        Ok(head.filter(|head| (head.epoch, head.generation) == (view.epoch, view.generation)))
+        let current = (view.epoch, view.generation, view.period.as_second());
+        Ok(head.filter(|head| (head.epoch, head.generation, head.period) == current))
     }
 
     /// Writes the chunks, and gives the filter back for use.
@@ -223,7 +226,7 @@ impl Snapshots<'_> {
 
 #[cfg(test)]
 #[test]
-fn a_format_1_head_reads_as_it_was_written() {
+fn a_head_reads_as_it_was_written() {
     let head = Head {
         id: 1,
         epoch: 2,
@@ -233,8 +236,9 @@ fn a_format_1_head_reads_as_it_was_written() {
         keys: 6,
         chunks: 7,
         first_hashes: vec![8],
+        period: 9,
     };
-    let stored = b"\x01\xa3\x8d\x71\x33\x14\x76\x72\xfb\x01\x02\x03\x08\x05\x06\x07\x01\x08";
+    let stored = blob::seal(b"\x01\x02\x03\x08\x05\x06\x07\x01\x08\x12");
     assert_eq!(blob::seal_value(&head), stored);
-    assert_eq!(blob::open_value(stored), Some(head));
+    assert_eq!(blob::open_value(&stored), Some(head));
 }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use snowshed::{Changes, Shed, Timestamp};
 use tokio::time::sleep;
@@ -32,23 +33,33 @@ async fn one_node_polls_and_a_change_is_invalidated_once_even_if_it_commits_late
     assert_eq!([read(&one, "k").await, read(&other, "k").await], ["v1"; 2]);
 
     fleet.origin.set("k", "v2");
-    table.lock().unwrap().0 = Some(fleet.store.time() - millis(4001));
+    table.lock().unwrap().0 = Some(fleet.store.time() - Duration::from_micros(4_000_001));
     sleep(seconds(3)).await;
     assert_eq!([read(&one, "k").await, read(&other, "k").await], ["v2"; 2]);
     assert_eq!(shed.status().caches[0].invalidations, 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_second_change_within_one_whole_second_is_not_missed() {
-    let (fleet, table) = (Fleet::new(), Table::default());
-    let (_, rows) = polling(&fleet, &table).await;
-    fleet.sleep_until(midnight()).await;
-    table.lock().unwrap().0 = Some(midnight());
-    sleep(millis(500)).await;
-    assert_eq!(read(&rows, "k").await, "v1");
-    fleet.origin.set("k", "v2");
-    sleep(seconds(2)).await;
-    assert_eq!(read(&rows, "k").await, "v2");
+async fn a_second_transaction_that_leaves_a_rows_time_as_it_was_is_not_missed() {
+    // The row's time after midnight, when the second commits, and how soon that must show.
+    for (changed, commits, shows) in
+        [(0, 500, 300), (0, 3000, 300), (0, 5700, 400), (7, 3000, 4000)]
+    {
+        let (fleet, table) = (Fleet::new(), Table::default());
+        let (shed, rows) = polling(&fleet, &table).await;
+        fleet.sleep_until(midnight() + millis(changed)).await;
+        table.lock().unwrap().0 = Some(midnight() + millis(changed));
+        sleep(millis(commits)).await;
+        assert_eq!(read(&rows, "k").await, "v1");
+        fleet.origin.set("k", "v2");
+        sleep(millis(shows)).await;
+        assert_eq!(read(&rows, "k").await, "v2", "after {commits} ms");
+
+        sleep(seconds(7)).await;
+        let invalidations = shed.status().caches[0].invalidations;
+        sleep(seconds(7)).await;
+        assert_eq!(shed.status().caches[0].invalidations, invalidations);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -235,3 +235,41 @@ async fn no_order_of_calls_and_losses_hides_a_row() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_is_valid_from_a_scheduled_cutover_is_served_at_the_instant() {
+    let (fleet, scans) = (Fleet::new(), Arc::new(AtomicUsize::new(0)));
+    let node = async || {
+        let scans = scans.clone();
+        let filter = Filter::new(move |scan: Scan<String>, call: snowshed::Call| {
+            scans.fetch_add(1, SeqCst);
+            scan.add(if call.as_of() == midnight() { "new" } else { "old" });
+            async {
+                sleep(millis(200)).await;
+                Ok::<_, std::convert::Infallible>(())
+            }
+        });
+        let cutover = snowshed::Cutover::new("0 0 * * *", "UTC").unwrap().hold(millis(0));
+        fleet.batching(|rows| rows.filter(filter).cutover(cutover)).await.1
+    };
+    let (nodes, old, new) = ([node().await, node().await], ["old".into()], ["new".into()]);
+    fleet.sleep_until(midnight() - millis(150)).await;
+    for rows in &nodes {
+        assert_eq!(sources(rows, &new).await, [Source::Filter]);
+    }
+    // This scan is of the old period, and ends in the new one.
+    let rebuilding = nodes[0].clone();
+    tokio::spawn(async move { rebuilding.rebuild().await });
+    fleet.sleep_until(midnight()).await;
+    for _ in 0..40 {
+        for rows in &nodes {
+            assert_none_hidden(rows, &new).await;
+        }
+        sleep(millis(50)).await;
+    }
+    for rows in &nodes {
+        assert_eq!(sources(rows, &old).await, [Source::Filter]);
+    }
+    // One for each period, the one that came too late, and perhaps its repeat.
+    assert!(scans.load(SeqCst) <= 4);
+}
