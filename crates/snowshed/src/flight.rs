@@ -5,13 +5,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::fast::FixedState;
 use jiff::Timestamp;
 use smallvec::SmallVec;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::local::Object;
 use crate::name::Name;
+use crate::random::SecretHasher;
 use crate::stamp::{Stamp, View};
 use crate::store::Lease;
 use crate::{Error, Source};
@@ -116,7 +116,7 @@ pub(crate) struct Landed {
 
 pub(crate) struct Flights {
     pub view: View,
-    lanes: HashMap<Name, SmallVec<[Lane; 1]>, FixedState>,
+    lanes: HashMap<Name, SmallVec<[Lane; 1]>, SecretHasher>,
     /// The number of background flights that a caller waits for.
     pub joined: usize,
 }
@@ -141,7 +141,7 @@ impl Lane {
 
 impl Flights {
     pub fn new(view: View, seed: u64) -> Self {
-        Self { view, lanes: HashMap::with_hasher(FixedState::with_seed(seed)), joined: 0 }
+        Self { view, lanes: HashMap::with_hasher(SecretHasher::with_seed(seed)), joined: 0 }
     }
 
     pub fn board(&mut self, name: &Name, asker: &Asker) -> Result<Boarded, Error> {

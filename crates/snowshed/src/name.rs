@@ -25,7 +25,11 @@ impl KeyBytes<'_> {
     pub(crate) fn feed(self, hasher: &mut impl Hasher) {
         match self.0 {
             Borrowed::Plus(number) => hasher.write_u64(number),
-            Borrowed::Minus(number) => hasher.write_u64(!number),
+            Borrowed::Minus(number) => {
+                // The sign is input of its own. Folded into the 64 bits, it would make two keys equal.
+                hasher.write_u64(number);
+                hasher.write_u8(1);
+            }
             Borrowed::Text(bytes) => hasher.write(bytes),
         }
     }

@@ -152,24 +152,28 @@ impl Ledger {
     }
 
     fn evict_absences(&mut self, guard: &Guard) {
-        let mut patience = PATIENCE * self.queue(Absent).len();
-        while self.bytes[Absent as usize] > self.limit / ABSENCE_SHARE {
-            patience = patience.saturating_sub(1);
-            self.judge(Absent, patience > 0, guard);
+        let count = self.queue(Absent).len();
+        for turn in 0..(PATIENCE + 1) * count {
+            if self.bytes[Absent as usize] <= self.limit / ABSENCE_SHARE {
+                return;
+            }
+            self.judge(Absent, turn < PATIENCE * count, guard);
         }
     }
 
     fn evict_values(&mut self, guard: &Guard) {
         let count = self.queue(Trial).len() + self.queue(Main).len();
-        let mut patience = PATIENCE * count;
-        while let [trial, main, _, pinned] = self.bytes
-            && trial + main + pinned > self.limit - self.limit / ABSENCE_SHARE
-        {
-            patience = patience.saturating_sub(1);
+        // Once uses no longer count, an entry has two turns at most: to join the pins, and to leave.
+        for turn in 0..(PATIENCE + 2) * (count + self.queue(Pinned).len()) {
+            let [trial, main, _, pinned] = self.bytes;
+            if trial + main + pinned <= self.limit - self.limit / ABSENCE_SHARE {
+                return;
+            }
             // Going round the pins finds those that were unpinned.
             self.judge(Pinned, trial + main > 0, guard);
             let class = if trial * TRIAL_SHARE >= trial + main { Trial } else { Main };
-            if let (Some(hash), Trial) = (self.judge(class, patience > 0, guard), class) {
+            if let (Some(hash), Trial) = (self.judge(class, turn < PATIENCE * count, guard), class)
+            {
                 self.remember(hash, count);
             }
         }

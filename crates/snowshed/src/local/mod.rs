@@ -12,7 +12,6 @@ mod table;
 
 use std::sync::Arc;
 
-use foldhash::fast::FixedState;
 use triomphe::ArcBorrow;
 
 pub use self::cached::Cached;
@@ -25,6 +24,7 @@ use self::table::{AnyTable, Table};
 use crate::KeyBytes;
 use crate::clock::Time;
 use crate::name::Name;
+use crate::random::SecretHasher;
 
 /// Stands for a stamp on this node. The next period's tag is one more than the current one's, and the
 /// two are in different tables, so a key can be staged beside its current value.
@@ -52,7 +52,7 @@ pub(crate) struct Put<'a> {
 
 /// One cache's part of the local tier. Each pair of tables is for even and odd tags.
 pub(crate) struct Local<V> {
-    hasher: FixedState,
+    hasher: SecretHasher,
     values: [Arc<Table<V>>; 2],
     absences: [Arc<Table<()>>; 2],
 }
@@ -72,7 +72,7 @@ fn side(tag: Tag) -> usize {
 
 impl<V: Send + Sync + 'static> Local<V> {
     pub fn new(memory: &Memory, seed: u64) -> Self {
-        let hasher = FixedState::with_seed(seed);
+        let hasher = SecretHasher::with_seed(seed);
         let values = |_| memory.add_table(|id| Table::new(id, false, hasher.clone()));
         let absences = |_| memory.add_table(|id| Table::new(id, true, hasher.clone()));
         Self { values: [0, 1].map(values), absences: [0, 1].map(absences), hasher }

@@ -1,10 +1,9 @@
 //! One hash table of the local tier. Reads take no lock. Writes hold the ledger, which knows each
 //! entry by its hash alone, so keys are not kept twice.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::Hasher;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 use triomphe::{Arc, ArcBorrow};
 
@@ -14,6 +13,7 @@ use super::guard::Guard;
 use super::slot::Slot;
 use super::{Entry, Hashed, Held};
 use crate::KeyBytes;
+use crate::random::SecretHasher;
 
 /// Each part is resized on its own, which keeps a writer's pause short and its spare copy small.
 const PARTS: usize = 32;
@@ -25,12 +25,12 @@ pub struct Table<V> {
     lens: [AtomicUsize; PARTS],
     pub id: u16,
     holds_absences: bool,
-    hasher: FixedState,
+    hasher: SecretHasher,
 }
 
 #[inline(always)]
-pub fn hash(hasher: &FixedState, key: KeyBytes<'_>) -> u64 {
-    let mut state = hasher.build_hasher();
+pub fn hash(hasher: &SecretHasher, key: KeyBytes<'_>) -> u64 {
+    let mut state = hasher.start();
     key.feed(&mut state);
     state.finish()
 }
@@ -42,7 +42,7 @@ fn part_of(hash: u64) -> usize {
 }
 
 impl<V: Send + Sync + 'static> Table<V> {
-    pub fn new(id: u16, holds_absences: bool, hasher: FixedState) -> Self {
+    pub fn new(id: u16, holds_absences: bool, hasher: SecretHasher) -> Self {
         Self { parts: Default::default(), lens: Default::default(), id, holds_absences, hasher }
     }
 
@@ -95,10 +95,11 @@ impl<V: Send + Sync + 'static> Table<V> {
         self.find(hash, |entry| self.hash_of(entry) == hash, guard)
     }
 
+    /// Replaces any entry with this hash, even another key's, so that a hash names one entry.
     pub fn put(&self, hash: u64, entry: Arc<Entry<V>>, ledger: &mut Ledger, guard: &Guard) {
         let (new, len) = (&entry.held, &self.lens[part_of(hash)]);
         if let Some(buckets) = self.buckets(hash, guard)
-            && let Some((old, spot)) = buckets.find(hash, |old| old.held.name == new.name, guard)
+            && let Some((old, spot)) = self.by_hash(hash, guard)
         {
             new.succeed(&old.held);
             ledger.reweigh(new.class(), old.held.weight(), new.weight());

@@ -207,3 +207,33 @@ fn threads_get_their_own_rows_while_others_evict_and_every_value_is_freed_in_the
     });
     assert_eq!((*kept).0, KEYS.to_string());
 }
+
+/// Each of these once shared its hash with another, whatever the node's seed.
+fn keys_chosen_to_collide() -> Vec<Vec<u8>> {
+    let numbers = (1..=100u64).flat_map(|size| [format!("-{size}"), (!size).to_string()]);
+    // foldhash's fixed shared seed. A text that ends with it is multiplied by zero.
+    let seed = 0x3f84_d5b5_b547_0917_u64.to_ne_bytes();
+    let texts = (0..100).map(|id| [format!("key-{id:04}").as_bytes(), &seed].concat());
+    numbers.map(String::into_bytes).chain(texts).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_chosen_to_collide_are_all_held_and_then_evicted() {
+    let shed = Shed::builder().memory(LIMIT).build().unwrap();
+    let load = |key: Vec<u8>| async move { Ok::<_, Infallible>(Some(key)) };
+    let echo = ready(&shed, shed.cache::<Vec<u8>, Vec<u8>>("echo").build(load)).await;
+    let chosen = keys_chosen_to_collide();
+    echo.get_many(&chosen).await.unwrap();
+    for key in &chosen {
+        assert_eq!(echo.peek(key, |value, _| value.cloned()), Some(Some(key.clone())));
+    }
+
+    for round in 0..20 {
+        let others = Vec::from_iter((0..500).map(|id| format!("{round}/{id}").into_bytes()));
+        for _ in 0..3 {
+            echo.get_many(&others).await.unwrap();
+        }
+    }
+    assert!(chosen.iter().all(|key| echo.peek(key, |_, _| ()).is_none()));
+    assert!(shed.status().memory_used <= LIMIT);
+}
