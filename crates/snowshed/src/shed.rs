@@ -54,8 +54,8 @@ impl Shed {
         Self::builder().build().expect("the default settings are valid")
     }
 
-    /// A node of the fleet on this Redis. It fails on a wrong URL or password, but not because Redis
-    /// is down: the node then starts detached.
+    /// A node of the fleet on this Redis. It fails on a wrong URL or password, or a Redis that can never
+    /// serve it, but not because Redis is down: the node then starts detached.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let shed = Self::builder().redis(url).build()?;
         match shed.node().first_contact().await {
@@ -146,7 +146,7 @@ pub struct ShedBuilder {
 
 impl ShedBuilder {
     /// The fleet's Redis: `redis://[USER:PASSWORD@]HOST[:PORT][/DB]`, `rediss://` for TLS,
-    /// `redis+sentinel://HOST,HOST/PRIMARY[/DB]` or `redis+cluster://HOST,HOST`.
+    /// `redis+sentinel://HOST,HOST/PRIMARY[/DB]` or `redis+cluster://HOST,HOST`. `valkey` can stand for `redis`.
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         (self.redis.url, self.uses_redis) = (url.into(), true);
         self
@@ -167,6 +167,24 @@ impl ShedBuilder {
     /// A PEM file of the certificates to trust for Redis, in place of the system's.
     pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.redis.ca_file = Some(path.into());
+        self
+    }
+
+    /// A PEM file of the certificate to show to a Redis that asks for one. It needs [`Self::key`].
+    pub fn cert(mut self, path: impl Into<PathBuf>) -> Self {
+        self.redis.cert = Some(path.into());
+        self
+    }
+
+    /// A PEM file of the private key of [`Self::cert`].
+    pub fn key(mut self, path: impl Into<PathBuf>) -> Self {
+        self.redis.key = Some(path.into());
+        self
+    }
+
+    /// The sentinels' password, if it is not the primary's.
+    pub fn sentinel_password(mut self, password: impl Into<String>) -> Self {
+        self.redis.sentinel_password = Some(password.into());
         self
     }
 

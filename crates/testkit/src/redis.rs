@@ -9,7 +9,7 @@ use redis::{FromRedisValue, RedisResult, Value};
 use crate::port::Port;
 use crate::process::Signal;
 use crate::server::Server;
-use crate::{Certificates, Folder, PASSWORD, PATIENCE, USER};
+use crate::{Certificates, Folder, PASSWORD, PATIENCE, Sentinel, USER};
 
 const ADMIN: &str = "testkit";
 const CONFIG_FILE: &str = "redis.conf";
@@ -37,21 +37,30 @@ impl Redis {
 
     /// Starts a server whose [`port`](Self::port) speaks only TLS, with [`Certificates::shared`].
     pub fn with_tls() -> Self {
+        Self::with_tls_and(&["--tls-auth-clients", "no"])
+    }
+
+    /// As [`with_tls`](Self::with_tls), but clients must show a certificate from the same authority.
+    pub fn with_mutual_tls() -> Self {
+        Self::with_tls_and(&["--tls-ca-cert-file", &Certificates::shared().ca().to_string_lossy()])
+    }
+
+    fn with_tls_and(more: &[&str]) -> Self {
         let (port, certificates) = (Port::claim(), Certificates::shared());
         let [cert, key] =
             [certificates.cert(), certificates.key()].map(|path| path.display().to_string());
         let number = port.number.to_string();
-        let args = [
-            "--tls-port",
-            &number,
-            "--tls-cert-file",
-            &cert,
-            "--tls-key-file",
-            &key,
-            "--tls-auth-clients",
-            "no",
-        ];
-        Self { tls_port: Some(port), ..Self::with(&args) }
+        let args = ["--tls-port", &number, "--tls-cert-file", &cert, "--tls-key-file", &key];
+        Self { tls_port: Some(port), ..Self::with(&[&args, more].concat()) }
+    }
+
+    /// Starts a sentinel that wants a password, and knows `primary` by [`Sentinel::NAME`].
+    pub fn sentinel_with_password(primary: &Self, password: &str) -> Self {
+        let (name, port) = (Sentinel::NAME, primary.port());
+        let config = format!(
+            "user default on >{password} ~* &* +@all\nsentinel monitor {name} 127.0.0.1 {port} 1\n"
+        );
+        Self::from_config(&config, &["--sentinel"])
     }
 
     /// Starts a server with no default user, where [`USER`] has the ACL `rules`, such as `"~* &* +@all -config"`.

@@ -5,3 +5,4 @@ mod check;
 mod clients;
 mod init;
 mod operate;
+mod store;

@@ -15,20 +15,42 @@ pub struct StoreConfig {
     redis: Option<String>,
     username: Option<String>,
     password: Option<String>,
+    sentinel_password: Option<String>,
     ca_file: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
     namespace: Option<String>,
     liveness: Option<Duration>,
 }
 
 impl StoreConfig {
     pub(super) fn embedded(place: Place) -> Self {
-        let (redis, username, password, namespace) = (None, None, None, None);
-        Self { place, redis, username, password, ca_file: None, namespace, liveness: None }
+        Self {
+            place,
+            redis: None,
+            username: None,
+            password: None,
+            sentinel_password: None,
+            ca_file: None,
+            cert: None,
+            key: None,
+            namespace: None,
+            liveness: None,
+        }
     }
 
     pub(super) fn read(setting: &Setting) -> Result<Self> {
-        let table =
-            setting.table(&["url", "username", "password", "ca_file", "namespace", "liveness"])?;
+        let table = setting.table(&[
+            "url",
+            "username",
+            "password",
+            "sentinel_password",
+            "ca_file",
+            "cert",
+            "key",
+            "namespace",
+            "liveness",
+        ])?;
         // A fleet that quietly fell back to the embedded store would serve stale reads.
         let url = table.need("url")?;
         Ok(Self {
@@ -36,7 +58,10 @@ impl StoreConfig {
             redis: Some(url.word()?),
             username: table.get("username", Setting::word)?,
             password: table.get("password", Setting::text)?,
-            ca_file: table.get("ca_file", |file| file.pem().and_then(|_| file.path()))?,
+            sentinel_password: table.get("sentinel_password", Setting::text)?,
+            ca_file: table.get("ca_file", pem_file)?,
+            cert: table.get("cert", pem_file)?,
+            key: table.get("key", pem_file)?,
             namespace: table.get("namespace", |name| check_name(&name.word()?, name))?,
             liveness: table.get("liveness", liveness)?,
         })
@@ -56,10 +81,20 @@ impl StoreConfig {
         let builder = configure!(
             memory.into_iter().fold(Shed::builder(), |builder, bytes| builder.memory(bytes)),
             self,
-            [redis, username, password, ca_file, namespace, liveness]
+            [redis, username, password, sentinel_password, ca_file, cert, key, namespace, liveness]
         );
         builder.build().map_err(|error| self.place.error(error))
     }
+}
+
+/// The path of a PEM file that can be read.
+fn pem_file(setting: &Setting) -> Result<PathBuf> {
+    // Taken as a path, a private key would be repeated in the error.
+    if setting.word()?.contains("-----BEGIN") {
+        return Err(setting.error("must be the path of a PEM file, not its text"));
+    }
+    setting.pem()?;
+    setting.path()
 }
 
 fn liveness(setting: &Setting) -> Result<Duration> {

@@ -13,3 +13,4 @@ mod lease;
 mod memory;
 mod pin;
 mod redis;
+mod redis_access;

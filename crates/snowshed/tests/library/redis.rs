@@ -1,44 +1,26 @@
 //! Real Redis as people run it, and links to it that fail.
 
 use snowshed::{Error, Shed, ShedBuilder, Source};
-use testkit::{Certificates, Cluster, CountingOrigin, Proxy, Redis, Sentinel, eventually_async};
+use testkit::{Cluster, CountingOrigin, Proxy, Redis, Sentinel, eventually_async};
 
 use crate::fleet::*;
 
-/// The rules that the manual gives.
-const ACL: &str = "~snowshed:* &snowshed:* +hello +ping +select +info +time +eval +evalsha +script|load \
-    +get +mget +getrange +set +del +unlink +hget +hset +hdel +hstrlen +publish +subscribe +asking +cluster|slots";
-
-fn origin() -> CountingOrigin {
+pub fn origin() -> CountingOrigin {
     CountingOrigin::with_rows(keys(0..200).into_iter().chain(["k".into()]).map(|key| (key, "v1")))
 }
 
-async fn node_with(builder: ShedBuilder, origin: &CountingOrigin) -> (Shed, Rows) {
+pub async fn node_with(builder: ShedBuilder, origin: &CountingOrigin) -> (Shed, Rows) {
     let shed = builder.build().unwrap();
     let rows = in_batches(shed.cache("rows"), origin);
     eventually_async("the node is ready", async || shed.ready().await.is_ok()).await;
     (shed, rows)
 }
 
-async fn node(url: String, origin: &CountingOrigin) -> Rows {
+pub async fn node(url: String, origin: &CountingOrigin) -> Rows {
     node_with(Shed::builder().redis(url), origin).await.1
 }
 
-/// Two nodes share loads, and hear of invalidations.
-async fn works_as_a_fleet(builder: impl Fn() -> ShedBuilder) {
-    let origin = origin();
-    let ((_, one), (_, other)) =
-        (node_with(builder(), &origin).await, node_with(builder(), &origin).await);
-    assert_eq!([read(&one, "k").await, read(&other, "k").await], ["v1"; 2]);
-    origin.set("k", "v2");
-    one.invalidate("k").await.unwrap();
-    assert_eq!([read(&other, "k").await, read(&one, "k").await], ["v2"; 2]);
-    assert_eq!(origin.calls(), 2);
-    one.pin(&keys(0..1)).await.unwrap();
-    other.cutover().await.unwrap();
-}
-
-async fn all_read(rows: &Rows, expected: &str) {
+pub async fn all_read(rows: &Rows, expected: &str) {
     assert!(
         rows.get_many(&keys(0..200))
             .await
@@ -48,28 +30,9 @@ async fn all_read(rows: &Rows, expected: &str) {
     );
 }
 
-async fn change_all(rows: &Rows, origin: &CountingOrigin, value: &str) {
+pub async fn change_all(rows: &Rows, origin: &CountingOrigin, value: &str) {
     keys(0..200).iter().for_each(|key| origin.set(key, value));
     rows.invalidate_many(&keys(0..200)).await.unwrap();
-}
-
-#[tokio::test]
-async fn tls_works_and_an_unknown_certificate_does_not() {
-    let redis = Redis::with_tls();
-    works_as_a_fleet(|| Shed::builder().redis(redis.url()).ca_file(Certificates::shared().ca()))
-        .await;
-    let untrusting = Shed::builder().redis(redis.url()).liveness(seconds(1)).build().unwrap();
-    assert!(untrusting.ready().await.is_err());
-}
-
-#[tokio::test]
-async fn the_documented_acl_is_enough_and_a_wrong_password_is_named_but_not_shown() {
-    let redis = Redis::with_acl(ACL);
-    works_as_a_fleet(|| Shed::builder().redis(format!("{}/3", redis.url()))).await;
-    assert_eq!(redis.query::<Vec<redis::Value>>(&["ACL", "LOG"]).unwrap(), []);
-    let error =
-        Shed::connect(&redis.url().replace(testkit::PASSWORD, "hunter2")).await.unwrap_err();
-    assert_eq!(error.to_string(), "Redis refused the user name or password");
 }
 
 #[tokio::test]

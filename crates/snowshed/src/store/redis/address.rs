@@ -11,62 +11,51 @@ use redis::{
     RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
-use super::topology::{SLOT_COUNT, Topology, slot_of};
-use crate::{BoxError, Error};
+use super::tls;
+use crate::Error;
 
 /// How to reach Redis. What is given here wins over what the URL says.
 #[derive(Clone, Default)]
 pub struct Settings {
-    /// `redis[s][+cluster|+sentinel]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]…][/PRIMARY][/DB]`
+    /// `redis[s][+cluster|+sentinel]://[USER:PASSWORD@]HOST[:PORT][,HOST[:PORT]…][/PRIMARY][/DB]`,
+    /// where `valkey` can stand for `redis`.
     pub url: String,
     /// The ACL user.
     pub username: Option<String>,
     /// The password.
     pub password: Option<String>,
+    /// The sentinels' password, if it is not the primary's.
+    pub sentinel_password: Option<String>,
     /// The certificates to trust, in PEM, instead of the system's.
     pub ca_file: Option<PathBuf>,
-}
-
-impl Settings {
-    /// For the drill's baselines: an ordinary connection to each primary, and which of them has a key.
-    /// They follow no failover or resharding.
-    pub async fn connect_to_primaries(
-        &self,
-        timeout: Duration,
-    ) -> Result<(Vec<MultiplexedConnection>, impl Fn(&[u8]) -> usize + use<>), BoxError> {
-        let topology = Topology::new(Address::new(self)?);
-        let routes = topology.routes(timeout).await?;
-        let (mut servers, mut connections, mut places) = (Vec::new(), Vec::new(), Vec::new());
-        for server in (0..SLOT_COUNT).map(|slot| routes.primary(slot)) {
-            places.push(servers.iter().position(|known| *known == server).unwrap_or(servers.len()));
-            if !servers.contains(&server) {
-                let config = AsyncConnectionConfig::new();
-                let mut connection =
-                    topology.address.connect(server, Purpose::Commands, config, timeout).await?;
-                connection.set_response_timeout(timeout);
-                connections.push(connection);
-                servers.push(server);
-            }
-        }
-        Ok((connections, move |key: &[u8]| places[usize::from(slot_of(key))]))
-    }
+    /// The client's certificate, in PEM.
+    pub cert: Option<PathBuf>,
+    /// Its private key, in PEM.
+    pub key: Option<PathBuf>,
 }
 
 /// A host and a port.
 pub type Server = (String, u16);
 
-pub enum Layout {
-    Standalone,
-    Sentinel { primary: String },
+/// What the URL says is at its hosts.
+pub enum Deployment {
+    /// One host, which is either the only server or a node of a cluster.
+    OneHost,
+    Sentinel {
+        primary: String,
+    },
     Cluster,
 }
 
+/// [`Settings`] that have been read and checked.
 pub struct Address {
-    pub layout: Layout,
+    pub deployment: Deployment,
+    /// The URL's hosts.
     pub seeds: Vec<Server>,
     pub database: u32,
     username: Option<String>,
     password: Option<String>,
+    sentinel_password: Option<String>,
     tls: Option<TlsCertificates>,
 }
 
@@ -75,10 +64,9 @@ pub struct Address {
 pub enum Purpose {
     Commands,
     Pushes,
-    /// Sentinels have no databases, and may or may not share the primary's password.
-    Sentinel {
-        log_in: bool,
-    },
+    /// A sentinel that has no password refuses a login, so the first attempt makes none.
+    SentinelWithoutLogin,
+    SentinelWithLogin,
 }
 
 fn invalid(cause: &str) -> Error {
@@ -97,79 +85,113 @@ pub fn parse_server(text: &str, default_port: u16) -> Option<Server> {
     Some((host.trim_start_matches('[').trim_end_matches(']').to_owned(), port))
 }
 
+/// `HOST[:PORT],HOST[:PORT]…`
+fn parse_hosts(hosts: &str, default_port: u16) -> Result<Vec<Server>, Error> {
+    let parse = |text: &str| match parse_server(text.trim(), default_port) {
+        Some((host, port)) if !host.is_empty() => Ok((host, port)),
+        _ => Err(invalid("needs a host, with a port from 0 to 65535 or none")),
+    };
+    hosts.split(',').map(parse).collect()
+}
+
+fn parse_database(path: &[&str]) -> Result<u32, Error> {
+    let database = match path {
+        [] => Some(0),
+        [number] => number.parse().ok(),
+        _ => None,
+    };
+    database.ok_or_else(|| invalid("must end with a database number or nothing"))
+}
+
+fn unknown_scheme() -> Error {
+    invalid(
+        "must start with redis://, rediss://, valkey:// or valkeys://, \
+         or one of them with +cluster or +sentinel",
+    )
+}
+
 impl Address {
     pub fn new(settings: &Settings) -> Result<Self, Error> {
-        let bad_scheme = || {
-            invalid(
-                "must start with redis:// or rediss://, or one of them with +cluster or +sentinel",
-            )
+        let (scheme, rest) = settings.url.trim().split_once("://").ok_or_else(unknown_scheme)?;
+        let scheme = scheme.to_ascii_lowercase();
+        let (protocol, suffix) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let tls = match protocol {
+            "redis" | "valkey" => tls::refuse_files(settings).map(|()| None)?,
+            "rediss" | "valkeys" => Some(tls::certificates(settings)?),
+            _ => return Err(unknown_scheme()),
         };
-        let (scheme, rest) = settings.url.trim().split_once("://").ok_or_else(bad_scheme)?;
-        let (scheme, layout) = scheme.split_once('+').unwrap_or((scheme, ""));
+
         let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (username, password) = login.split_once(':').unwrap_or((login, ""));
         if rest.contains(['?', '#']) {
             return Err(invalid("takes no query or fragment"));
         }
-        let mut path = rest.split('/');
-        let hosts = path.next().unwrap_or_default();
-        let mut path = path.filter(|part| !part.is_empty());
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let path: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+        let (deployment, default_port, path) = match (suffix, &path[..]) {
+            ("", path) => (Deployment::OneHost, 6379, path),
+            ("cluster", path) => (Deployment::Cluster, 6379, path),
+            ("sentinel", [primary, path @ ..]) => {
+                let primary = decoded(primary).unwrap_or_default();
+                (Deployment::Sentinel { primary }, 26379, path)
+            }
+            ("sentinel", []) => {
+                return Err(invalid("must end with the primary's name, as in /mymaster"));
+            }
+            _ => return Err(unknown_scheme()),
+        };
 
-        let (layout, default_port) = match (scheme, layout) {
-            ("redis" | "rediss", "") => (Layout::Standalone, 6379),
-            ("redis" | "rediss", "cluster") => (Layout::Cluster, 6379),
-            ("redis" | "rediss", "sentinel") => {
-                let unnamed = || invalid("must end with the primary's name, as in /mymaster");
-                (
-                    Layout::Sentinel {
-                        primary: path.next().and_then(decoded).ok_or_else(unnamed)?,
-                    },
-                    26379,
-                )
-            }
-            _ => return Err(bad_scheme()),
-        };
-        let seed = |text: &str| {
-            parse_server(text.trim(), default_port).filter(|(host, _)| !host.is_empty())
-        };
-        let seeds: Option<Vec<_>> = hosts.split(',').map(seed).collect();
-        let seeds =
-            seeds.ok_or_else(|| invalid("needs a host, with a port from 0 to 65535 or none"))?;
-        let database = path.next().map_or(Some(0), |number| number.parse().ok());
-        let database = database.filter(|_| path.next().is_none());
-        let database =
-            database.ok_or_else(|| invalid("must end with a database number or nothing"))?;
-        match layout {
-            Layout::Standalone if seeds.len() > 1 => {
-                return Err(invalid("has several hosts, so it needs +cluster or +sentinel"));
-            }
-            Layout::Cluster if database != 0 => {
-                return Err(invalid("of a cluster takes no database"));
-            }
-            _ => {}
-        }
         let address = Self {
-            layout,
-            seeds,
-            database,
+            deployment,
+            seeds: parse_hosts(hosts, default_port)?,
+            database: parse_database(path)?,
             username: settings.username.clone().or_else(|| decoded(username)),
             password: settings.password.clone().or_else(|| decoded(password)),
-            tls: certificates(scheme == "rediss", settings)?,
+            sentinel_password: settings.sentinel_password.clone(),
+            tls,
         };
-        address.client(&address.seeds[0], Purpose::Commands).map_err(Error::invalid)?;
+        address.check()?;
         Ok(address)
     }
 
-    fn client(&self, (host, port): &Server, purpose: Purpose) -> RedisResult<Client> {
-        let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
-        if !matches!(purpose, Purpose::Sentinel { log_in: false }) {
-            login = self.username.iter().fold(login, RedisConnectionInfo::set_username);
-            login = self.password.iter().fold(login, RedisConnectionInfo::set_password);
+    /// Refuses parts that don't go together.
+    fn check(&self) -> Result<(), Error> {
+        match self.deployment {
+            Deployment::OneHost if self.seeds.len() > 1 => {
+                Err(invalid("has several hosts, so it needs +cluster or +sentinel"))
+            }
+            Deployment::Cluster if self.database != 0 => {
+                Err(invalid("of a cluster takes no database"))
+            }
+            Deployment::OneHost | Deployment::Cluster if self.sentinel_password.is_some() => {
+                Err(invalid("needs +sentinel for sentinel_password to be used"))
+            }
+            _ => self.client(&self.seeds[0], Purpose::Commands).map(drop).map_err(Error::invalid),
         }
-        let login = match purpose {
-            Purpose::Commands => login.set_db(self.database.into()),
-            Purpose::Pushes => login.set_protocol(ProtocolVersion::RESP3),
-            Purpose::Sentinel { .. } => login,
+    }
+
+    /// The user name and the password.
+    fn login(&self, purpose: Purpose) -> (Option<&String>, Option<&String>) {
+        match (purpose, &self.sentinel_password) {
+            (Purpose::SentinelWithoutLogin, _) => (None, None),
+            (Purpose::SentinelWithLogin, Some(password)) => (None, Some(password)),
+            _ => (self.username.as_ref(), self.password.as_ref()),
+        }
+    }
+
+    fn client(&self, (host, port): &Server, purpose: Purpose) -> RedisResult<Client> {
+        let mut session = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let (username, password) = self.login(purpose);
+        if let Some(username) = username {
+            session = session.set_username(username);
+        }
+        if let Some(password) = password {
+            session = session.set_password(password);
+        }
+        let session = match purpose {
+            Purpose::Commands => session.set_db(self.database.into()),
+            Purpose::Pushes => session.set_protocol(ProtocolVersion::RESP3),
+            Purpose::SentinelWithoutLogin | Purpose::SentinelWithLogin => session,
         };
         let (host, port) = (host.clone(), *port);
         let server = match self.tls {
@@ -177,7 +199,7 @@ impl Address {
             None => ConnectionAddr::Tcp(host, port),
         };
         let tcp = TcpSettings::default().set_nodelay(true);
-        let info = server.into_connection_info()?.set_redis_settings(login).set_tcp_settings(tcp);
+        let info = server.into_connection_info()?.set_redis_settings(session).set_tcp_settings(tcp);
         match &self.tls {
             Some(certificates) => Client::build_with_tls(info, certificates.clone()),
             None => Client::open(info),
@@ -197,27 +219,6 @@ impl Address {
     }
 }
 
-fn certificates(tls: bool, settings: &Settings) -> Result<Option<TlsCertificates>, Error> {
-    if !tls {
-        let unused = || Err(invalid("must start with rediss for ca_file to be used"));
-        return settings.ca_file.as_ref().map_or(Ok(None), |_| unused());
-    }
-    // The client takes the process's provider. An application that has chosen one keeps it.
-    #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let read = |path: &PathBuf| {
-        let unreadable = |cause: &dyn std::fmt::Display| {
-            Error::invalid(format_args!("ca_file {}: {cause}", path.display()))
-        };
-        let text = std::fs::read_to_string(path).map_err(|error| unreadable(&error))?;
-        let start = text.find("-----BEGIN CERTIFICATE");
-        let pem = &text[start.ok_or_else(|| unreadable(&"it holds no PEM certificate"))?..];
-        Ok(pem.lines().map(str::trim).collect::<Vec<_>>().join("\n").into_bytes())
-    };
-    let root_cert = settings.ca_file.as_ref().map(read).transpose()?;
-    Ok(Some(TlsCertificates { client_tls: None, root_cert }))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -231,7 +232,22 @@ mod tests {
         let address = parse("redis+sentinel://app:p%40ss@a,[::1]:5000/main/2").unwrap();
         assert_eq!(address.seeds, [("a".into(), 26379), ("::1".into(), 5000)]);
         assert_eq!((address.password.as_deref(), address.database), (Some("p@ss"), 2));
-        assert!(matches!(address.layout, Layout::Sentinel { primary } if primary == "main"));
+        assert!(
+            matches!(address.deployment, Deployment::Sentinel { primary } if primary == "main")
+        );
+    }
+
+    #[test]
+    fn every_form_can_be_spelt_with_valkey() {
+        for (protocol, uses_tls) in [("valkey", false), ("valkeys", true), ("VALKEYS", true)] {
+            let parse = |rest| parse(&format!("{protocol}{rest}")).unwrap();
+            let forms = ["://a/1", "+cluster://a,b", "+sentinel://a/main"].map(parse);
+            assert!(forms.iter().all(|address| address.tls.is_some() == uses_tls));
+            assert!(matches!(
+                forms.map(|address| address.deployment),
+                [Deployment::OneHost, Deployment::Cluster, Deployment::Sentinel { .. }]
+            ));
+        }
     }
 
     #[test]

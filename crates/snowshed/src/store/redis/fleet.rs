@@ -143,8 +143,7 @@ impl Fleet for Redis {
     fn listen(&self, node: u64, sink: Sink) -> BoxFuture<'_, Error> {
         Box::pin(async move {
             let Err(error) = self.subscribe(node, sink).await;
-            self.presence.topology.doubt();
-            super::link::failure(&error)
+            error
         })
     }
 

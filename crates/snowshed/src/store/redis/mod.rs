@@ -2,12 +2,15 @@
 
 mod address;
 mod entries;
+mod failure;
 mod fleet;
 mod layout;
 mod link;
 mod plain;
 mod push;
+mod requirements;
 mod script;
+mod tls;
 mod topology;
 
 use std::collections::HashMap;
@@ -22,6 +25,7 @@ pub use self::address::Settings;
 use self::address::{Address, Server};
 use self::layout::Identity;
 use self::link::Link;
+use self::requirements::Requirements;
 use self::topology::{Topology, slot_of};
 use crate::Error;
 
@@ -51,20 +55,24 @@ impl Redis {
     /// Checks the settings. Connections are made when first needed.
     pub fn new(settings: &Settings, namespace: &str, liveness: Duration) -> Result<Self, Error> {
         let topology = Arc::new(Topology::new(Address::new(settings)?));
+        let prefix = format!("{namespace}:").into_bytes();
+        // Unlike keys, channels are shared by all of a server's databases.
+        let channel = format!("{namespace}:push/{}", topology.address.database);
+        let requirements = Arc::new(Requirements::new(&prefix, &channel));
+        let link = |timeout, idle| Link::new(topology.clone(), requirements.clone(), timeout, idle);
         Ok(Self {
-            prefix: format!("{namespace}:").into_bytes(),
-            // Unlike keys, channels are shared by all of a server's databases.
-            channel: format!("{namespace}:push/{}", topology.address.database),
-            work: Link::new(topology.clone(), liveness, MAX_IDLE),
-            bulk: Link::new(topology.clone(), liveness / 2, MAX_BULK_IDLE),
-            presence: Link::new(topology, liveness / 3, MAX_IDLE),
+            prefix,
+            channel,
+            work: link(liveness, MAX_IDLE),
+            bulk: link(liveness / 2, MAX_BULK_IDLE),
+            presence: link(liveness / 3, MAX_IDLE),
             mostly_empty: AtomicBool::new(false),
             identities: Mutex::default(),
         })
     }
 
     fn is_cluster(&self) -> bool {
-        self.work.topology.is_cluster()
+        self.work.topology.may_be_cluster()
     }
 
     /// Shows `visit` a key with its namespace, and its slot.

@@ -9,8 +9,8 @@ use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, RedisResult, Value, cmd};
 
 use super::address::Server;
+use super::failure::explain;
 use super::layout::{self, Identity};
-use super::link::failure;
 use super::script::IDENTIFY;
 use super::{Redis, parse};
 use crate::Error;
@@ -68,8 +68,8 @@ impl Redis {
             pairs.iter().for_each(|(claim, _)| _ = self.add_key(&mut read, &claim.lease.key));
             read
         };
-        let (replies, identity) =
-            self.identified(server, pairs.chunks(width).map(read).collect()).await.ok()?;
+        let reads = pairs.chunks(width).map(read).collect();
+        let (replies, identity) = self.identified(server, reads, pairs.first()?.0).await.ok()?;
         let identity = identity?;
         let entries = |reply: Value| reply.into_sequence().unwrap_or_else(|error| vec![error]);
         let mut entries = replies.into_iter().flat_map(entries);
@@ -101,12 +101,12 @@ impl Redis {
             take
         };
         let takes = pairs.iter().map(|(claim, _)| take(claim)).collect();
-        let (replies, identity) = match self.identified(server, takes).await {
+        let (replies, identity) = match self.identified(server, takes, pairs[0].0).await {
             Ok((replies, Some(identity))) => (replies, identity),
             Ok((_, None)) => return 0,
             Err(error) => {
                 // The commands may yet run, so their tokens must not be used.
-                pairs.into_iter().for_each(|(_, answer)| *answer = Some(Err(failure(&error))));
+                pairs.into_iter().for_each(|(_, answer)| *answer = Some(Err(explain(&error))));
                 return 0;
             }
         };
@@ -122,11 +122,13 @@ impl Redis {
         taken
     }
 
-    /// Sends commands, and learns which primary ran them, if one did.
+    /// Sends commands, and learns which primary ran them, if one did. The script that says so is given
+    /// the key of `one_claim`, since some services refuse a script that has no key.
     async fn identified(
         &self,
         server: &Server,
         commands: Vec<Cmd>,
+        one_claim: &Claim,
     ) -> RedisResult<(Vec<Value>, Option<Identity>)> {
         let mut pipeline = Pipeline::with_capacity(commands.len() + 1);
         commands.into_iter().for_each(|command| _ = pipeline.add_command(command));
@@ -134,7 +136,9 @@ impl Redis {
         let loaded = self.identities.lock().contains_key(server);
         let (call, script) =
             if loaded { ("EVALSHA", &IDENTIFY.hash) } else { ("EVAL", &IDENTIFY.source) };
-        pipeline.add_command(cmd(call).arg(script).arg(0).take());
+        let mut identify = cmd(call);
+        self.add_key(identify.arg(script).arg(1), &one_claim.lease.key);
+        pipeline.add_command(identify);
         let mut replies = self.work.send(server, &pipeline, self.work.timeout).await?;
         let identity = replies.pop().and_then(|reply| parse::<(Vec<u8>, u64)>(reply).ok());
         let identity =

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use redis::{AsyncConnectionConfig, PushInfo, PushKind, RedisResult, Value, cmd};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::address::{Layout, Purpose};
+use super::address::{Deployment, Purpose};
+use super::failure::{explain, unavailable, with_timeout};
 use super::fleet::CONTROL_KEY;
-use super::link::within;
 use super::{Redis, node_id, node_name, number};
+use crate::Error;
 use crate::signal::until;
 use crate::store::{Position, Push, Sink};
 
@@ -51,8 +53,15 @@ impl Redis {
         format!("{}/{}", self.channel, node_name(node))
     }
 
-    /// Listens at the control key's primary until that falls silent or is replaced.
-    pub(super) async fn subscribe(&self, node: u64, sink: Sink) -> RedisResult<Infallible> {
+    /// Listens at the control key's primary until that stops answering or is replaced.
+    pub(super) async fn subscribe(&self, node: u64, sink: Sink) -> Result<Infallible, Error> {
+        self.presence.check_requirements(Instant::now() + self.presence.timeout).await?;
+        let Err(error) = self.receive_pushes(node, sink).await;
+        self.presence.topology.mark_outdated();
+        Err(explain(&error))
+    }
+
+    async fn receive_pushes(&self, node: u64, sink: Sink) -> RedisResult<Infallible> {
         let (topology, timeout) = (&self.presence.topology, self.presence.timeout);
         let slot = self.with_key(CONTROL_KEY, |_, slot| slot);
         let server = topology.routes(timeout).await?.primary(slot).clone();
@@ -72,20 +81,21 @@ impl Redis {
         let mut connection =
             topology.address.connect(&server, Purpose::Pushes, config, timeout).await?;
         for channel in [self.channel.clone(), self.channel_of(node)] {
-            within(timeout, connection.subscribe(channel)).await?;
+            with_timeout(timeout, connection.subscribe(channel)).await?;
         }
         sink(Push::Listening);
 
         loop {
             until(closed.notified(), tokio::time::sleep(timeout)).await;
-            within(timeout, cmd("PING").exec_async(&mut connection)).await?;
-            // After a planned failover the old primary goes on taking writes for some seconds.
-            let routes = match topology.address.layout {
-                Layout::Sentinel { .. } => topology.discover(timeout).await?,
+            with_timeout(timeout, cmd("PING").exec_async(&mut connection)).await?;
+            // After a planned failover the old primary goes on taking writes for some seconds, so no
+            // error would tell of it. Only asking Sentinel does.
+            let routes = match topology.address.deployment {
+                Deployment::Sentinel { .. } => topology.discover(timeout).await?,
                 _ => topology.routes(timeout).await?,
             };
             if *routes.primary(slot) != server {
-                return Err(std::io::Error::other("the primary has changed").into());
+                return Err(unavailable("the primary has changed"));
             }
         }
     }

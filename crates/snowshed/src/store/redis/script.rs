@@ -6,6 +6,7 @@ use crate::store::*;
 
 pub struct Script {
     pub source: String,
+    /// The SHA-1 of the source, by which `EVALSHA` names it.
     pub hash: String,
 }
 
@@ -19,6 +20,7 @@ macro_rules! script {
     };
 }
 
+script!(REQUIREMENTS, "no-writes", "primary.lua" "requirements.lua");
 script!(IDENTIFY, "no-writes", "primary.lua" "identify.lua");
 script!(CLAIM, "", "primary.lua" "entry.lua" "claim.lua");
 script!(EXTEND, WHEN_FULL, "primary.lua" "entry.lua" "extend.lua");

@@ -1,15 +1,20 @@
 //! Which primary holds each slot: the one server, the one that Sentinel names, or a cluster's shard.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisResult, Value, cmd, from_redis_value_ref};
 
-use super::address::{Address, Layout, Purpose, Server};
+use super::address::{Address, Deployment, Purpose, Server, Settings};
+use super::failure::{is_refused_login, unavailable, with_timeout, wrong_setting};
+use crate::BoxError;
 
-pub const SLOT_COUNT: u16 = 16_384;
+const SLOT_COUNT: u16 = 16_384;
+/// How long one server has to give the routes before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(25);
 
 /// The cluster slot of a key, by its hash tag if it has one.
 pub fn slot_of(key: &[u8]) -> u16 {
@@ -20,6 +25,7 @@ pub fn slot_of(key: &[u8]) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(tag.unwrap_or(key)) % SLOT_COUNT
 }
 
+/// The primary of each slot.
 pub struct Routes {
     /// The last slot of each range, in order, and its primary.
     ranges: Vec<(u16, Server)>,
@@ -40,39 +46,52 @@ impl Routes {
 
 pub struct Topology {
     pub address: Address,
-    /// The last routes found, and whether a failure has since cast doubt on them.
-    routes: Mutex<Option<(Arc<Routes>, bool)>>,
+    /// For a URL with one host, this is unknown until that host has answered.
+    is_cluster: OnceLock<bool>,
+    last: Mutex<Option<LastRoutes>>,
+}
+
+struct LastRoutes {
+    routes: Arc<Routes>,
+    /// Whether a request has failed since in a way that a failover would explain.
+    outdated: bool,
 }
 
 impl Topology {
     pub fn new(address: Address) -> Self {
-        Self { address, routes: Mutex::new(None) }
+        let is_cluster = match address.deployment {
+            Deployment::OneHost => OnceLock::new(),
+            Deployment::Sentinel { .. } => false.into(),
+            Deployment::Cluster => true.into(),
+        };
+        Self { address, is_cluster, last: Mutex::new(None) }
     }
 
-    pub fn is_cluster(&self) -> bool {
-        matches!(self.address.layout, Layout::Cluster)
+    /// True until the server is known not to be one, since what suits a cluster suits any server.
+    pub fn may_be_cluster(&self) -> bool {
+        self.is_cluster.get() != Some(&false)
     }
 
-    pub fn doubt(&self) {
-        if let Some((_, doubted)) = &mut *self.routes.lock() {
-            *doubted = true;
+    /// Has the next call of [`Topology::routes`] ask for them again.
+    pub fn mark_outdated(&self) {
+        if let Some(last) = &mut *self.last.lock() {
+            last.outdated = true;
         }
     }
 
     pub async fn routes(&self, timeout: Duration) -> RedisResult<Arc<Routes>> {
-        let trusted = self.routes.lock().clone().filter(|(_, doubted)| !doubted);
-        match trusted {
-            Some((routes, _)) => Ok(routes),
-            None => self.discover(timeout).await,
+        if let Some(LastRoutes { routes, outdated: false }) = &*self.last.lock() {
+            return Ok(routes.clone());
         }
+        self.discover(timeout).await
     }
 
-    /// Asks for the routes anew. If nobody answers, the last ones stay.
+    /// Asks for the routes again. If nobody answers, the last ones stay.
     pub async fn discover(&self, timeout: Duration) -> RedisResult<Arc<Routes>> {
         // Others use the last routes meanwhile, so that one failure causes one discovery.
-        let last = self.routes.lock().as_mut().map(|(routes, doubted)| {
-            *doubted = false;
-            routes.clone()
+        let last = self.last.lock().as_mut().map(|last| {
+            last.outdated = false;
+            last.routes.clone()
         });
         let mut servers = self.address.seeds.clone();
         servers.extend(last.iter().flat_map(|routes| routes.known.clone()));
@@ -83,50 +102,107 @@ impl Topology {
         let asks = servers.iter().zip(0..).map(|(server, turn)| {
             Box::pin(async move {
                 if turn > 0 {
-                    tokio::time::sleep(Duration::from_millis(25) * turn).await;
+                    tokio::time::sleep(HEAD_START * turn).await;
                 }
-                super::link::within(timeout, self.ask(server, timeout)).await
+                with_timeout(timeout, self.ask(server, timeout)).await
             })
         });
         match select_ok(asks).await {
-            Ok((routes, _)) => Ok(self.routes.lock().insert((Arc::new(routes), false)).0.clone()),
+            Ok((routes, _)) => {
+                let routes = Arc::new(routes);
+                *self.last.lock() = Some(LastRoutes { routes: routes.clone(), outdated: false });
+                Ok(routes)
+            }
             Err(error) => last.ok_or(error),
         }
     }
 
     async fn ask(&self, server: &Server, timeout: Duration) -> RedisResult<Routes> {
-        let query = async |purpose, command: &redis::Cmd| {
-            let config = AsyncConnectionConfig::new();
-            let mut connection = self.address.connect(server, purpose, config, timeout).await?;
-            command.query_async::<Value>(&mut connection).await
-        };
-        match &self.address.layout {
-            Layout::Standalone => Ok(Routes::single(server.clone())),
-            Layout::Cluster => cluster_routes(
-                &query(Purpose::Commands, cmd("CLUSTER").arg("SLOTS")).await?,
-                server,
-            ),
-            Layout::Sentinel { primary } => {
-                let command = cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(primary).take();
-                let reply = match query(Purpose::Sentinel { log_in: false }, &command).await {
-                    Err(error) if error.code() == Some("NOAUTH") => {
-                        query(Purpose::Sentinel { log_in: true }, &command).await
-                    }
-                    reply => reply,
-                };
-                let unknown = || unusable(format!("Sentinel knows no primary named {primary}"));
-                Ok(Routes::single(
-                    from_redis_value_ref::<Option<Server>>(&reply?)?.ok_or_else(unknown)?,
-                ))
+        if let Deployment::Sentinel { primary } = &self.address.deployment {
+            return self.ask_sentinel(server, primary, timeout).await.map(Routes::single);
+        }
+        if self.may_be_cluster() {
+            let mut connection = self.connect(server, Purpose::Commands, timeout).await?;
+            if self.find_out_if_cluster(&mut connection).await? {
+                let slots = cmd("CLUSTER").arg("SLOTS").query_async(&mut connection).await?;
+                return cluster_routes(&slots, server);
             }
         }
+        Ok(Routes::single(server.clone()))
+    }
+
+    async fn find_out_if_cluster(&self, server: &mut MultiplexedConnection) -> RedisResult<bool> {
+        if let Some(&known) = self.is_cluster.get() {
+            return Ok(known);
+        }
+        // Redis calls the field `redis_mode`, and Valkey `server_mode`.
+        let info: String = cmd("INFO").arg("server").query_async(server).await?;
+        if info.contains("_mode:sentinel") {
+            return Err(wrong_setting("this is a sentinel, so the Redis URL needs +sentinel"));
+        }
+        Ok(*self.is_cluster.get_or_init(|| info.contains("_mode:cluster")))
+    }
+
+    async fn ask_sentinel(
+        &self,
+        sentinel: &Server,
+        primary: &str,
+        timeout: Duration,
+    ) -> RedisResult<Server> {
+        let command = cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(primary).take();
+        let query = async |purpose| {
+            let mut connection = self.connect(sentinel, purpose, timeout).await?;
+            command.query_async::<Option<Server>>(&mut connection).await
+        };
+        let mut reply = query(Purpose::SentinelWithoutLogin).await;
+        if reply.as_ref().is_err_and(is_refused_login) {
+            reply = query(Purpose::SentinelWithLogin).await;
+        }
+        match reply {
+            Ok(Some(server)) => Ok(server),
+            Ok(None) => Err(unavailable(&format!("Sentinel knows no primary named {primary}"))),
+            Err(error) if is_refused_login(&error) => Err(wrong_setting(
+                "Sentinel refused the password: give its own as sentinel_password",
+            )),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn connect(
+        &self,
+        server: &Server,
+        purpose: Purpose,
+        timeout: Duration,
+    ) -> RedisResult<MultiplexedConnection> {
+        self.address.connect(server, purpose, AsyncConnectionConfig::new(), timeout).await
     }
 }
 
-fn unusable(cause: String) -> redis::RedisError {
-    std::io::Error::other(cause).into()
+impl Settings {
+    /// For the drill's baselines: an ordinary connection to each primary, and which of them has a key.
+    /// They follow no failover or resharding.
+    pub async fn connect_to_primaries(
+        &self,
+        timeout: Duration,
+    ) -> Result<(Vec<MultiplexedConnection>, impl Fn(&[u8]) -> usize + use<>), BoxError> {
+        let topology = Topology::new(Address::new(self)?);
+        let routes = topology.routes(timeout).await?;
+        let (mut servers, mut connections, mut index_by_slot) = (vec![], vec![], vec![]);
+        for server in (0..SLOT_COUNT).map(|slot| routes.primary(slot)) {
+            let index = servers.iter().position(|known| *known == server);
+            index_by_slot.push(index.unwrap_or(servers.len()));
+            if index.is_none() {
+                let mut connection = topology.connect(server, Purpose::Commands, timeout).await?;
+                connection.set_response_timeout(timeout);
+                connections.push(connection);
+                servers.push(server);
+            }
+        }
+        Ok((connections, move |key: &[u8]| index_by_slot[usize::from(slot_of(key))]))
+    }
 }
 
+/// Reads the reply to `CLUSTER SLOTS`. Each range lists its primary first, and then its replicas.
 fn cluster_routes(slots: &Value, asked: &Server) -> RedisResult<Routes> {
     let mut routes = Routes { ranges: Vec::new(), known: Vec::new() };
     for range in slots.as_sequence().unwrap_or_default() {
@@ -144,7 +220,7 @@ fn cluster_routes(slots: &Value, asked: &Server) -> RedisResult<Routes> {
     }
     routes.ranges.sort();
     if routes.ranges.is_empty() {
-        return Err(unusable("the cluster has no slots assigned".into()));
+        return Err(unavailable("the cluster has no slots assigned"));
     }
     Ok(routes)
 }
