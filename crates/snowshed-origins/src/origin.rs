@@ -111,6 +111,11 @@ impl Origin {
         sql::schema::tables(self.database()?).await
     }
 
+    /// The IANA name of the zone in which times without one are read, if that zone has a name.
+    pub async fn timezone(&self) -> Result<Option<String>, Error> {
+        self.database()?.zone_name().await
+    }
+
     fn database(&self) -> Result<&Arc<Database>, Error> {
         match &self.0 {
             Backend::Sql(database) => Ok(database),

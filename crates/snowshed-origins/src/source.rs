@@ -59,7 +59,7 @@ pub struct ReadyCheck(Feed);
 
 /// Asks which keys have changed.
 #[derive(Clone)]
-pub struct ChangeFeed(Arc<sql::Lookup>, Arc<Template>);
+pub struct ChangeFeed(Arc<sql::ChangeQuery>);
 
 #[derive(Clone)]
 enum Lookup {
@@ -127,7 +127,9 @@ impl Source {
     /// The feed that the `query` of `changes` describes.
     pub fn change_feed(&self, query: &str) -> Result<ChangeFeed, Error> {
         let Lookup::Sql(lookup) = &self.0 else { bail!("`changes` is only for SQL origins") };
-        Ok(ChangeFeed(lookup.clone(), lookup.template(query, Use::Changes)?))
+        Ok(ChangeFeed(
+            sql::ChangeQuery::new(lookup.clone(), lookup.template(query, Use::Changes)?).into(),
+        ))
     }
 
     fn feed(&self, text: &str, purpose: Use) -> Result<Feed, Error> {
@@ -237,13 +239,13 @@ impl ChangeFeed {
         since: Timestamp,
         call: Call,
     ) -> impl Future<Output = Result<Vec<(Vec<u8>, Timestamp)>, Error>> + Send + use<> {
-        let Self(lookup, query) = self.clone();
-        async move { lookup.changes(&query, since, &call).await }
+        let query = self.0.clone();
+        async move { query.run(since, &call).await }
     }
 
-    /// Asks for the changes since now.
+    /// Asks for the changes since now, and checks that the zone of their times is known.
     pub async fn check(&self) -> Result<(), Error> {
-        self.run(Timestamp::now(), unbudgeted()).await.map(drop)
+        self.0.check(&unbudgeted()).await
     }
 }
 

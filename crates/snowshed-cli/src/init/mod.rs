@@ -32,6 +32,9 @@ const HEAD: &str = r#"# A row that changes is served as it was for up to `ttl` (
 # can = ["read", "invalidate"]
 "#;
 
+const ZONE_COMMENT: &str = "\
+# The zone of times that have none. This is the database's; many frameworks write UTC whatever that is.";
+
 /// Read a database's tables and print a working config
 ///
 /// Each table with a primary key becomes a cache. Columns that look like secrets are left out. A URL
@@ -93,6 +96,9 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
     let url = variable.as_ref().map_or_else(|| quoted(&url), |name| format!("\"${{{name}}}\""));
     let mut config =
         format!("{HEAD}\n# {}\n[origin.db]\nurl = {url}\n", one_line(&origin.to_string()));
+    if let Some(zone) = args.deadline.run(origin.timezone()).await? {
+        config += &format!("{ZONE_COMMENT}\ntimezone = {}\n", quoted(&zone));
+    }
     config.extend(caches.iter().map(|cache| format!("\n{cache}")));
     args.output.print(&Draft { config, caches, skipped, variable })
 }

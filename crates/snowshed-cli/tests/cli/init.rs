@@ -36,6 +36,7 @@ fn serves_its_rows(url: &str, execute: impl Fn(&str)) -> Node {
     {
         assert!(init.stderr.contains(said), "{}", init.stderr);
     }
+    assert!(init.stdout.contains("\ntimezone = \""), "{}", init.stdout);
     let folder = Folder::new();
     let node = Node::serve(&folder.write("snowshed.toml", &init.stdout), &env);
     for (key, row) in [

@@ -3,8 +3,8 @@
 
 mod array;
 mod batch;
+mod changes;
 mod database;
-mod feeds;
 mod json;
 mod key_columns;
 mod load;
@@ -14,6 +14,7 @@ pub(crate) mod mysql;
 mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod ready;
 mod row;
 mod scan;
 pub(crate) mod schema;
@@ -29,6 +30,7 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+pub(crate) use self::changes::ChangeQuery;
 pub(crate) use self::database::Database;
 pub(crate) use self::lookup::Lookup;
 use self::row::{Row, Scalar};

@@ -27,4 +27,5 @@ mod loads;
 mod plans;
 mod spellings;
 mod tables;
+mod times;
 mod types;

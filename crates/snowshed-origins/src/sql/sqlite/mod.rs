@@ -67,13 +67,7 @@ impl Driver for File {
             sqlite.create_collation("caseless", |a, b| {
                 a.chars().map(lower).cmp(b.chars().map(lower))
             })?;
-            let zone = Zone(Ok(self.zone.clone()));
-            sqlite.create_collation("instant", move |a, b| {
-                match (zone.parse(a.as_bytes()), zone.parse(b.as_bytes())) {
-                    (Ok(Some(a)), Ok(Some(b))) => a.cmp(&b),
-                    _ => a.cmp(b),
-                }
-            })?;
+            operand::register(&sqlite, &self.zone)?;
             let interrupt = Arc::new(sqlite.get_interrupt_handle());
             Ok(Box::new(Handle {
                 file: self,
@@ -167,7 +161,7 @@ impl Connection for Handle {
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()> {
         self.run(move |sqlite, zone| {
-            let mut prepared = sqlite.prepare_cached(&render(&statement))?;
+            let mut prepared = sqlite.prepare_cached(&render(&statement, zone))?;
             bind(&mut prepared, &statement, zone)?;
             read(&mut prepared, &sink, &Zone(Ok(zone.clone())))
         })

@@ -1,33 +1,25 @@
 //! SQLite's values, to and from the text of a [`Row`].
 
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 use rusqlite::types::ValueRef;
 use uuid::Uuid;
 
-use super::operand::compared_with;
+use super::operand::{TimeSql, time_sql};
 use crate::Error;
 use crate::error::bail;
 use crate::key::Part;
 use crate::sql::row::{Row, Scalar};
-use crate::sql::template::{Piece, Use, placeholders};
+use crate::sql::template::{Piece, placeholders};
 use crate::sql::time::Zone;
 use crate::sql::{KeyColumn, SharedSink, Statement};
 
 /// The statement's SQL, with the placeholders that [`bind`] fills.
-pub(super) fn render(statement: &Statement) -> String {
+pub(super) fn render(statement: &Statement, zone: &TimeZone) -> String {
     let query = &statement.query;
     let text = |(index, piece): (usize, &Piece)| match piece {
         Piece::Sql(sql) => sql.clone(),
         Piece::Keys => in_keys(statement),
-        // SQLite keeps times as text in many forms, or as seconds. `:since` does without the
-        // collation that compares them, because it would cost the query its index.
-        Piece::Time if query.purpose == Use::Changes => "?".into(),
-        Piece::Time => match compared_with(query, index) {
-            Some(other) => {
-                format!("(iif(typeof({other}) IN ('integer', 'real'), ?, ?) COLLATE instant)")
-            }
-            None => "(? COLLATE instant)".into(),
-        },
+        Piece::Time => time_at(statement, index, zone).sql,
     };
     query.pieces.iter().enumerate().map(text).collect()
 }
@@ -61,7 +53,6 @@ pub(super) fn bind(
     zone: &TimeZone,
 ) -> Result<(), Error> {
     let mut bound = 0;
-    let counts_seconds = counts_seconds(prepared, statement);
     for (index, piece) in statement.query.pieces.iter().enumerate() {
         let mut next = |value: ValueRef<'_>| {
             bound += 1;
@@ -69,12 +60,9 @@ pub(super) fn bind(
         };
         match piece {
             Piece::Sql(_) => {}
-            Piece::Time if counts_seconds => next(ValueRef::Integer(statement.time.as_second()))?,
             Piece::Time => {
-                if compared_with(&statement.query, index).is_some() {
-                    next(ValueRef::Real(statement.time.as_duration().as_secs_f64()))?;
-                }
-                next(time_text(statement, zone).as_str().into())?;
+                let params = time_at(statement, index, zone).params;
+                params.iter().try_for_each(|value| next(value.into()))?
             }
             Piece::Keys => statement
                 .padded_cells()
@@ -87,13 +75,13 @@ pub(super) fn bind(
     Ok(())
 }
 
-/// Whether `:since` is compared directly with a column of numbers, all of which sort before any text.
-fn counts_seconds(prepared: &rusqlite::Statement<'_>, statement: &Statement) -> bool {
-    let numeric =
-        |name: &str| ["INT", "REAL"].iter().any(|word| name.to_ascii_uppercase().contains(word));
-    statement.query.purpose == Use::Changes
-        && matches!(&statement.query.pieces[0], Piece::Sql(sql) if sql.trim_end().ends_with(['>', '=']))
-        && prepared.columns().last().is_some_and(|column| column.decl_type().is_some_and(numeric))
+/// The time that is the piece at `index`.
+fn time_at(statement: &Statement, index: usize, zone: &TimeZone) -> TimeSql {
+    let sql = |index: usize| match &statement.query.pieces[index] {
+        Piece::Sql(sql) => sql.as_str(),
+        _ => "",
+    };
+    time_sql(sql(index - 1), sql(index + 1), statement.query.purpose, statement.time, zone)
 }
 
 fn key_value<'a>(
@@ -112,15 +100,6 @@ fn key_value<'a>(
         (_, Scalar::Other, Some(number)) => ValueRef::Integer(number),
         _ => ValueRef::Text(text),
     }
-}
-
-/// A time as SQLite's own functions write it.
-fn time_text(statement: &Statement, zone: &TimeZone) -> String {
-    // `:since` is compared as text, where an offset would sort it after its own instant.
-    let exact = statement.query.purpose != Use::Changes;
-    let time = statement.time.to_zoned_datetime(zone.clone());
-    let format = if exact && time.offset() != Offset::UTC { "%F %T%.f%:z" } else { "%F %T%.f" };
-    time.strftime(format).to_string()
 }
 
 pub(super) fn read(
