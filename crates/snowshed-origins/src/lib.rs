@@ -28,15 +28,22 @@
 #[cfg(feature = "tls")]
 mod address;
 mod census;
+#[cfg(feature = "tls")]
+mod certificate;
 mod error;
+#[cfg(feature = "tls")]
+mod hosts;
 #[cfg(feature = "http")]
 mod http;
 mod key;
 mod origin;
+mod scheme;
 mod source;
 mod sql;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod trust;
 #[cfg(feature = "tls")]
 mod verifier;
 
@@ -45,6 +52,7 @@ use snowshed::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 pub use error::Error;
 pub use key::{Case, KeyRule, KeySettings, KeyType};
 pub use origin::{Kind, Origin, OriginSettings};
+pub use scheme::anchor_url;
 pub use source::{BigNumbers, ChangeFeed, KeyScan, ReadyCheck, Source, SourceSettings};
 pub use sql::schema::{Column, Table};
 // For the `snowshed` command.

@@ -8,12 +8,12 @@ use jiff::tz::TimeZone;
 
 use crate::error::bail;
 use crate::sql::{self, Database};
-use crate::{Error, Source, SourceSettings, Table};
+use crate::{Error, Source, SourceSettings, Table, scheme};
 
 /// Where an origin is, and how to read it.
 #[derive(Clone, Default)]
 pub struct OriginSettings {
-    /// `postgres://`, `mysql://`, `sqlite://`, `http://` or `https://`.
+    /// `postgres://`, `mysql://`, `sqlite://`, `http://` or `https://`, or a framework's name for one.
     pub url: String,
     /// SQL: the time zone of columns that have none. The database's, if left out.
     pub timezone: Option<String>,
@@ -57,19 +57,18 @@ impl Origin {
     /// Checks the settings. Connections are made when they are first needed.
     pub fn open(settings: &OriginSettings) -> Result<Self, Error> {
         let url = settings.url.trim();
-        let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let zone = settings.timezone.as_deref().map(time_zone).transpose()?;
-        let database: Database = match &*scheme.to_ascii_lowercase() {
+        let database: Database = match scheme::split(url) {
             #[cfg(feature = "postgres")]
-            "postgres" | "postgresql" => sql::postgres::open(url, zone)?,
+            Some((Kind::Postgres, rest)) => sql::postgres::open(rest, zone)?,
             #[cfg(feature = "mysql")]
-            "mysql" | "mariadb" => sql::mysql::open(url, zone)?,
+            Some((Kind::Mysql, rest)) => sql::mysql::open(rest, zone)?,
             #[cfg(feature = "sqlite")]
-            "sqlite" => sql::sqlite::open(rest, zone)?,
+            Some((Kind::Sqlite, _)) => sql::sqlite::open(&scheme::sqlite_path(url)?, zone),
             #[cfg(feature = "http")]
-            "http" | "https" if zone.is_some() => bail!("`timezone` is only for SQL origins"),
+            Some((Kind::Http, _)) if zone.is_some() => bail!("`timezone` is only for SQL origins"),
             #[cfg(feature = "http")]
-            "http" | "https" => {
+            Some((Kind::Http, _)) => {
                 let service = crate::http::Service::new(url, &settings.headers)?;
                 return Ok(Self(Backend::Http(Arc::new(service))));
             }
@@ -91,6 +90,18 @@ impl Origin {
         self.database().map_or(Kind::Http, |database| database.kind)
     }
 
+    /// What the URL says about which rows a query or path gives: its hosts, database, user and
+    /// search path, however it spells them. It holds no secret, and no parameter that changes no row.
+    pub fn identity(&self) -> String {
+        // These may hold a token.
+        let rest = match &self.0 {
+            Backend::Sql(database) => database.options(),
+            #[cfg(feature = "http")]
+            Backend::Http(service) => &service.base,
+        };
+        format!("{self} {:016x}", xxhash_rust::xxh3::xxh3_64(rest.as_bytes()))
+    }
+
     /// One cache's way to load from this origin.
     pub fn source(&self, settings: &SourceSettings) -> Result<Source, Error> {
         Source::new(self, settings)
@@ -106,7 +117,7 @@ impl Origin {
         self.database()?.rows(sql).await
     }
 
-    /// The tables that this user can read, by name.
+    /// The tables and views that this user can see, by name.
     pub async fn tables(&self) -> Result<Vec<Table>, Error> {
         sql::schema::tables(self.database()?).await
     }
@@ -141,7 +152,7 @@ impl fmt::Debug for Origin {
     }
 }
 
-fn time_zone(name: &str) -> Result<TimeZone, Error> {
+pub(crate) fn time_zone(name: &str) -> Result<TimeZone, Error> {
     TimeZone::get(name.trim()).map_err(|_| {
         Error::new(format!("`{name}` is not a time zone; write one like `Asia/Shanghai`"))
     })

@@ -98,7 +98,9 @@ impl Source {
     /// Tries the query or path with made-up keys, and returns advice on settings that work badly.
     pub async fn check(&self) -> Result<Vec<String>, Error> {
         match &self.0 {
-            Lookup::Sql(lookup) => lookup.check().await,
+            Lookup::Sql(lookup) => {
+                sql::row_security::check(&lookup.database, || lookup.check()).await
+            }
             #[cfg(feature = "http")]
             Lookup::Http(lookup) => lookup.check().await,
         }

@@ -8,7 +8,11 @@ use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
-use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
+};
+
+use crate::certificate::Certificate;
 
 /// What a server has shown, and what it was expected to be.
 pub struct Shown<'a> {
@@ -32,6 +36,10 @@ pub fn tls_client(
         .expect("`ring` has the default versions")
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
+}
+
+fn version_1(certificate: &[u8]) -> Option<Certificate<'_>> {
+    Certificate::parse(certificate).filter(|certificate| certificate.is_version_1)
 }
 
 struct Verifier<F> {
@@ -64,7 +72,22 @@ impl<F: Fn(Shown<'_>) -> Result<(), Error> + Send + Sync> ServerCertVerifier for
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let Some(old) = version_1(certificate) else {
+            return crypto::verify_tls12_signature(
+                message,
+                certificate,
+                signature,
+                &self.algorithms,
+            );
+        };
+        let mut schemes = self.algorithms.mapping.iter();
+        let is_valid = schemes.any(|(scheme, algorithms)| {
+            *scheme == signature.scheme
+                && old.has_signed(message, signature.signature(), algorithms)
+        });
+        is_valid
+            .then(HandshakeSignatureValid::assertion)
+            .ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -73,7 +96,16 @@ impl<F: Fn(Shown<'_>) -> Result<(), Error> + Send + Sync> ServerCertVerifier for
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let Some(old) = version_1(certificate) else {
+            return crypto::verify_tls13_signature(
+                message,
+                certificate,
+                signature,
+                &self.algorithms,
+            );
+        };
+        let key = old.key_info.into();
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

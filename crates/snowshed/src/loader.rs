@@ -41,6 +41,8 @@ pub enum Loaded<V> {
     RowUntil(V, Timestamp),
     /// There is no such row.
     Absent,
+    /// There is no such row, and from this instant the origin must be asked again.
+    AbsentUntil(Timestamp),
     /// This key failed. The rest of its batch and the breaker are not affected.
     Failed(BoxError),
 }
@@ -52,6 +54,7 @@ impl<V> Loaded<V> {
             Self::Row(row) => Loaded::Row(convert(row)),
             Self::RowUntil(row, until) => Loaded::RowUntil(convert(row), until),
             Self::Absent => Loaded::Absent,
+            Self::AbsentUntil(until) => Loaded::AbsentUntil(until),
             Self::Failed(error) => Loaded::Failed(error),
         }
     }

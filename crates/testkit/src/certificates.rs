@@ -14,6 +14,8 @@ distinguished_name = name
 [ca]
 basicConstraints = critical, CA:TRUE
 keyUsage = critical, keyCertSign
+[nameless]
+basicConstraints = critical, CA:FALSE
 [server]
 basicConstraints = critical, CA:FALSE
 extendedKeyUsage = serverAuth, clientAuth
@@ -39,6 +41,19 @@ impl Certificates {
         };
         issue("ca", &[]);
         issue("server", &["-CA", "ca.pem", "-CAkey", "ca.key"]);
+        Self(folder)
+    }
+
+    /// What these `openssl` commands write, which must be `ca.pem`, `server.pem` and `server.key`. They may read
+    /// `openssl.cnf`, with its extensions `ca`, `server` and `nameless`.
+    pub fn made_by(commands: &[&str]) -> Self {
+        let folder = Folder::new();
+        folder.write("openssl.cnf", CONFIG);
+        for command in commands {
+            run(Command::new("openssl")
+                .current_dir(folder.path())
+                .args(command.split_whitespace()));
+        }
         Self(folder)
     }
 

@@ -32,6 +32,11 @@ pub enum MariaDb {}
 impl MariaDb {
     /// Starts a server of the test's own, for a test that stops it. Others use [`shared`](Self::shared).
     pub fn start() -> SqlServer {
+        Self::start_with(Certificates::shared())
+    }
+
+    /// The same, with certificates of the test's own.
+    pub fn start_with(certificates: &Certificates) -> SqlServer {
         let version = run(Command::new(program("mariadbd")).arg("--version"));
         let folder = Folder::from_template((version, STORAGE), |folder| {
             run(Command::new(program("mariadb-install-db"))
@@ -43,7 +48,7 @@ impl MariaDb {
                 ])
                 .args(paths(folder)));
         });
-        Certificates::shared().copy_to(&folder);
+        certificates.copy_to(&folder);
         let port = Port::claim();
         let mut command = Command::new(program("mariadbd"));
         command.args(STORAGE.split(' ')).args(SETTINGS.split(' ')).args(paths(&folder));

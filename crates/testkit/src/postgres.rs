@@ -33,6 +33,11 @@ pub enum Postgres {}
 impl Postgres {
     /// Starts a server of the test's own, for a test that stops it. Others use [`shared`](Self::shared).
     pub fn start() -> SqlServer {
+        Self::start_with(Certificates::shared())
+    }
+
+    /// The same, with certificates of the test's own.
+    pub fn start_with(certificates: &Certificates) -> SqlServer {
         let version = run(Command::new(program("postgres")).arg("--version"));
         let folder = Folder::from_template((version, INITDB, USER, PASSWORD), |folder| {
             folder.write("password", PASSWORD);
@@ -41,7 +46,7 @@ impl Postgres {
                 .args(["--username", USER])
                 .args(INITDB.split(' ')));
         });
-        Certificates::shared().copy_to(&folder);
+        certificates.copy_to(&folder);
         for private in [".", "data", "server.key"] {
             let mode = if private == "server.key" { 0o600 } else { 0o700 };
             std::fs::set_permissions(folder.path().join(private), Permissions::from_mode(mode))

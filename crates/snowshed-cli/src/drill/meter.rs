@@ -83,7 +83,7 @@ impl Meter {
         let keys: Vec<_> = ids.iter().map(|id| id.to_string().into_bytes()).collect();
         let row = |loaded: Loaded<Vec<u8>>| match loaded {
             Loaded::Row(json) | Loaded::RowUntil(json, _) => Ok(serde_json::from_slice(&json)?),
-            Loaded::Absent => Ok(None),
+            Loaded::Absent | Loaded::AbsentUntil(_) => Ok(None),
             Loaded::Failed(error) => Err(error),
         };
         self.0.source.load(&keys, call).await?.into_iter().map(row).collect()

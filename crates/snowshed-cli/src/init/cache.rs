@@ -33,18 +33,32 @@ pub struct Cache {
 impl Cache {
     /// Writes the table's query and tries it. An error says why the table can't be a cache.
     pub async fn new(origin: &Origin, table: &Table, name: String) -> Result<Self, BoxError> {
+        if table.is_view {
+            return Err("it is a view, so its key is not known; write its cache by hand".into());
+        }
+        if !table.columns.iter().any(|column| column.is_readable) {
+            // The database's own refusal says best what is missing.
+            let refusal = origin.rows(&format!("SELECT * FROM {} LIMIT 0", table.quoted)).await;
+            refusal.map_err(|error| format!("this user may not read it: {error}"))?;
+        }
         let key_columns = table.primary_key.clone();
         let key = table.key.clone().ok_or(match key_columns.is_empty() {
             true => "it has no primary key",
             false => "its primary key is not made of integers, text or UUIDs",
         })?;
-        if let Some(column) = key_columns.iter().find(|column| secrets::is_secret(column)) {
-            return Err(format!("its key, `{column}`, looks like a secret").into());
+        let (keys, others): (Vec<_>, Vec<_>) =
+            table.columns.iter().partition(|column| key_columns.contains(&column.name));
+        if let Some(column) = keys.iter().find(|column| secrets::is_secret(&table.name, column)) {
+            return Err(format!("its key, `{}`, looks like a secret", column.name).into());
         }
-        let others = table.columns.iter().map(|column| column.name.clone());
-        let (left_out, values): (Vec<_>, Vec<_>) = others
-            .filter(|column| !key_columns.contains(column))
-            .partition(|column| secrets::is_secret(column));
+        let (mut left_out, mut unreadable, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        for column in others {
+            match () {
+                () if !column.is_readable => unreadable.push(column.name.clone()),
+                () if secrets::is_secret(&table.name, column) => left_out.push(column.name.clone()),
+                () => values.push(column.name.clone()),
+            }
+        }
 
         let list = |columns: &[String]| {
             columns.iter().map(|column| origin.kind().quote(column)).collect::<Vec<_>>().join(", ")
@@ -61,6 +75,12 @@ impl Cache {
         };
         let source = origin.source(&settings)?;
         let mut warnings = source.check().await?;
+        if !unreadable.is_empty() {
+            warnings.push(format!(
+                "left out what this user may not read: `{}`",
+                unreadable.join("`, `")
+            ));
+        }
         if key.parts.iter().flatten().filter(|part| part.kind == Some(KeyType::Text)).count() > 1 {
             warnings.push("only the last text part of a key can contain `:`".into());
         }

@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::Serialize;
 use snowshed::BoxError;
-use snowshed_origins::{Kind, Origin, Table};
+use snowshed_origins::{Kind, Origin, Table, anchor_url};
 use toml_writer::ToTomlValue;
 
 use self::cache::{Cache, Names};
@@ -74,14 +74,15 @@ struct Skipped {
 }
 
 pub async fn run(args: Args) -> Result<(), BoxError> {
-    let url = absolute(args.url.trim())?;
+    // A config reads a relative path from its own folder, and nobody knows where it will be saved.
+    let url = anchor_url(args.url.trim(), &std::env::current_dir()?);
     let origin = Origin::from_url(&url)?;
     if origin.kind() == Kind::Http {
         return Err("an HTTP service lists no tables; write its config by hand, with `path`".into());
     }
     let (caches, skipped) = caches(&origin, &args).await?;
     for Skipped { table, reason } in &skipped {
-        note(&format!("Skipped the table `{table}`: {reason}."));
+        note(&format!("Skipped `{table}`: {reason}."));
     }
     let Some(first) = caches.first() else {
         return Err(format!("{origin} has no readable table that can be a cache").into());
@@ -123,20 +124,10 @@ async fn caches(origin: &Origin, args: &Args) -> Result<(Vec<Cache>, Vec<Skipped
 
 fn chosen(mut tables: Vec<Table>, wanted: &[String]) -> Result<Vec<Table>, BoxError> {
     if let Some(name) = wanted.iter().find(|name| tables.iter().all(|table| table.name != **name)) {
-        return Err(format!("there is no readable table {name:?}").into());
+        return Err(format!("this user can see no table {name:?}").into());
     }
     tables.retain(|table| wanted.is_empty() || wanted.contains(&table.name));
     Ok(tables)
-}
-
-/// A config reads a relative path from its own folder, and nobody here knows where it will be saved.
-fn absolute(url: &str) -> Result<String, BoxError> {
-    Ok(match url.strip_prefix("sqlite://") {
-        Some(path) if !path.is_empty() => {
-            format!("sqlite://{}", std::path::absolute(path)?.display())
-        }
-        _ => url.into(),
-    })
 }
 
 /// The variable that already holds `url`, or else one that holds no other database's.

@@ -1,7 +1,7 @@
 //! `snowshed init URL > snowshed.toml && snowshed serve --config snowshed.toml`.
 
 use serde_json::{Value, json};
-use testkit::{Folder, MariaDb, PASSWORD, Postgres};
+use testkit::{Folder, MariaDb, PASSWORD, Postgres, USER};
 
 use crate::binary::{Node, Sqlite, run, snowshed};
 
@@ -24,6 +24,9 @@ const SCHEMA: &str = r#"
     INSERT INTO a_b VALUES (6);
     CREATE TABLE events (what text);
     CREATE TABLE logins (token varchar(50) PRIMARY KEY, who int);
+    CREATE VIEW happenings AS SELECT what FROM events;
+    CREATE TABLE api_keys (id int PRIMARY KEY, name text, value text, hmac_key text, iban text);
+    INSERT INTO api_keys VALUES (1, 'ci', 'hidden', 'hidden', 'hidden');
 "#;
 
 /// Runs the two commands on a database that has [`SCHEMA`], and reads its rows.
@@ -31,9 +34,13 @@ fn serves_its_rows(url: &str, execute: impl Fn(&str)) -> Node {
     let env = [("DATABASE_URL", url)];
     let init = run(snowshed(&["init", url]).envs(env));
     assert!(!init.succeeds().contains(PASSWORD) && !init.stderr.contains(PASSWORD));
-    for said in
-        ["`password_hash`, `apiKey`", "`events`: it has no primary key", "`token`, looks like"]
-    {
+    for said in [
+        "`password_hash`, `apiKey`",
+        "`events`: it has no primary key",
+        "`token`, looks like",
+        "`happenings`: it is a view",
+        "`value`, `hmac_key`, `iban`",
+    ] {
         assert!(init.stderr.contains(said), "{}", init.stderr);
     }
     assert!(init.stdout.contains("\ntimezone = \""), "{}", init.stdout);
@@ -47,6 +54,7 @@ fn serves_its_rows(url: &str, execute: impl Fn(&str)) -> Node {
         ("stock:9:x:1", json!({"depot": 9, "sku": "x:1", "n": 3})),
         ("Order_Lines__v2_:1", json!({"Line No": 1, "it's ${HOME} :keys": 4})),
         ("a_b_2:5", json!({"id": 5})),
+        ("api_keys:1", json!({"id": 1, "name": "ci"})),
         ("a_b:6", json!({"id": 6})),
     ] {
         let got = node.get(key);
@@ -95,9 +103,81 @@ fn an_sqlite_file_is_served() {
 }
 
 #[test]
+fn what_the_user_may_not_read_is_named() {
+    for database in [Postgres::shared().database(), MariaDb::shared().database()] {
+        let (url, name) = (database.url(), format!("reader_{}", database.name()));
+        let login = if url.starts_with("mysql") { "IDENTIFIED BY" } else { "PASSWORD" };
+        database.execute(&format!(
+            "CREATE USER {name} {login} '{PASSWORD}';
+             CREATE TABLE staff (id int PRIMARY KEY, name text, salary int);
+             CREATE TABLE audit (id int PRIMARY KEY);
+             GRANT SELECT (id, name), UPDATE (salary) ON staff TO {name};
+             GRANT INSERT ON audit TO {name}"
+        ));
+        let init = run(&mut snowshed(&["init", &url.replace(USER, &name)]));
+        assert!(init.succeeds().contains("[cache.staff]"));
+        for said in ["Skipped `audit`: this user may not read it", "may not read: `salary`"] {
+            assert!(init.stderr.contains(said), "{}", init.stderr);
+        }
+    }
+}
+
+#[test]
+fn init_and_check_say_what_row_level_security_hides() {
+    let database = Postgres::shared().database();
+    let name = format!("reader_{}", database.name());
+    database.execute(&format!(
+        "CREATE USER {name} PASSWORD '{PASSWORD}';
+         CREATE TABLE open (id int PRIMARY KEY);
+         CREATE TABLE shut (id int PRIMARY KEY); ALTER TABLE shut ENABLE ROW LEVEL SECURITY;
+         CREATE TABLE ajar (id int PRIMARY KEY); ALTER TABLE ajar ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY some_rows ON ajar USING (id > 5);
+         GRANT SELECT ON open, shut, ajar TO {name}"
+    ));
+    let reader = database.url().replace(USER, &name);
+    let said = ["row-level security hides every row of `shut`", "security applies to `ajar`"];
+    let init = run(&mut snowshed(&["init", &reader]));
+    assert!(!init.succeeds().contains("[cache.shut]") && init.stdout.contains("[cache.ajar]"));
+    assert!(said.iter().all(|it| init.stderr.contains(it)), "{}", init.stderr);
+
+    // Policies don't bind the tables' owner.
+    let init = run(snowshed(&["init"]).env("DATABASE_URL", database.url()));
+    assert!(!init.stderr.contains("row-level"), "{}", init.stderr);
+    let folder = Folder::new();
+    let config = folder.write("snowshed.toml", init.succeeds());
+    let check = run(snowshed(&["check", "-c"]).arg(config).env("DATABASE_URL", &reader));
+    check.fails_with(said[0]);
+    assert!(check.stdout.contains(said[1]) && check.stdout.contains("ok   cache.open"));
+    assert_eq!(check.stdout.matches("row-level").count(), 2, "{}", check.stdout);
+}
+
+#[test]
+fn what_a_url_leaves_out_comes_from_the_variables_of_the_database_s_own_client() {
+    let (postgres, mariadb) = (Postgres::shared().database(), MariaDb::shared().database());
+    let port = postgres.port().to_string();
+    let variables = [
+        ("PGHOST", "127.0.0.1"),
+        ("PGPORT", &port),
+        ("PGUSER", USER),
+        ("PGPASSWORD", PASSWORD),
+        ("PGDATABASE", postgres.name()),
+        ("MYSQL_PWD", PASSWORD),
+    ];
+    let bare = mariadb.url().replace(&format!(":{PASSWORD}"), "");
+    for (database, url) in [(&postgres, "postgres://"), (&mariadb, &bare)] {
+        database.execute("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1)");
+        let init = run(snowshed(&["init", url]).envs(variables));
+        assert!(!init.succeeds().contains(PASSWORD));
+        let folder = Folder::new();
+        let node = Node::serve(&folder.write("snowshed.toml", &init.stdout), &variables);
+        assert_eq!(node.get("a:1"), r#"{"id":1}"#);
+    }
+}
+
+#[test]
 fn a_relative_sqlite_path_works_wherever_the_config_is_saved() {
     let (shop, elsewhere) = (Sqlite::shop(), Folder::new());
-    let init = run(snowshed(&["init", "sqlite://shop.db"]).current_dir(shop.0.path()));
+    let init = run(snowshed(&["init", "file:./shop.db"]).current_dir(shop.0.path()));
     let node = Node::serve(&elsewhere.write("snowshed.toml", init.succeeds()), &[]);
     assert_eq!(node.get("products:1"), r#"{"id":1,"price":1}"#);
 }

@@ -1,6 +1,8 @@
 //! HTTP origins. Requests go to the configured host and nowhere else: no redirect is followed and
 //! no proxy is used.
 
+mod body;
+mod freshness;
 mod path;
 mod service;
 
@@ -8,19 +10,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Incoming;
-use hyper::header::RETRY_AFTER;
 use hyper::{Response, StatusCode};
 use jiff::Timestamp;
 use snowshed::{BoxError, Call, Loaded, RetryAfter};
 
+use self::body::Body;
 pub(crate) use self::path::Path;
 pub(crate) use self::service::Service;
-use self::service::next_chunk;
 use crate::census::Census;
-use crate::error::bail;
-use crate::{BigNumbers, Error, KeyRule, MAX_VALUE_BYTES, SourceSettings};
+use crate::error::{Fault, bail};
+use crate::{BigNumbers, Error, KeyRule, SourceSettings};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
+/// The end of an answer that goes only to those who asked for it. It is past by any clock.
+const NOT_KEPT: Timestamp = Timestamp::UNIX_EPOCH;
 
 /// One cache's path on a service.
 pub(crate) struct Lookup {
@@ -63,18 +66,25 @@ impl Lookup {
         if !self.path.holds(key) {
             return Ok(Loaded::Absent);
         }
+        let asked = Timestamp::now();
         let mut response = self.service.get(&self.path.fill(key, as_of)).await?;
+        let until = freshness::life(response.headers()).map(|life| match life {
+            Duration::ZERO => NOT_KEPT,
+            life => asked.checked_add(life).unwrap_or(Timestamp::MAX),
+        });
+        // Reading any body to its end lets the connection be used again.
+        let body = Body::whole(&mut response).await;
         if response.status() == StatusCode::OK {
-            return Ok(match body(&mut response).await? {
-                Some(value) => Loaded::Row(value),
-                None => Loaded::Failed("the origin's answer is larger than 16 MiB".into()),
-            });
+            return match (body, until) {
+                (Ok(value), None) => Ok(Loaded::Row(value)),
+                (Ok(value), Some(until)) => Ok(Loaded::RowUntil(value, until)),
+                (Err(error), _) if error.fault == Fault::Key => Ok(Loaded::Failed(error.into())),
+                (Err(error), _) => Err(error.into()),
+            };
         }
-        // Reading the body to its end lets the connection be used again.
-        let _ = body(&mut response).await;
         let error = self.refusal(&response).into();
         match (response.status().as_u16(), pause(&response)) {
-            (404 | 410, _) => Ok(Loaded::Absent),
+            (404 | 410, _) => Ok(until.map_or(Loaded::Absent, Loaded::AbsentUntil)),
             (_, Some(pause)) => Err(RetryAfter { pause, error }.into()),
             // These are about the origin or our use of it. The rest can be about one key, and a
             // caller who sends such keys must not open the breaker.
@@ -86,6 +96,13 @@ impl Lookup {
     pub(crate) async fn check(&self) -> Result<Vec<String>, Error> {
         match self.load_one(&self.rule.example(0), Timestamp::now()).await {
             Ok(Loaded::Failed(error)) => Ok(vec![format!("for a made-up key, {error}")]),
+            Ok(Loaded::RowUntil(_, until) | Loaded::AbsentUntil(until)) if until == NOT_KEPT => {
+                Ok(vec![
+                    "the answer for a made-up key forbids caching, and such answers are not kept; \
+                 have the origin send `s-maxage` or `CDN-Cache-Control` with those that may be"
+                        .into(),
+                ])
+            }
             Ok(_) => Ok(Vec::new()),
             Err(error) => Err(Error::new(error)),
         }
@@ -93,7 +110,11 @@ impl Lookup {
 
     pub(crate) async fn ready(&self, path: &Path, call: &Call) -> Result<bool, Error> {
         let mut response = self.service.get(&path.fill(b"", call.as_of())).await?;
-        body(&mut response).await?;
+        if let Err(error) = Body::whole(&mut response).await
+            && error.fault != Fault::Key
+        {
+            return Err(error);
+        }
         match response.status().as_u16() {
             200 => Ok(true),
             404 | 410 => Ok(false),
@@ -115,9 +136,9 @@ impl Lookup {
         if kind.is_some_and(|kind| kind.starts_with("text/html")) {
             bail!("the filter's `keys` gave an HTML page, not one key a line");
         }
-        let mut line = Vec::new();
+        let (mut body, mut line) = (Body::of(&mut response)?, Vec::new());
         while !census.is_full()
-            && let Some(chunk) = next_chunk(&mut response).await?
+            && let Some(chunk) = body.next().await?
         {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
@@ -159,23 +180,11 @@ fn count_line(census: &mut Census, line: &[u8]) -> Result<(), Error> {
     Ok(())
 }
 
-/// The whole body, or `None` if it is too large for a value.
-async fn body(response: &mut Response<Incoming>) -> Result<Option<Vec<u8>>, Error> {
-    let mut body = Vec::new();
-    while let Some(chunk) = next_chunk(response).await? {
-        if body.len() + chunk.len() > MAX_VALUE_BYTES {
-            return Ok(None);
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(Some(body))
-}
-
 /// What `Retry-After` asks for, in seconds or as a date.
 fn pause(response: &Response<Incoming>) -> Option<Duration> {
-    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    text.parse().map(Duration::from_secs).ok().or_else(|| {
-        let until = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-        Timestamp::now().duration_until(until).try_into().ok()
-    })
+    let text = freshness::text(response.headers(), "retry-after")?;
+    text.parse()
+        .map(Duration::from_secs)
+        .ok()
+        .or_else(|| Timestamp::now().duration_until(freshness::date(text)?).try_into().ok())
 }

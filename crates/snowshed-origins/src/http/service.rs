@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
+use http_body_util::Empty;
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue, USER_AGENT};
+use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{HeaderMap, Request, Response, Uri};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
@@ -26,7 +26,7 @@ type Pool = Client<HttpsConnector<HttpConnector>, Empty<Bytes>>;
 pub(crate) struct Service {
     /// The scheme, host and port. A path could hold a token.
     pub(crate) name: String,
-    base: String,
+    pub(crate) base: String,
     headers: HeaderMap,
     tls: Tls,
     pool: OnceCell<Pool>,
@@ -34,12 +34,12 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn new(url: &str, headers: &BTreeMap<String, String>) -> Result<Self, Error> {
-        let mut address = Address::parse(url, 80)?;
-        if address.take(&["sslmode", "ssl-mode"]).is_some() {
+        let mut address = Address::parse(url)?;
+        if address.take(&["sslmode"]).is_some() {
             bail!("an https:// origin's certificate is always checked, so it takes no `sslmode`");
         }
-        let mut tls = Tls::take(&mut address)?;
-        tls.mode = if address.url.scheme() == "https" { Mode::VerifyFull } else { Mode::Disable };
+        let mode = if address.url.scheme() == "https" { Mode::VerifyFull } else { Mode::Disable };
+        let tls = Tls::with_files(mode, &mut address)?;
         address
             .finish()
             .map_err(|error| Error::new(format!("{error}; put it in the cache's `path`")))?;
@@ -49,6 +49,8 @@ impl Service {
             USER_AGENT,
             HeaderValue::from_static(concat!("snowshed/", env!("CARGO_PKG_VERSION"))),
         );
+        // Without this, a server may choose any encoding.
+        map.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if address.user.is_some() || address.password.is_some() {
             let login = [address.user, address.password].map(Option::unwrap_or_default).join(":");
             let basic = format!("Basic {}", BASE64_STANDARD.encode(login));
@@ -94,14 +96,6 @@ impl Service {
     }
 }
 
-/// The next bytes of a body. One that is cut short is an error.
-pub(super) async fn next_chunk(response: &mut Response<Incoming>) -> Result<Option<Bytes>, Error> {
-    let frame = response.body_mut().frame().await.transpose();
-    let frame =
-        frame.map_err(|error| root_cause(&error).context("the origin's answer broke off"))?;
-    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> Error {
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> Error {
     Error::new(std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error))
 }

@@ -73,11 +73,14 @@ impl Database {
         }
     }
 
+    pub(crate) fn options(&self) -> &str {
+        self.driver.options()
+    }
+
     pub(crate) async fn execute(self: &Arc<Self>, script: &str) -> Result<(), Error> {
         let script = Arc::<str>::from(script);
-        self.pool
-            .run(Access::Write, &unbudgeted(), move |connection| connection.execute(script.clone()))
-            .await
+        let call = unbudgeted();
+        self.pool.run(Access::Write, &call, move |on| on.execute(script.clone())).await.map(drop)
     }
 
     pub(crate) async fn rows(

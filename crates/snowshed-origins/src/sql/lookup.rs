@@ -20,7 +20,7 @@ const DESCRIPTION_LIFE: Duration = Duration::from_secs(30);
 
 /// One cache's query on a database.
 pub(crate) struct Lookup {
-    pub(super) database: Arc<Database>,
+    pub(crate) database: Arc<Database>,
     pub(crate) query: Arc<Template>,
     pub(crate) rule: KeyRule,
     pub(super) many: bool,

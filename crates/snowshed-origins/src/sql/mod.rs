@@ -16,6 +16,7 @@ mod pool;
 pub(crate) mod postgres;
 mod ready;
 mod row;
+pub(crate) mod row_security;
 mod scan;
 pub(crate) mod schema;
 mod spelling;
@@ -52,20 +53,37 @@ enum Access {
     Write,
 }
 
+/// What holds for one piece of work.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Terms {
+    refuses_row_security: bool,
+}
+
 trait Driver: Send + Sync {
     fn connect(self: Arc<Self>, access: Access) -> Pending<'static, Box<dyn Connection>>;
 
     /// The query that [`schema::tables`] reads.
     fn schema_query(&self) -> &'static str;
+
+    /// The settings that the URL gives each session.
+    fn options(&self) -> &str {
+        ""
+    }
 }
 
 trait Connection: Send {
+    /// Comes before each piece of work.
+    fn set_terms(&mut self, _: Terms) -> Pending<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Learns about a query with keys of `parts` columns, without running it.
     fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description>;
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()>;
 
-    fn execute(&mut self, script: Arc<str>) -> Pending<'_, ()>;
+    /// Runs plain statements. If they are one query on a server, it returns the first column.
+    fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>>;
 
     /// Whether the last piece of work was read to its end, so that another can start.
     fn is_idle(&self) -> bool;

@@ -10,7 +10,7 @@ use snowshed::Call;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Access, Cancel, Connection, Driver, Pending};
+use super::{Access, Cancel, Connection, Driver, Pending, Terms, row_security};
 use crate::error::Fault;
 use crate::{CONNECT_TIMEOUT, Error};
 
@@ -50,12 +50,13 @@ impl Pool {
     {
         let (_present, mut caller) = oneshot::channel();
         let (pool, call) = (self.clone(), call.clone());
+        let terms = Terms { refuses_row_security: row_security::is_refused() };
         let task = tokio::spawn(async move {
             let _permit = call;
             if access == Access::Read
                 && let Some(connection) = pool.take_idle()
             {
-                match pool.attempt(connection, access, &work, &mut caller).await {
+                match pool.attempt(connection, access, terms, &work, &mut caller).await {
                     // The server has probably restarted, and the other connections are as dead.
                     Err(error) if error.fault == Fault::Lost => pool.idle.lock().clear(),
                     result => return result,
@@ -66,7 +67,7 @@ impl Pool {
                 _ = &mut caller => return Err(abandoned()),
                 connection = pool.connect(access) => connection?,
             };
-            pool.attempt(connection, access, &work, &mut caller).await
+            pool.attempt(connection, access, terms, &work, &mut caller).await
         });
         task.await.map_err(Error::new)?
     }
@@ -88,9 +89,11 @@ impl Pool {
         &self,
         mut connection: Box<dyn Connection>,
         access: Access,
+        terms: Terms,
         work: &impl Work<T>,
         caller: &mut Caller,
     ) -> Result<T, Error> {
+        connection.set_terms(terms).await?;
         let cancel = connection.canceller();
         let mut running = work(&mut *connection);
         let result = tokio::select! {

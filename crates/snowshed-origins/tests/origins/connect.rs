@@ -25,7 +25,7 @@ fn a_wrong_url_is_refused_without_showing_its_password() {
     }
     let origin =
         Origin::from_url(" postgresql://app@/shop?password=x&host=/run/postgresql\n").unwrap();
-    assert_eq!(origin.to_string(), "postgresql://app@/run/postgresql:5432/shop");
+    assert_eq!(origin.to_string(), "postgres://app@/run/postgresql:5432/shop");
     let zoned = OriginSettings {
         url: "sqlite://a.db".into(),
         timezone: Some("Mars".into()),
@@ -80,13 +80,7 @@ async fn tls_follows_sslmode() {
     let (trusted, stranger) = (Certificates::shared().ca(), Certificates::generate());
     for db in [Db::postgres(), Db::mariadb()] {
         let encrypted = async |parameters: &str| {
-            let query = db.pick(
-                "SELECT ssl::int FROM pg_stat_ssl WHERE pid = pg_backend_pid()",
-                "SELECT VARIABLE_VALUE <> '' FROM information_schema.SESSION_STATUS WHERE VARIABLE_NAME = 'SSL_CIPHER'",
-                "",
-            );
-            let rows = Origin::from_url(&format!("{}?{parameters}", db.url))?.rows(query).await?;
-            Ok::<_, snowshed_origins::Error>(rows[0][0].as_deref() == Some("1"))
+            Db::at(format!("{}?{parameters}", db.url), ()).is_encrypted().await
         };
         assert!(!encrypted("sslmode=disable").await.unwrap());
         assert!(encrypted("").await.unwrap());
@@ -129,7 +123,7 @@ async fn verify_full_checks_the_name() {
             Origin::from_url(&format!("{url}?sslmode={mode}&sslrootcert={}", ca.display())).unwrap()
         };
         assert_fails(open("verify-full").rows("SELECT 1").await, "not valid for name");
-        assert_eq!(open("verify-ca").rows("SELECT 1").await.is_ok(), db.pick(true, false, false));
+        open("verify-ca").rows("SELECT 1").await.unwrap();
     }
 }
 

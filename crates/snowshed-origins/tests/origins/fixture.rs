@@ -69,6 +69,16 @@ impl Db {
         self.origin.rows(sql).await.unwrap()[0].last().unwrap().as_ref().unwrap().parse().unwrap()
     }
 
+    pub async fn is_encrypted(&self) -> Result<bool, snowshed_origins::Error> {
+        let query = self.pick(
+            "SELECT cipher FROM pg_stat_ssl WHERE pid = pg_backend_pid()",
+            "SHOW SESSION STATUS LIKE 'Ssl_cipher'",
+            "",
+        );
+        let rows = self.origin.rows(query).await?;
+        Ok(rows[0].last().unwrap().as_ref().is_some_and(|cipher| !cipher.is_empty()))
+    }
+
     /// A table expression whose column `n` counts from 1.
     pub fn series(&self, count: usize) -> String {
         self.pick(
@@ -131,6 +141,7 @@ pub async fn try_load(
         Loaded::RowUntil(row, until) if until == Timestamp::UNIX_EPOCH => format!("uncached {row}"),
         Loaded::RowUntil(_, until) => format!("until {until}"),
         Loaded::Absent => "absent".into(),
+        Loaded::AbsentUntil(until) => format!("absent until {until}"),
         Loaded::Failed(error) => format!("failed: {error}"),
     };
     let outcomes = source.load(&keys, call).await.map_err(|error| error.to_string())?;

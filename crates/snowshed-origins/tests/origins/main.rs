@@ -17,10 +17,12 @@ macro_rules! on_every_database {
 
 mod caches;
 mod cancel;
+mod certificates;
 mod connect;
 mod feeds;
 mod fixture;
 mod http;
+mod http_answers;
 mod key_columns;
 mod keys;
 mod loads;
@@ -29,3 +31,4 @@ mod spellings;
 mod tables;
 mod times;
 mod types;
+mod urls;

@@ -34,8 +34,10 @@ async fn every_primary_key_gives_a_working_cache(db: Db) {
             r#"pair ["a", "b"] {"parts":[{"type":"int"},{"type":"text"}]}"#,
             r#"person ["email"] {"type":"text","case":"insensitive"}"#,
             r#"sample ["x"] null"#,
+            "v [] null",
         ]
     );
+    assert!(tables.iter().all(|table| table.is_view == (table.name == "v")));
     assert_eq!(
         tables[2].columns.iter().map(|column| &column.name).collect::<Vec<_>>(),
         ["b", "note", "a"]

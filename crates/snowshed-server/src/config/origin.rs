@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use snowshed::Shed;
-use snowshed_origins::{Origin, OriginSettings};
+use snowshed_origins::{Origin, OriginSettings, anchor_url};
 
 use super::configure;
 use super::reader::{Place, Result, Setting};
@@ -39,7 +39,8 @@ impl OriginConfig {
             Origin::open(settings).map_err(|error| added.error(error))
         };
         let url = table.need("url")?;
-        let mut settings = OriginSettings { url: anchored(url)?, ..OriginSettings::default() };
+        let anchored = anchor_url(&url.word()?, url.folder());
+        let mut settings = OriginSettings { url: anchored, ..OriginSettings::default() };
         let mut origin = open(&settings, url)?;
         if let Some(timezone) = table.find("timezone") {
             settings.timezone = Some(timezone.word()?);
@@ -64,13 +65,4 @@ impl OriginConfig {
         let builder = shed.origin(&self.name);
         configure!(builder, self, [max_concurrency, max_per_second, timeout, queue_wait]).build()
     }
-}
-
-/// The URL, with a relative SQLite path taken from the config's folder.
-fn anchored(url: &Setting) -> Result<String> {
-    let text = url.word()?;
-    Ok(match text.strip_prefix("sqlite://") {
-        Some(path) if !path.is_empty() => format!("sqlite://{}", url.folder().join(path).display()),
-        _ => text,
-    })
 }

@@ -70,6 +70,7 @@ impl<K: Key, V: Value, L: Loader<K, V>> Typed<K, V, L> {
             Loaded::Row(row) => (row, None),
             Loaded::RowUntil(row, until) => (row, Some(until)),
             Loaded::Absent => return Ok(Fresh { value: None, until: None }),
+            Loaded::AbsentUntil(until) => return Ok(Fresh { value: None, until: Some(until) }),
             Loaded::Failed(error) => return Err(Error::origin(error)),
         };
         let until =

@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, through prepared statements with a placeholder for each key.
 
 mod server;
+mod url;
 mod values;
 mod zone;
 
@@ -12,7 +13,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn, DriverError};
 
 use self::server::Backend;
-pub(crate) use self::server::open;
+pub(crate) use self::url::open;
 use super::row::{Row, Scalar};
 use super::template::{Template, placeholders};
 use super::time::Zone;
@@ -89,8 +90,13 @@ impl Connection for Session {
         })
     }
 
-    fn execute(&mut self, script: Arc<str>) -> Pending<'_, ()> {
-        Box::pin(async move { Ok(self.conn.query_drop(&*script).await?) })
+    fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>> {
+        Box::pin(async move {
+            let mut result = self.conn.query_iter(&*script).await?;
+            let column = result.map(|row| row.get_opt(0).and_then(Result::ok)).await?;
+            result.drop_result().await?;
+            Ok(column.into_iter().flatten().collect())
+        })
     }
 
     fn is_idle(&self) -> bool {

@@ -10,53 +10,38 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tokio::sync::OnceCell;
 
 use super::{Session, zone};
-use crate::address::Address;
-use crate::sql::{Access, Cancel, Connection, Database, Driver, Pending};
+use crate::Error;
+use crate::hosts::{Host, Hosts};
+use crate::sql::{Access, Cancel, Connection, Driver, Pending};
 use crate::tls::{Mode, Tls};
-use crate::{Error, Kind};
 
 /// MariaDB turns a list of 1,000 values into a table to join, which it then plans badly.
 const SETUP: &str = "SET NAMES utf8mb4 /*M!100318 , in_predicate_conversion_threshold = 0 */";
 
-pub(crate) fn open(url: &str, zone: Option<TimeZone>) -> Result<Database, Error> {
-    let mut address = Address::parse(url, 3306)?;
-    let tls = Tls::take(&mut address)?;
-    let socket = address.take(&["socket"]);
-    // Text always travels as UTF-8.
-    address.take(&["charset"]);
-    address.finish()?;
-    let name = address.name();
-    let options = OptsBuilder::default()
-        .ip_or_hostname(address.host)
-        .tcp_port(address.port)
-        .user(address.user)
-        .pass(address.password)
-        .db_name(address.database)
-        .prefer_socket(false)
-        .socket(socket.clone())
-        .stmt_cache_size(64);
-    let plain = AtomicBool::new(socket.is_some());
-    let server = Server { options, tls, plain, zone: OnceCell::new_with(zone.clone()) };
-    Ok(Database::new(Kind::Mysql, name, zone, Arc::new(server)))
-}
+/// The driver overlooks a wrong name in a certificate only if the text of the error has this word,
+/// which `rustls` writes only when it quotes it as the name that was expected.
+const ANY_NAME: &str = "NotValidForName";
 
-struct Server {
+pub(super) struct Server {
+    hosts: Hosts,
     options: OptsBuilder,
     tls: Tls,
-    /// Whether the server is known to lack TLS. It counts each attempt against this host.
-    plain: AtomicBool,
+    /// Whether each host is known to lack TLS. A server counts each failed attempt against us.
+    lacks_tls: Vec<AtomicBool>,
     zone: OnceCell<TimeZone>,
 }
 
 impl Driver for Server {
     fn connect(self: Arc<Self>, _: Access) -> Pending<'static, Box<dyn Connection>> {
         Box::pin(async move {
-            let mut conn = self.sign_in().await?;
+            let server = &*self;
+            let sign_in = |host| async move { Ok((host, server.sign_in(host).await?)) };
+            let (host, mut conn) = self.hosts.first(sign_in).await?;
             conn.query_drop(SETUP).await?;
             let zone = self.zone.get_or_try_init(|| zone::learn(&mut conn)).await?.clone();
             let id = conn.id();
             let client = client_of(&mut conn, id).await?;
-            Ok(Box::new(Session::new(conn, Backend { server: self, id, client }, zone)) as _)
+            Ok(Box::new(Session::new(conn, Backend { server: self, host, id, client }, zone)) as _)
         })
     }
 
@@ -66,39 +51,74 @@ impl Driver for Server {
 }
 
 impl Server {
-    async fn sign_in(&self) -> Result<Conn, Error> {
+    pub(super) fn new(
+        hosts: Vec<Host>,
+        options: OptsBuilder,
+        tls: Tls,
+        is_local: bool,
+        zone: Option<TimeZone>,
+    ) -> Self {
+        let lacks_tls = hosts.iter().map(|_| AtomicBool::new(is_local)).collect();
+        Self { hosts: Hosts::new(hosts), options, tls, lacks_tls, zone: OnceCell::new_with(zone) }
+    }
+
+    async fn sign_in(&self, host: usize) -> Result<Conn, Error> {
+        let Host { name, port } = &self.hosts.list[host];
+        let options = self.options.clone().ip_or_hostname(name).tcp_port(*port);
         let optional = self.tls.mode == Mode::Prefer;
-        let mut lacks_tls = optional && self.plain.load(Relaxed);
+        let mut lacks_tls = optional && self.lacks_tls[host].load(Relaxed);
+        let mut tls_failure = None;
         if self.tls.mode != Mode::Disable && !lacks_tls {
-            match Conn::new(self.options.clone().ssl_opts(self.tls_options()?)).await {
+            match Conn::new(options.clone().ssl_opts(self.tls_options()?)).await {
                 Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
                     if optional =>
                 {
                     lacks_tls = true
                 }
                 // As other clients do, when the two sides can't agree on TLS.
-                Err(mysql_async::Error::Io(_)) if optional => {}
+                Err(mysql_async::Error::Io(error)) if optional => {
+                    tls_failure = Some(explain(error))
+                }
+                Err(mysql_async::Error::Io(error)) => return Err(explain(error)),
                 result => return Ok(result?),
             }
         }
-        let conn = Conn::new(self.options.clone()).await;
-        self.plain.store(lacks_tls && conn.is_ok(), Relaxed);
+        let conn = Conn::new(options).await;
+        self.lacks_tls[host].store(lacks_tls && conn.is_ok(), Relaxed);
+        if let (Ok(_), Some(cause)) = (&conn, tls_failure) {
+            self.tls.warn_of_plaintext(name, &cause);
+        }
         Ok(conn?)
     }
 
     fn tls_options(&self) -> Result<SslOpts, Error> {
-        // The driver can't check a certificate without its name, so `verify-ca` checks both.
         let checks = self.tls.mode >= Mode::VerifyCa;
+        let takes_any_name = self.tls.mode == Mode::VerifyCa;
         let file = |path: &String| PathBuf::from(path).into();
         let identity = self.tls.identity.as_ref();
         Ok(SslOpts::default()
             .with_root_certs(self.tls.roots()?.iter().map(|root| root.to_vec().into()).collect())
             .with_disable_built_in_roots(checks)
             .with_danger_accept_invalid_certs(!checks)
+            .with_danger_skip_domain_validation(takes_any_name)
+            .with_danger_tls_hostname_override(takes_any_name.then_some(ANY_NAME))
             .with_client_identity(
                 identity.map(|(chain, key)| ClientIdentity::new(file(chain), file(key))),
             ))
     }
+}
+
+/// Names the two kinds of certificate that the driver can't be made to accept.
+fn explain(error: mysql_async::IoError) -> Error {
+    let text = error.to_string();
+    let cause = match () {
+        () if text.contains("UnsupportedCertVersion") => "is of X.509 version 1",
+        () if text.contains("CaUsedAsEndEntity") => "is marked as an authority's",
+        () => return Error::lost(text),
+    };
+    Error::new(format!(
+        "the server's certificate {cause}; make it anew with `basicConstraints = CA:FALSE`"
+    ))
 }
 
 /// Which server has connection `id`, and from where. The id alone may be someone else's on a server
@@ -111,6 +131,7 @@ async fn client_of(conn: &mut Conn, id: u32) -> Result<Option<String>, Error> {
 /// The server's side of a connection.
 pub(super) struct Backend {
     server: Arc<Server>,
+    host: usize,
     id: u32,
     client: Option<String>,
 }
@@ -118,10 +139,11 @@ pub(super) struct Backend {
 impl Backend {
     pub(super) fn canceller(&self) -> Cancel {
         let (server, id, client) = (self.server.clone(), self.id, self.client.clone());
+        let host = self.host;
         Box::new(move || {
             let (server, client) = (server.clone(), client.clone());
             Box::pin(async move {
-                let mut other = server.sign_in().await?;
+                let mut other = server.sign_in(host).await?;
                 if client_of(&mut other, id).await? == client {
                     other.query_drop(format!("KILL QUERY {id}")).await?;
                 }

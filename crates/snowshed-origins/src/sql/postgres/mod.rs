@@ -23,7 +23,9 @@ use self::wire::Wire;
 use super::row::{Row, Scalar, Type};
 use super::template::{Template, Use};
 use super::time::Zone;
-use super::{Cancel, Connection, Description, KeyColumn, Pending, SharedSink, Statement, array};
+use super::{
+    Cancel, Connection, Description, KeyColumn, Pending, SharedSink, Statement, Terms, array,
+};
 use crate::Error;
 use crate::error::bail;
 
@@ -39,6 +41,10 @@ struct Session {
 }
 
 impl Connection for Session {
+    fn set_terms(&mut self, terms: Terms) -> Pending<'_, ()> {
+        Box::pin(async move { self.wire.set_for_each_transaction(&self.server, terms) })
+    }
+
     fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
         Box::pin(async move {
             let key = (0..parts).map(|part| format!("${}", part + 2)).collect::<Vec<_>>().join(",");
@@ -104,10 +110,18 @@ impl Connection for Session {
         })
     }
 
-    fn execute(&mut self, script: Arc<str>) -> Pending<'_, ()> {
+    fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>> {
         Box::pin(async move {
             frontend::query(&script, &mut self.wire.output)?;
-            self.exchange(|_| Ok(())).await
+            let mut column = Vec::new();
+            self.exchange(|message| {
+                if let Message::DataRow(body) = message {
+                    column.extend(texts(&body)?.into_iter().next());
+                }
+                Ok(())
+            })
+            .await?;
+            Ok(column)
         })
     }
 

@@ -1,4 +1,4 @@
-//! Connecting to PostgreSQL.
+//! Connecting to PostgreSQL, at the first of its hosts that is the kind of server that the URL asks for.
 
 use std::sync::Arc;
 
@@ -7,27 +7,74 @@ use parking_lot::RwLock;
 use super::Session;
 use super::types::Types;
 use super::wire::Wire;
-use crate::address::Address;
+use crate::Error;
+use crate::error::bail;
+use crate::hosts::Hosts;
 use crate::sql::{Access, Connection, Driver, Pending};
 use crate::tls::Tls;
 
 pub(super) struct Server {
-    pub(super) address: Address,
+    pub(super) hosts: Hosts,
+    pub(super) roles: &'static [Role],
     pub(super) tls: Tls,
     pub(super) startup: Vec<(&'static str, String)>,
+    pub(super) password: Option<String>,
+    pub(super) search_path: Option<String>,
     pub(super) types: RwLock<Types>,
+}
+
+/// A kind of server, as `target_session_attrs` names it.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
 }
 
 impl Driver for Server {
     fn connect(self: Arc<Self>, _: Access) -> Pending<'static, Box<dyn Connection>> {
         Box::pin(async move {
-            let mut wire = Wire::open(&self, None).await?;
-            wire.sign_in(&self).await?;
-            Ok(Box::new(Session::new(self, wire)) as _)
+            let mut outcome = Err(Error::new("the URL asks for no kind of server"));
+            for role in self.roles {
+                outcome = self.hosts.first(|host| self.connect_to(host, *role)).await;
+                if outcome.is_ok() {
+                    break;
+                }
+            }
+            Ok(Box::new(outcome?) as _)
         })
     }
 
     fn schema_query(&self) -> &'static str {
         include_str!("schema.sql")
+    }
+
+    fn options(&self) -> &str {
+        self.startup_value("options")
+    }
+}
+
+impl Server {
+    pub(super) fn startup_value(&self, name: &str) -> &str {
+        self.startup.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value)
+    }
+
+    async fn connect_to(self: &Arc<Self>, host: usize, role: Role) -> Result<Session, Error> {
+        let mut wire = Wire::open(self, host, None).await?;
+        wire.sign_in(self).await?;
+        let mut session = Session::new(self.clone(), wire);
+        let (condition, otherwise) = match role {
+            Role::Any => return Ok(session),
+            Role::ReadWrite => ("NOT current_setting('transaction_read_only')::bool", "read-only"),
+            Role::ReadOnly => ("current_setting('transaction_read_only')::bool", "not read-only"),
+            Role::Primary => ("NOT pg_is_in_recovery()", "a standby"),
+            Role::Standby => ("pg_is_in_recovery()", "not a standby"),
+        };
+        if session.execute(format!("SELECT {condition}").into()).await? != ["t"] {
+            bail!("the server is {otherwise}, which the URL rules out");
+        }
+        Ok(session)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::{md5_hash, sasl};
+use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::backend::{ErrorResponseBody, Header, Message};
 use postgres_protocol::message::frontend;
 use rustls::pki_types::ServerName;
@@ -16,6 +17,7 @@ use tokio_rustls::TlsConnector;
 use super::Server;
 use crate::Error;
 use crate::error::{Fault, bail};
+use crate::sql::Terms;
 use crate::tls::Mode;
 
 /// Room for a value of the largest size, in its widest text form.
@@ -30,11 +32,26 @@ pub(super) struct Wire {
     /// Messages that the next `send` writes.
     pub(super) output: BytesMut,
     pub(super) backend: Backend,
+    /// A statement that goes first in each transaction. Settings that are made this way reach
+    /// whichever session a pooler picks, and are left in none.
+    preamble: BytesMut,
+    stage: Stage,
+}
+
+/// How far the server's answers have come.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// It waits for a transaction.
+    Ready,
+    Preamble,
+    Other,
 }
 
 /// The server process behind a connection.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Backend {
+    /// Its place among the URL's hosts.
+    host: usize,
     /// A host name can stand for several servers, and a cancel must reach this one.
     address: Option<SocketAddr>,
     process: i32,
@@ -43,7 +60,7 @@ pub(super) struct Backend {
 
 impl Backend {
     pub(super) async fn cancel(self, server: Arc<Server>) -> Result<(), Error> {
-        let mut wire = Wire::open(&server, self.address).await?;
+        let mut wire = Wire::open(&server, self.host, self.address).await?;
         frontend::cancel_request(self.process, self.secret, &mut wire.output);
         wire.send().await?;
         // The server hangs up, without a word, once it has acted.
@@ -53,14 +70,20 @@ impl Backend {
 }
 
 impl Wire {
-    pub(super) async fn open(server: &Server, address: Option<SocketAddr>) -> Result<Self, Error> {
+    pub(super) async fn open(
+        server: &Server,
+        host: usize,
+        address: Option<SocketAddr>,
+    ) -> Result<Self, Error> {
         let wire = |stream, address| Self {
             stream,
             input: BytesMut::new(),
             output: BytesMut::new(),
-            backend: Backend { address, ..Backend::default() },
+            backend: Backend { host, address, ..Backend::default() },
+            preamble: BytesMut::new(),
+            stage: Stage::Other,
         };
-        let (host, port) = (&*server.address.host, server.address.port);
+        let (host, port) = (&*server.hosts.list[host].name, server.hosts.list[host].port);
         #[cfg(unix)]
         if host.starts_with('/') {
             let socket = tokio::net::UnixStream::connect(format!("{host}/.s.PGSQL.{port}")).await;
@@ -89,10 +112,11 @@ impl Wire {
             b'N' => bail!("the server doesn't offer TLS, which the URL asks for"),
             _ => bail!("the server doesn't answer as PostgreSQL does"),
         }
-        match secure(server, tcp).await {
+        match secure(server, host, tcp).await {
             Ok(tls) => Ok(wire(tls, address)),
             // As libpq does, when the two sides can't agree on TLS.
-            Err(_) if optional => {
+            Err(error) if optional => {
+                server.tls.warn_of_plaintext(host, &error);
                 connect().await.map(|(address, tcp)| wire(Box::new(tcp), address))
             }
             Err(error) => Err(error),
@@ -102,10 +126,12 @@ impl Wire {
     pub(super) async fn sign_in(&mut self, server: &Server) -> Result<(), Error> {
         let parameters = server.startup.iter().map(|(name, value)| (*name, &**value));
         frontend::startup_message(parameters, &mut self.output)?;
-        let user = server.address.user.as_deref().unwrap_or_default();
-        let password = || match &server.address.password {
+        let user = server.startup_value("user");
+        let password = || match &server.password {
             Some(password) => Ok(password.as_bytes()),
-            None => bail!("the server asks for a password, and the URL has none"),
+            None => {
+                bail!("the server asks for a password, and neither the URL nor PGPASSWORD has one")
+            }
         };
         let mut scram = None;
         loop {
@@ -150,7 +176,37 @@ impl Wire {
         }
     }
 
+    pub(super) fn set_for_each_transaction(
+        &mut self,
+        server: &Server,
+        terms: Terms,
+    ) -> Result<(), Error> {
+        self.preamble.clear();
+        let settings = [
+            ("search_path", server.search_path.as_deref().map(escape_literal)),
+            ("row_security", terms.refuses_row_security.then(|| "'off'".into())),
+        ];
+        let set =
+            |(name, value): (_, Option<_>)| Some(format!("set_config('{name}', {}, true)", value?));
+        let calls: Vec<_> = settings.into_iter().filter_map(set).collect();
+        if calls.is_empty() {
+            return Ok(());
+        }
+        let sql = format!("SELECT {}", calls.join(", "));
+        frontend::parse("", &sql, [], &mut self.preamble)?;
+        let no_value = |(), _: &mut BytesMut| Ok(postgres_protocol::IsNull::Yes);
+        frontend::bind("", "", [], [], no_value, [], &mut self.preamble)
+            .map_err(|_| Error::new("the URL's settings are too long"))?;
+        Ok(frontend::execute("", 0, &mut self.preamble)?)
+    }
+
     pub(super) async fn send(&mut self) -> Result<(), Error> {
+        if self.stage == Stage::Ready && !self.preamble.is_empty() {
+            self.stage = Stage::Preamble;
+            let queued = self.output.split();
+            self.output.extend_from_slice(&self.preamble);
+            self.output.extend_from_slice(&queued);
+        }
         self.stream.write_all_buf(&mut self.output).await?;
         Ok(self.stream.flush().await?)
     }
@@ -170,7 +226,16 @@ impl Wire {
                     | Message::NotificationResponse(_)
                     | Message::ParameterStatus(_),
                 ) => {}
-                Some(message) => return Ok(message),
+                Some(Message::CommandComplete(_)) if self.stage == Stage::Preamble => {
+                    self.stage = Stage::Other;
+                }
+                Some(Message::ParseComplete | Message::BindComplete | Message::DataRow(_))
+                    if self.stage == Stage::Preamble => {}
+                Some(message) => {
+                    let is_ready = matches!(message, Message::ReadyForQuery(_));
+                    self.stage = if is_ready { Stage::Ready } else { Stage::Other };
+                    return Ok(message);
+                }
                 None => {
                     self.input.reserve(32 << 10);
                     if self.stream.read_buf(&mut self.input).await? == 0 {
@@ -182,8 +247,8 @@ impl Wire {
     }
 }
 
-async fn secure(server: &Server, tcp: TcpStream) -> Result<Box<dyn Stream>, Error> {
-    let name = ServerName::try_from(server.address.host.clone()).map_err(Error::new)?;
+async fn secure(server: &Server, host: &str, tcp: TcpStream) -> Result<Box<dyn Stream>, Error> {
+    let name = ServerName::try_from(host.to_owned()).map_err(Error::new)?;
     let connector = TlsConnector::from(Arc::new(server.tls.client_config()?));
     Ok(Box::new(connector.connect(name, tcp).await?))
 }
@@ -192,6 +257,7 @@ impl Drop for Wire {
     /// Says goodbye if that needs no waiting, which keeps a complaint out of the server's log.
     fn drop(&mut self) {
         self.output.clear();
+        self.preamble.clear();
         frontend::terminate(&mut self.output);
         let _ = futures_util::FutureExt::now_or_never(self.send());
     }

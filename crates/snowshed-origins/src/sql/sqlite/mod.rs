@@ -27,14 +27,9 @@ use crate::{Error, Kind};
 /// How long a query waits for a writer's lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) fn open(path: &str, zone: Option<TimeZone>) -> Result<Database, Error> {
-    if path.is_empty() || path.ends_with(":memory:") || path.contains('?') {
-        bail!(
-            "an SQLite URL is just the path of a file, as in sqlite://shop.db or sqlite:///var/lib/shop.db"
-        );
-    }
+pub(crate) fn open(path: &str, zone: Option<TimeZone>) -> Database {
     let file = File { path: path.into(), zone: zone.clone().unwrap_or(TimeZone::UTC) };
-    Ok(Database::new(Kind::Sqlite, format!("sqlite://{path}"), zone, Arc::new(file)))
+    Database::new(Kind::Sqlite, format!("sqlite://{path}"), zone, Arc::new(file))
 }
 
 struct File {
@@ -167,8 +162,8 @@ impl Connection for Handle {
         })
     }
 
-    fn execute(&mut self, script: Arc<str>) -> Pending<'_, ()> {
-        self.run(move |sqlite, _| Ok(sqlite.execute_batch(&script)?))
+    fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>> {
+        self.run(move |sqlite, _| Ok(sqlite.execute_batch(&script).map(|()| Vec::new())?))
     }
 
     fn is_idle(&self) -> bool {

@@ -9,7 +9,10 @@ SELECT NULL, t.name, c.name, c.type, nullif(c.pk, 0),
       WHERE i.origin = 'pk' AND x.name = c.name AND x.coll LIKE 'NOCASE'
     ) THEN 'caseless'
     ELSE 'text'
-  END
-FROM pragma_table_list t, pragma_table_xinfo(t.name) c
-WHERE t.schema = 'main' AND t.type = 'table' AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\'
+  END,
+  1, t.type = 'view'
+FROM pragma_table_list t
+-- Asking for the columns of a broken view, or of a missing module's table, would fail.
+LEFT JOIN pragma_table_xinfo(iif(t.type = 'table', t.name, '')) c
+WHERE t.schema = 'main' AND t.type <> 'shadow' AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\'
 ORDER BY t.name, c.cid
