@@ -7,22 +7,22 @@ use std::ops::Deref;
 use serde::{Serialize, Serializer};
 use triomphe::Arc;
 
-use super::Entry;
+use super::entry::LocalEntry;
 use crate::name::Name;
 
 /// A value that was read from a cache. Like an `Arc<V>`, it derefs to `V`, is cheap to clone, and
 /// can be kept for any time: it stays as it was read, whatever becomes of its key.
-pub struct Cached<V>(pub(crate) Arc<Entry<V>>);
+pub struct Cached<V>(pub(crate) Arc<LocalEntry<V>>);
 
-/// A [`Cached`] of the cache's own type.
-pub(crate) type Object = std::sync::Arc<dyn Any + Send + Sync>;
+/// A [`Cached`] of any value type.
+pub(crate) type AnyCached = std::sync::Arc<dyn Any + Send + Sync>;
 
 impl<V: Send + Sync + 'static> Cached<V> {
-    pub(crate) fn object(name: &Name, value: V) -> Object {
-        std::sync::Arc::new(Self(Arc::new(Entry::new(name.clone(), value))))
+    pub(crate) fn object(name: &Name, value: V) -> AnyCached {
+        std::sync::Arc::new(Self(Arc::new(LocalEntry::new(name.clone(), value))))
     }
 
-    pub(crate) fn of(object: &Object) -> Self {
+    pub(crate) fn of(object: &AnyCached) -> Self {
         object.downcast_ref::<Self>().expect("a cache has one value type").clone()
     }
 }
@@ -30,7 +30,7 @@ impl<V: Send + Sync + 'static> Cached<V> {
 /// For a default or a test, where there is no cache.
 impl<V> From<V> for Cached<V> {
     fn from(value: V) -> Self {
-        Self(Arc::new(Entry::new(Name::Plus(0), value)))
+        Self(Arc::new(LocalEntry::new(Name::Plus(0), value)))
     }
 }
 

@@ -1,185 +1,214 @@
-//! One entry of the local tier: a key, its life and its value in one allocation, so that a hit finds
+//! One entry of the local tier: a key, its expiry and its value in one allocation, so that a hit finds
 //! them in one read of memory.
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::eviction::Class;
-use super::{Put, Tag};
 use crate::clock::Time;
 use crate::name::Name;
 
-/// What an entry costs beyond its value and a long key: its [`Held`], its reference count, its
-/// places in a table and a queue, and what the allocator adds.
+/// A small number that stands for a stamp on this node. The next period's is one more than the
+/// current period's.
+pub(crate) type StampId = u32;
+
+/// What an entry costs beyond its value and a long key: its header, its reference count, its places
+/// in a table and a queue, and what the allocator adds.
 const OVERHEAD: usize = 96;
-
-const FIRM: u64 = 1;
-const PINNED: u64 = 2;
-const REFRESHING: u64 = 4;
-const BURIED: u64 = 8;
-const FLAGS: u64 = 15;
-
-const MAX_USES: u8 = 3;
-const HOT: u8 = 4;
-
-const CLASSES: [Class; 4] = [Class::Trial, Class::Main, Class::Absent, Class::Pinned];
 
 /// An absence has the value `()`.
 #[repr(C)]
-pub(crate) struct Entry<V> {
-    pub held: Held,
+pub(crate) struct LocalEntry<V> {
+    pub held: EntryHeader,
     pub value: V,
 }
 
 /// All of an entry but its value.
-pub(crate) struct Held {
+pub(crate) struct EntryHeader {
     pub name: Name,
-    /// When it expires, with flags in the low bits.
-    life: AtomicU64,
-    tag: AtomicU32,
-    /// The square root of 32 times its size, which spans 128 MiB in two bytes.
-    root_weight: AtomicU16,
-    /// Hits since eviction last passed it, and whether it has had any at all.
-    uses: AtomicU8,
-    /// Its place in [`CLASSES`]. Only the ledger's holder uses it.
-    class: AtomicU8,
+    /// An [`EntryState`].
+    state: AtomicU64,
+    stamp: AtomicU32,
+    /// The square root of 32 times its size in bytes, which spans 128 MiB in two bytes.
+    packed_size: AtomicU16,
+    /// The bits `CREDITS` and `HOT`.
+    usage: AtomicU8,
+    /// An [`EvictionQueue`]. Only the evictor uses it.
+    queue: AtomicU8,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Life(u64);
+/// A hit earns an entry a credit, up to three, and eviction spends one to keep it for another round.
+const CREDITS: u8 = 0b011;
+/// It has been hit, or was loaded by a refresh. A sweep reloads such keys.
+const HOT: u8 = 0b100;
 
-impl Life {
-    #[inline]
-    pub fn expires(self) -> Time {
-        self.0 & !FLAGS
+/// The eviction queue that an entry is in.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum EvictionQueue {
+    /// New values.
+    Probation,
+    /// Values that were hit while on probation, or came back soon after they were evicted from it.
+    Main,
+    Absences,
+    /// Entries that were pinned when eviction reached them. They may have been unpinned since.
+    Pins,
+}
+
+impl EvictionQueue {
+    pub const ALL: [Self; 4] = [Self::Probation, Self::Main, Self::Absences, Self::Pins];
+}
+
+/// When an entry expires, with its flags in the low bits.
+#[derive(Clone, Copy)]
+pub(crate) struct EntryState(u64);
+
+impl EntryState {
+    const FIXED_EXPIRY: u64 = 0b0001;
+    const PINNED: u64 = 0b0010;
+    const REFRESHING: u64 = 0b0100;
+    const INVALIDATED: u64 = 0b1000;
+    const FLAGS: u64 = 0b1111;
+
+    pub(super) fn new(expires: Time, has_fixed_expiry: bool, is_pinned: bool) -> Self {
+        let fixed_expiry = if has_fixed_expiry { Self::FIXED_EXPIRY } else { 0 };
+        let pinned = if is_pinned { Self::PINNED } else { 0 };
+        Self(expires & !Self::FLAGS | fixed_expiry | pinned)
     }
 
+    #[inline]
+    pub fn expires(self) -> Time {
+        self.0 & !Self::FLAGS
+    }
+
+    /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.
     pub fn is_firm(self) -> bool {
-        self.0 & FIRM != 0
+        self.has(Self::FIXED_EXPIRY)
     }
 
     pub fn is_pinned(self) -> bool {
-        self.0 & PINNED != 0
+        self.has(Self::PINNED)
     }
 
-    /// A buried entry has been invalidated. It stays until it is replaced or evicted, which keeps
-    /// its key's place in the eviction queues, and its heat.
-    #[inline]
-    fn is_buried(self) -> bool {
-        self.0 & BURIED != 0
+    #[inline(always)]
+    fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
     }
 }
 
-impl<V> Entry<V> {
+impl<V> LocalEntry<V> {
     /// An entry that is in no table yet.
     pub fn new(name: Name, value: V) -> Self {
-        let (life, tag, root_weight, uses, class) = Default::default();
-        Self { held: Held { name, life, tag, root_weight, uses, class }, value }
+        let (state, stamp, packed_size, usage, queue) = Default::default();
+        Self { held: EntryHeader { name, state, stamp, packed_size, usage, queue }, value }
     }
 
-    /// Readies it for a table.
-    pub(super) fn prepare(&self, put: &Put<'_>) {
-        let held = &self.held;
-        let flags = (FIRM * u64::from(put.row.firm)) | (PINNED * u64::from(put.pinned));
-        let size = OVERHEAD + size_of::<V>() + put.row.size + held.name.heap_size();
-        held.life.store(put.row.expires & !FLAGS | flags, Relaxed);
-        held.tag.store(put.tag, Relaxed);
-        held.root_weight.store((size * 32).isqrt().min(u16::MAX.into()) as u16, Relaxed);
-        held.uses.store(HOT * u8::from(put.hot), Relaxed);
+    /// Fills in the header, before the entry goes into a table.
+    pub(super) fn prepare(&self, stamp: StampId, state: EntryState, value_size: usize, hot: bool) {
+        let header = &self.held;
+        let size = OVERHEAD + size_of::<V>() + value_size + header.name.heap_size();
+        let packed_size = u16::try_from((size * 32).isqrt()).unwrap_or(u16::MAX);
+        header.state.store(state.0, Relaxed);
+        header.stamp.store(stamp, Relaxed);
+        header.packed_size.store(packed_size, Relaxed);
+        header.usage.store(if hot { HOT } else { 0 }, Relaxed);
     }
 }
 
-impl Held {
-    /// Whether it may be served under this tag, if it has not expired.
+impl EntryHeader {
+    #[inline]
+    pub fn life(&self) -> EntryState {
+        EntryState(self.state.load(Relaxed))
+    }
+
+    /// Whether it may be served under this stamp, if it has not expired.
     #[inline(always)]
-    pub(super) fn is_under(&self, tag: Tag) -> bool {
-        (self.tag.load(Relaxed) == tag) & !self.life().is_buried()
+    pub(super) fn is_valid_for(&self, stamp: StampId) -> bool {
+        // `&` saves a hit the branch that `&&` would cost.
+        (self.stamp.load(Relaxed) == stamp) & !self.life().has(EntryState::INVALIDATED)
     }
 
-    pub(super) fn bury(&self) {
-        self.life.fetch_or(BURIED, Relaxed);
-    }
-
-    /// Takes over the standing with eviction of the entry that this one replaces.
-    pub(super) fn succeed(&self, old: &Self) {
-        let invalidated = old.tag.load(Relaxed) == self.tag.load(Relaxed) && old.life().is_buried();
-        let kept = if invalidated { HOT | MAX_USES } else { MAX_USES };
-        self.uses.store(self.uses.load(Relaxed) | old.uses.load(Relaxed) & kept, Relaxed);
-        self.set_class(old.class());
-    }
-
-    pub(super) fn class(&self) -> Class {
-        CLASSES[usize::from(self.class.load(Relaxed))]
-    }
-
-    pub(super) fn set_class(&self, class: Class) {
-        self.class.store(class as u8, Relaxed);
-    }
-
-    #[inline]
-    pub fn life(&self) -> Life {
-        Life(self.life.load(Relaxed))
-    }
-
-    pub(super) fn weight(&self) -> usize {
-        usize::from(self.root_weight.load(Relaxed)).pow(2) / 32
-    }
-
-    /// Counts a hit. A key that is already as hot as can be is not written to.
-    #[inline]
-    pub fn touch(&self) {
-        let uses = self.uses.load(Relaxed);
-        if uses != HOT | MAX_USES {
-            self.uses.store(HOT | ((uses & MAX_USES) + 1).min(MAX_USES), Relaxed);
-        }
-    }
-
-    /// Whether it was hit under `since` or a later tag.
-    pub(super) fn is_hot_since(&self, since: Tag) -> bool {
-        self.uses.load(Relaxed) & HOT != 0
-            && self.tag.load(Relaxed).wrapping_sub(since).cast_signed() >= 0
-    }
-
-    /// The queue that it goes to when its turn has come, or `None` if it is to be evicted. Without
-    /// `spare` its uses don't count, nor does a pin that has had its turn before.
-    pub(super) fn next_class(&self, spare: bool) -> Option<Class> {
-        match self.class() {
-            Class::Pinned if !spare => None,
-            _ if self.life().is_pinned() => Some(Class::Pinned),
-            Class::Pinned => Some(Class::Main),
-            Class::Absent => (spare && self.spend_use()).then_some(Class::Absent),
-            Class::Trial | Class::Main => (spare && self.spend_use()).then_some(Class::Main),
-        }
-    }
-
-    /// Spends one use, if there is one.
-    fn spend_use(&self) -> bool {
-        let uses = self.uses.load(Relaxed);
-        let has_one = uses & MAX_USES > 0;
-        self.uses.store(uses - u8::from(has_one), Relaxed);
-        has_one
+    /// Stops it being served. It stays in its table until it is replaced or evicted, so that the
+    /// key's next value inherits its place in the queues, and is still hot.
+    pub(super) fn invalidate(&self) {
+        self.set_flag(EntryState::INVALIDATED, true);
     }
 
     pub(super) fn set_pinned(&self, pinned: bool) {
-        if pinned {
-            self.life.fetch_or(PINNED, Relaxed);
-        } else {
-            self.life.fetch_and(!PINNED, Relaxed);
-        }
+        self.set_flag(EntryState::PINNED, pinned);
     }
 
     /// True for the one hit that is to ask for a refresh.
     pub fn begin_refresh(&self) -> bool {
-        self.life.load(Relaxed) & (FIRM | REFRESHING) == 0
-            && self.life.fetch_or(REFRESHING, Relaxed) & REFRESHING == 0
+        if self.life().has(EntryState::FIXED_EXPIRY | EntryState::REFRESHING) {
+            return false;
+        }
+        let before = EntryState(self.state.fetch_or(EntryState::REFRESHING, Relaxed));
+        !before.has(EntryState::REFRESHING)
     }
 
     pub(super) fn end_refresh(&self) {
-        self.life.fetch_and(!REFRESHING, Relaxed);
+        self.set_flag(EntryState::REFRESHING, false);
+    }
+
+    fn set_flag(&self, flag: u64, on: bool) {
+        if on {
+            self.state.fetch_or(flag, Relaxed);
+        } else {
+            self.state.fetch_and(!flag, Relaxed);
+        }
+    }
+
+    /// Counts a hit. An entry with all its credits is not written to, so cores can share a hot one.
+    #[inline]
+    pub fn touch(&self) {
+        let usage = self.usage.load(Relaxed);
+        if usage != HOT | CREDITS {
+            let credits = ((usage & CREDITS) + 1).min(CREDITS);
+            self.usage.store(HOT | credits, Relaxed);
+        }
+    }
+
+    /// Whether it was hit under `since` or a later stamp.
+    pub(super) fn is_hot_since(&self, since: StampId) -> bool {
+        let is_that_recent = self.stamp.load(Relaxed).wrapping_sub(since).cast_signed() >= 0;
+        self.usage.load(Relaxed) & HOT != 0 && is_that_recent
+    }
+
+    /// Spends one credit, and says whether there was one.
+    pub(super) fn spend_credit(&self) -> bool {
+        let usage = self.usage.load(Relaxed);
+        let has_credit = usage & CREDITS > 0;
+        if has_credit {
+            self.usage.store(usage - 1, Relaxed);
+        }
+        has_credit
+    }
+
+    /// Takes over the queue and the credits of the entry that this one replaces. If that one was
+    /// only invalidated, and so did not run its course, this one is also as hot as it was.
+    pub(super) fn inherit(&self, old: &Self) {
+        let same_stamp = old.stamp.load(Relaxed) == self.stamp.load(Relaxed);
+        let was_invalidated = same_stamp && old.life().has(EntryState::INVALIDATED);
+        let inherited = if was_invalidated { HOT | CREDITS } else { CREDITS };
+        let usage = self.usage.load(Relaxed) | (old.usage.load(Relaxed) & inherited);
+        self.usage.store(usage, Relaxed);
+        self.set_queue(old.queue());
+    }
+
+    pub(super) fn queue(&self) -> EvictionQueue {
+        EvictionQueue::ALL[usize::from(self.queue.load(Relaxed))]
+    }
+
+    pub(super) fn set_queue(&self, queue: EvictionQueue) {
+        self.queue.store(queue as u8, Relaxed);
+    }
+
+    /// The bytes that it counts for against the limit.
+    pub(super) fn size(&self) -> usize {
+        usize::from(self.packed_size.load(Relaxed)).pow(2) / 32
     }
 }
 
 #[cfg(test)]
 #[test]
 fn a_count_an_entry_and_a_boxed_slice_fit_in_one_cache_line() {
-    assert_eq!(size_of::<usize>() + size_of::<Entry<Box<[u8]>>>(), 64);
+    assert_eq!(size_of::<usize>() + size_of::<LocalEntry<Box<[u8]>>>(), 64);
 }

@@ -1,199 +1,257 @@
-//! Keeps a node's local tier within its limit, by S3-FIFO: a new value gets a short trial, and joins
-//! the main queue only if it is hit then, or comes back soon after. Absences have a small share and a
-//! queue of their own, so a flood of them evicts no value. Pins have a queue too, which is evicted last.
+//! Chooses what to evict, by S3-FIFO. A new value starts in a short probation queue, and moves to the
+//! main queue only if it is hit there, or comes back soon after it was evicted. So a scan can't push
+//! out the values in use.
+//!
+//! Absences have a queue and a small share of their own, so a flood of them evicts no value. Pins have
+//! a queue too, which is evicted last.
+//!
+//! Each entry of each table is in exactly one queue, where it is known by its hash, so that keys are
+//! not kept twice. Eviction always ends, since its turns are counted out before it starts.
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use self::Class::{Absent, Main, Pinned, Trial};
-use super::guard::Guard;
-use super::queue::Queue;
-use super::slot::{self, Retired};
+use super::chunked_queue::ChunkedQueue;
+use super::entry::EvictionQueue::{self, Absences, Main, Pins, Probation};
+use super::entry::{EntryHeader, LocalEntry};
+use super::entry_table::{AnyEntryTable, EntryTable, TableId};
+use super::table::{Garbage, ReadGuard};
 
 /// Absences get one part in this many of the limit.
 const ABSENCE_SHARE: usize = 16;
-/// One part in this many of the values' bytes is on trial.
-const TRIAL_SHARE: usize = 10;
+/// Probation gets one part in this many of the bytes of unpinned values.
+const PROBATION_SHARE: usize = 10;
+/// One entry may take one part in this many of the limit, at most.
+const ENTRY_SHARE: usize = 4;
 
-/// Enough rounds of a queue to spend every use that is not made meanwhile.
-const PATIENCE: usize = 4;
-/// What has left the tables is freed together, once it is this many things or this large.
-const RETIRED_THINGS: usize = 128;
-const RETIRED_BYTES: usize = 128 << 10;
+/// For this many rounds of the queues, an entry with credit is kept. That is enough to spend all the
+/// credit there was at the start, but hits may earn more all the while.
+const LENIENT_ROUNDS: usize = 4;
 
-/// The queue that an entry is in.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Class {
-    Trial,
-    Main,
-    Absent,
-    /// Found pinned when its turn came. It may have been unpinned since.
-    Pinned,
-}
-
-pub trait Evictable: Send + Sync {
-    /// Evicts the entry with this hash, or gives its [next class](super::Held::next_class).
-    fn judge(&self, hash: u64, spare: bool, ledger: &mut Ledger, guard: &Guard) -> Option<Class>;
-}
+/// Garbage is freed together, once there is this much of it.
+const GARBAGE_COUNT: usize = 128;
+const GARBAGE_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
-struct Place {
+struct QueuedEntry {
     hash: u64,
-    table: u16,
+    table: TableId,
 }
 
-pub(crate) struct Memory(Mutex<Ledger>);
+/// How to treat the entry at the front of a queue.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// Keep it if it is pinned or has credit.
+    Lenient,
+    /// Credit doesn't count. A pin moves to the queue of pins, or is evicted if it is there already.
+    Strict,
+}
 
-/// Has one place for each entry of each table.
+impl Mode {
+    fn lenient_if(condition: bool) -> Self {
+        if condition { Self::Lenient } else { Self::Strict }
+    }
+}
+
+/// The queue that an entry joins after its turn, or `None` if it is to be evicted.
+fn next_queue(entry: &EntryHeader, mode: Mode) -> Option<EvictionQueue> {
+    let is_kept_by_credit = || mode == Mode::Lenient && entry.spend_credit();
+    match entry.queue() {
+        Pins if mode == Mode::Strict => None,
+        _ if entry.life().is_pinned() => Some(Pins),
+        Pins => Some(Main),
+        Absences => is_kept_by_credit().then_some(Absences),
+        Probation | Main => is_kept_by_credit().then_some(Main),
+    }
+}
+
+/// For each [`EvictionQueue`], its entries in order and their bytes.
 #[derive(Default)]
-pub struct Ledger {
-    limit: usize,
-    /// The bytes of each class, and its entries in order.
+struct Queues {
+    entries: [ChunkedQueue<QueuedEntry>; 4],
     bytes: [usize; 4],
-    queues: [Queue<Place>; 4],
-    retired: Vec<Retired>,
-    retired_bytes: usize,
-    /// Parts of the hashes of values that lately failed their trial, each overwritten by a later one.
-    ghosts: Vec<u16>,
-    tables: Vec<Option<Arc<dyn Evictable>>>,
 }
 
-impl Memory {
+impl Queues {
+    fn push(&mut self, queue: EvictionQueue, queued: QueuedEntry, entry: &EntryHeader) {
+        entry.set_queue(queue);
+        self.entries[queue as usize].push(queued);
+        self.add_bytes(entry);
+    }
+
+    fn add_bytes(&mut self, entry: &EntryHeader) {
+        self.bytes[entry.queue() as usize] += entry.size();
+    }
+
+    fn subtract_bytes(&mut self, entry: &EntryHeader) {
+        self.bytes[entry.queue() as usize] -= entry.size();
+    }
+
+    fn len(&self, queue: EvictionQueue) -> usize {
+        self.entries[queue as usize].len()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Evictor {
+    limit: usize,
+    queues: Queues,
+    recently_evicted: RecentlyEvicted,
+    /// By [`TableId`].
+    tables: Vec<Option<Arc<dyn AnyEntryTable>>>,
+    garbage: Garbage,
+}
+
+impl Evictor {
     pub fn new(limit: usize) -> Self {
-        Self(Mutex::new(Ledger { limit, ..Ledger::default() }))
+        Self { limit, ..Self::default() }
     }
 
     /// The bytes in use, and the limit.
     pub fn usage(&self) -> (usize, usize) {
-        let ledger = self.0.lock();
-        (ledger.bytes.iter().sum(), ledger.limit)
+        (self.queues.bytes.iter().sum(), self.limit)
     }
 
-    /// Runs `write`, and evicts to make room for what it added. Call [`Memory::free`] afterwards.
-    pub(super) fn write(&self, write: impl FnOnce(&mut Ledger, &Guard)) {
-        let (mut ledger, guard) = (self.0.lock(), Guard::new());
-        write(&mut ledger, &guard);
-        ledger.evict_absences(&guard);
-        ledger.evict_values(&guard);
+    pub fn add_table<T: AnyEntryTable + 'static>(
+        &mut self,
+        make: impl FnOnce(TableId) -> T,
+    ) -> Arc<T> {
+        let id = self.tables.iter().position(Option::is_none).unwrap_or(self.tables.len());
+        if id == self.tables.len() {
+            self.tables.push(None);
+        }
+        let table = Arc::new(make(id.try_into().expect("the number of caches is limited")));
+        self.tables[id] = Some(table.clone());
+        table
     }
 
-    /// Frees what has left the tables, if it is enough. This drops users' values, so no lock may be held.
-    pub fn free(&self) {
-        let mut ledger = self.0.lock();
-        if ledger.retired.len() >= RETIRED_THINGS || ledger.retired_bytes >= RETIRED_BYTES {
-            ledger.retired_bytes = 0;
-            let retired = std::mem::take(&mut ledger.retired);
-            drop(ledger);
-            slot::free(retired);
+    /// Stops counting these tables and their `entries`. Nothing may be put in them afterwards.
+    pub fn remove_tables<'a>(
+        &mut self,
+        ids: &[TableId],
+        entries: impl Iterator<Item = &'a EntryHeader>,
+    ) {
+        for entry in entries {
+            self.queues.subtract_bytes(entry);
+        }
+        for queue in &mut self.queues.entries {
+            queue.retain(|&QueuedEntry { table, .. }| !ids.contains(&table));
+        }
+        for &id in ids {
+            self.tables[usize::from(id)] = None;
+        }
+        // This makes the garbage due, since there may be no later write to free it.
+        self.garbage.add_bytes(GARBAGE_BYTES);
+    }
+
+    pub fn is_too_large(&self, entry: &EntryHeader) -> bool {
+        entry.size() > self.limit / ENTRY_SHARE
+    }
+
+    /// Puts an entry in a table, and in the queue `first` unless it has earned another.
+    pub fn insert<V: Send + Sync + 'static>(
+        &mut self,
+        table: &EntryTable<V>,
+        hash: u64,
+        entry: triomphe::Arc<LocalEntry<V>>,
+        first: EvictionQueue,
+        guard: &ReadGuard,
+    ) {
+        let new = &entry.held;
+        if let Some(old) = table.header_by_hash(hash, guard) {
+            new.inherit(old);
+            self.queues.subtract_bytes(old);
+            self.queues.add_bytes(new);
+            self.garbage.add_bytes(old.size());
+        } else {
+            let came_back = first == Probation && self.recently_evicted.contains(hash);
+            let queue = if came_back { Main } else { first };
+            self.queues.push(queue, QueuedEntry { hash, table: table.id }, new);
+        }
+        table.entries.insert(entry, &mut self.garbage, guard);
+    }
+
+    pub fn take_garbage_if_due(&mut self) -> Option<Garbage> {
+        let is_due = self.garbage.count() >= GARBAGE_COUNT || self.garbage.bytes() >= GARBAGE_BYTES;
+        is_due.then(|| std::mem::take(&mut self.garbage))
+    }
+
+    /// Evicts until both absences and values are within their shares of the limit.
+    pub fn evict(&mut self, guard: &ReadGuard) {
+        let absence_limit = self.limit / ABSENCE_SHARE;
+        self.evict_absences(absence_limit, guard);
+        self.evict_values(self.limit - absence_limit, guard);
+    }
+
+    fn evict_absences(&mut self, limit: usize, guard: &ReadGuard) {
+        let count = self.queues.len(Absences);
+        for turn in 0..(LENIENT_ROUNDS + 1) * count {
+            if self.queues.bytes[Absences as usize] <= limit {
+                return;
+            }
+            self.take_turn(Absences, Mode::lenient_if(turn < LENIENT_ROUNDS * count), guard);
         }
     }
 
-    pub(super) fn add_table<T: Evictable + 'static>(&self, make: impl FnOnce(u16) -> T) -> Arc<T> {
-        let tables = &mut self.0.lock().tables;
-        let id = tables.iter().position(Option::is_none).unwrap_or(tables.len());
-        tables.resize(tables.len().max(id + 1), None);
-        let table = Arc::new(make(id.try_into().expect("the number of caches is limited")));
-        tables[id] = Some(table.clone());
-        table
+    fn evict_values(&mut self, limit: usize, guard: &ReadGuard) {
+        let count = self.queues.len(Probation) + self.queues.len(Main);
+        // In strict mode an entry has two turns at most: one to join the pins, and one to be evicted.
+        for turn in 0..(LENIENT_ROUNDS + 2) * (count + self.queues.len(Pins)) {
+            let [on_probation, in_main, _, pinned] = self.queues.bytes;
+            let unpinned = on_probation + in_main;
+            if unpinned + pinned <= limit {
+                return;
+            }
+            // While there is anything else to evict, the pins' turn only finds those that were unpinned.
+            self.take_turn(Pins, Mode::lenient_if(unpinned > 0), guard);
+
+            let mode = Mode::lenient_if(turn < LENIENT_ROUNDS * count);
+            if on_probation * PROBATION_SHARE < unpinned {
+                self.take_turn(Main, mode, guard);
+            } else if let Some(evicted) = self.take_turn(Probation, mode, guard) {
+                self.recently_evicted.insert(evicted, count);
+            }
+        }
+    }
+
+    /// Moves the first entry of a queue to the back of its next queue, or evicts it and gives its hash.
+    fn take_turn(&mut self, queue: EvictionQueue, mode: Mode, guard: &ReadGuard) -> Option<u64> {
+        let queued = self.queues.entries[queue as usize].pop()?;
+        let table = self.tables[usize::from(queued.table)].as_ref().expect("its table is listed");
+        let entry = table.header_by_hash(queued.hash, guard).expect("its table holds it");
+        self.queues.subtract_bytes(entry);
+        if let Some(next) = next_queue(entry, mode) {
+            self.queues.push(next, queued, entry);
+            return None;
+        }
+        self.garbage.add_bytes(entry.size());
+        table.remove(queued.hash, &mut self.garbage, guard);
+        Some(queued.hash)
     }
 }
 
-impl Ledger {
-    pub fn has_room_for(&self, weight: usize) -> bool {
-        weight <= self.limit / 4
+/// The values that were lately evicted from probation: S3-FIFO's ghost queue. It keeps 16 bits of
+/// each one's hash, until a later one takes its place, so its answers are only likely to be right.
+#[derive(Default)]
+struct RecentlyEvicted(Vec<u16>);
+
+impl RecentlyEvicted {
+    fn index(&self, hash: u64) -> usize {
+        (((hash >> 32) * self.0.len() as u64) >> 32) as usize
     }
 
-    /// Gives a new entry its place, and says where.
-    pub fn add(&mut self, absence: bool, table: u16, hash: u64, weight: usize) -> Class {
-        let class = match absence {
-            true => Absent,
-            false if self.ghost(hash).is_some_and(|ghost| *ghost == hash as u16) => Main,
-            false => Trial,
-        };
-        self.reweigh(class, 0, weight);
-        self.queue(class).push(Place { hash, table });
-        class
+    fn contains(&self, hash: u64) -> bool {
+        self.0.get(self.index(hash)) == Some(&(hash as u16))
     }
 
-    pub fn reweigh(&mut self, class: Class, old: usize, new: usize) {
-        self.bytes[class as usize] = self.bytes[class as usize] + new - old;
-    }
-
-    fn queue(&mut self, class: Class) -> &mut Queue<Place> {
-        &mut self.queues[class as usize]
-    }
-
-    pub fn retire(&mut self, retired: Option<Retired>, bytes: usize) {
-        self.retired.extend(retired);
-        self.retired_bytes += bytes;
-    }
-
-    /// Has this, and all that is retired, freed by the next [`Memory::free`].
-    pub fn retire_now(&mut self, retired: Option<Retired>) {
-        self.retire(retired, RETIRED_BYTES);
-    }
-
-    fn ghost(&mut self, hash: u64) -> Option<&mut u16> {
-        let index = ((hash >> 32) * self.ghosts.len() as u64) >> 32;
-        self.ghosts.get_mut(index as usize)
-    }
-
-    /// Judges the first entry of a queue, if there is one, and gives its hash if it was evicted.
-    fn judge(&mut self, class: Class, spare: bool, guard: &Guard) -> Option<u64> {
-        let place = self.queue(class).pop()?;
-        let id = usize::from(place.table);
-        let table = self.tables[id].take().expect("a place has a table");
-        let next = table.judge(place.hash, spare, self, guard);
-        self.tables[id] = Some(table);
-        next.inspect(|&next| self.queue(next).push(place));
-        next.is_none().then_some(place.hash)
-    }
-
-    fn evict_absences(&mut self, guard: &Guard) {
-        let count = self.queue(Absent).len();
-        for turn in 0..(PATIENCE + 1) * count {
-            if self.bytes[Absent as usize] <= self.limit / ABSENCE_SHARE {
-                return;
-            }
-            self.judge(Absent, turn < PATIENCE * count, guard);
+    /// It starts afresh if its capacity is far from the number of `values` that are held.
+    fn insert(&mut self, hash: u64, values: usize) {
+        if !(values / 2..values * 2).contains(&self.0.len()) {
+            self.0 = vec![0; values];
         }
-    }
-
-    fn evict_values(&mut self, guard: &Guard) {
-        let count = self.queue(Trial).len() + self.queue(Main).len();
-        // Once uses no longer count, an entry has two turns at most: to join the pins, and to leave.
-        for turn in 0..(PATIENCE + 2) * (count + self.queue(Pinned).len()) {
-            let [trial, main, _, pinned] = self.bytes;
-            if trial + main + pinned <= self.limit - self.limit / ABSENCE_SHARE {
-                return;
-            }
-            // Going round the pins finds those that were unpinned.
-            self.judge(Pinned, trial + main > 0, guard);
-            let class = if trial * TRIAL_SHARE >= trial + main { Trial } else { Main };
-            if let (Some(hash), Trial) = (self.judge(class, turn < PATIENCE * count, guard), class)
-            {
-                self.remember(hash, count);
-            }
+        let index = self.index(hash);
+        if let Some(place) = self.0.get_mut(index) {
+            *place = hash as u16;
         }
-    }
-
-    fn remember(&mut self, hash: u64, count: usize) {
-        if !(count / 2..count * 2).contains(&self.ghosts.len()) {
-            self.ghosts = vec![0; count];
-        }
-        if let Some(ghost) = self.ghost(hash) {
-            *ghost = hash as u16;
-        }
-    }
-
-    pub fn remove_tables(&mut self, ids: &[u16]) {
-        for queue in &mut self.queues {
-            queue.retain(|place| !ids.contains(&{ place.table }));
-        }
-        ids.iter().for_each(|&id| self.tables[usize::from(id)] = None);
-        // There may be no later write to free them.
-        self.retire_now(None);
     }
 }

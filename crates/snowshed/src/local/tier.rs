@@ -1,0 +1,257 @@
+//! One cache's part of the local tier: its values and its absences, each under the stamp that it was
+//! loaded with. An entry is served only under that stamp, so a new stamp hides all the old entries.
+
+use std::sync::Arc;
+
+use triomphe::ArcBorrow;
+
+use super::cached::{AnyCached, Cached};
+use super::entry::{EntryHeader, EntryState, EvictionQueue, LocalEntry, StampId};
+use super::entry_table::{AnyEntryTable, EntryTable, HashedKey};
+use super::eviction::Evictor;
+use super::memory::Memory;
+use super::table::ReadGuard;
+use crate::clock::Time;
+use crate::name::{KeyBytes, Name};
+use crate::random::SecretHasher;
+
+/// What a flight found.
+#[derive(Clone)]
+pub(crate) struct Row {
+    /// `None` for an absence.
+    pub object: Option<AnyCached>,
+    /// The length of its encoding.
+    pub size: usize,
+    pub expires: Time,
+    /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.
+    pub firm: bool,
+}
+
+/// A row to store, and how.
+pub(crate) struct Put<'a> {
+    pub name: &'a Name,
+    pub tag: StampId,
+    pub row: &'a Row,
+    pub pinned: bool,
+    /// Whether a sweep should reload it even if it is never hit.
+    pub hot: bool,
+}
+
+pub(crate) struct LocalTier<V> {
+    hasher: SecretHasher,
+    /// For even and for odd stamps. So the next period's value of a key can be loaded ahead of time,
+    /// beside the current one.
+    by_parity: [Tables<V>; 2],
+}
+
+struct Tables<V> {
+    values: Arc<EntryTable<V>>,
+    absences: Arc<EntryTable<()>>,
+}
+
+impl<V: Send + Sync + 'static> LocalTier<V> {
+    pub fn new(memory: &Memory, seed: u64) -> Self {
+        let hasher = SecretHasher::with_seed(seed);
+        let tables =
+            || Tables { values: memory.new_table(&hasher), absences: memory.new_table(&hasher) };
+        Self { by_parity: [tables(), tables()], hasher }
+    }
+
+    #[inline(always)]
+    pub fn hashed<'a>(&self, key: KeyBytes<'a>) -> HashedKey<'a> {
+        HashedKey::new(key, &self.hasher)
+    }
+
+    #[inline(always)]
+    fn tables_for(&self, stamp: StampId) -> &Tables<V> {
+        &self.by_parity[stamp as usize % 2]
+    }
+
+    /// A key's value under a stamp. It may have expired.
+    #[inline(always)]
+    pub fn value<'g>(
+        &'g self,
+        key: HashedKey<'_>,
+        stamp: StampId,
+        guard: &'g ReadGuard,
+    ) -> Option<ArcBorrow<'g, LocalEntry<V>>> {
+        self.tables_for(stamp).values.get(key, guard).filter(|entry| entry.held.is_valid_for(stamp))
+    }
+
+    /// A key's absence under a stamp. It may have expired.
+    pub fn absence<'g>(
+        &'g self,
+        key: HashedKey<'_>,
+        stamp: StampId,
+        guard: &'g ReadGuard,
+    ) -> Option<&'g EntryHeader> {
+        let header = self.tables_for(stamp).absences.header(key, guard)?;
+        header.is_valid_for(stamp).then_some(header)
+    }
+
+    /// Brings the entries of up to `N` hashes into the processor's cache: first their buckets, and
+    /// then the entries. In each loop no read depends on another, so many are under way at once.
+    #[inline]
+    pub fn prefetch<const N: usize>(&self, hashes: &[u64], stamp: StampId, guard: &ReadGuard) {
+        let (table, mut candidates) = (&self.tables_for(stamp).values.entries, [None; N]);
+        for (candidate, &hash) in candidates.iter_mut().zip(hashes) {
+            *candidate = table.find(hash, |_| true, guard);
+        }
+        let entries = candidates[..hashes.len()].iter().flatten();
+        std::hint::black_box(entries.fold(0, |sum, entry| sum ^ entry.held.life().expires()));
+    }
+
+    fn all_tables(&self) -> [&dyn AnyEntryTable; 4] {
+        let [even, odd] = &self.by_parity;
+        [&*even.values, &*odd.values, &*even.absences, &*odd.absences]
+    }
+
+    /// A key's entries under every stamp.
+    fn all_entries_of<'g>(
+        &'g self,
+        name: &'g Name,
+        guard: &'g ReadGuard,
+    ) -> impl Iterator<Item = &'g EntryHeader> {
+        let key = self.hashed(name.bytes());
+        self.all_tables().into_iter().filter_map(move |table| table.header(key, guard))
+    }
+
+    fn put_one(&self, put: &Put<'_>, evictor: &mut Evictor, guard: &ReadGuard) {
+        let Tables { values, absences } = self.tables_for(put.tag);
+        let key = self.hashed(put.name.bytes());
+        // A key must not have both a value and an absence.
+        match &put.row.object {
+            Some(value) => {
+                invalidate_in(&**absences, key, guard);
+                let Cached(entry) = Cached::of(value);
+                store(values, key, entry, put, evictor, guard);
+            }
+            None => {
+                invalidate_in(&**values, key, guard);
+                let entry = triomphe::Arc::new(LocalEntry::new(put.name.clone(), ()));
+                store(absences, key, entry, put, evictor, guard);
+            }
+        }
+    }
+}
+
+fn invalidate_in(table: &impl AnyEntryTable, key: HashedKey<'_>, guard: &ReadGuard) {
+    if let Some(entry) = table.header(key, guard) {
+        entry.invalidate();
+    }
+}
+
+fn store<V: Send + Sync + 'static>(
+    table: &EntryTable<V>,
+    key: HashedKey<'_>,
+    entry: triomphe::Arc<LocalEntry<V>>,
+    put: &Put<'_>,
+    evictor: &mut Evictor,
+    guard: &ReadGuard,
+) {
+    let Put { row, .. } = put;
+    entry.prepare(put.tag, EntryState::new(row.expires, row.firm, put.pinned), row.size, put.hot);
+    if evictor.is_too_large(&entry.held) {
+        // The key's older value must not be served in its place.
+        return invalidate_in(table, key, guard);
+    }
+    let queue = match row.object {
+        Some(_) => EvictionQueue::Probation,
+        None => EvictionQueue::Absences,
+    };
+    evictor.insert(table, key.hash, entry, queue, guard);
+}
+
+/// A [`LocalTier`] of any value type.
+pub(crate) trait AnyLocalTier: Send + Sync {
+    /// A key's value, or `None` for its absence, even if it has expired.
+    fn get(&self, name: &Name, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)>;
+
+    /// Call [`Memory::free`] afterwards.
+    fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>);
+
+    /// Invalidates these keys under every stamp. No `put` may run meanwhile.
+    fn drop_keys(&self, names: &[Name]);
+
+    fn set_pinned(&self, name: &Name, pinned: bool);
+
+    /// Lets the next hit that comes near the key's expiry ask for a refresh again.
+    fn refresh_failed(&self, name: &Name, stamp: StampId);
+
+    /// Up to `most` keys that expire after `expiry`, and were hit under `since` or a later stamp of
+    /// the same parity.
+    fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<Name>;
+
+    /// The key that [`LocalTier::hashed`] gives this hash, if it has an entry.
+    fn name_of(&self, hash: u64) -> Option<Name>;
+
+    fn len(&self) -> usize;
+
+    /// Gives all of its memory back. No `put` may follow.
+    fn release(&self, memory: &Memory);
+}
+
+impl<V: Send + Sync + 'static> AnyLocalTier for LocalTier<V> {
+    fn get(&self, name: &Name, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)> {
+        let (guard, key) = (ReadGuard::new(), self.hashed(name.bytes()));
+        match self.value(key, stamp, &guard) {
+            Some(entry) => Some((Some(Arc::new(Cached(entry.clone_arc()))), entry.held.life())),
+            None => Some((None, self.absence(key, stamp, &guard)?.life())),
+        }
+    }
+
+    fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>) {
+        memory.write(|evictor, guard| {
+            for put in puts {
+                self.put_one(&put, evictor, guard);
+            }
+        });
+    }
+
+    fn drop_keys(&self, names: &[Name]) {
+        let guard = ReadGuard::new();
+        for name in names {
+            self.all_entries_of(name, &guard).for_each(EntryHeader::invalidate);
+        }
+    }
+
+    fn set_pinned(&self, name: &Name, pinned: bool) {
+        self.all_entries_of(name, &ReadGuard::new()).for_each(|entry| entry.set_pinned(pinned));
+    }
+
+    fn refresh_failed(&self, name: &Name, stamp: StampId) {
+        let guard = ReadGuard::new();
+        let entries = self.all_entries_of(name, &guard);
+        entries.filter(|entry| entry.is_valid_for(stamp)).for_each(EntryHeader::end_refresh);
+    }
+
+    fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<Name> {
+        let guard = ReadGuard::new();
+        let entries = self.tables_for(since).values.headers(&guard);
+        let hot =
+            entries.filter(|entry| entry.is_hot_since(since) && entry.life().expires() > expiry);
+        hot.map(|entry| entry.name.clone()).take(most).collect()
+    }
+
+    fn name_of(&self, hash: u64) -> Option<Name> {
+        let guard = ReadGuard::new();
+        let entry =
+            self.all_tables().into_iter().find_map(|table| table.header_by_hash(hash, &guard));
+        entry.map(|entry| entry.name.clone())
+    }
+
+    fn len(&self) -> usize {
+        self.all_tables().iter().map(|table| table.len()).sum()
+    }
+
+    fn release(&self, memory: &Memory) {
+        let ids = self.by_parity.each_ref().map(|tables| [tables.values.id, tables.absences.id]);
+        memory.write(|evictor, guard| {
+            let entries = (self.by_parity.iter()).flat_map(|tables| {
+                tables.values.headers(guard).chain(tables.absences.headers(guard))
+            });
+            evictor.remove_tables(ids.as_flattened(), entries);
+        });
+        memory.free();
+    }
+}
