@@ -7,6 +7,7 @@ mod drill;
 mod init;
 mod invalidate;
 mod keys;
+mod log;
 mod output;
 mod remote;
 mod serve;
@@ -14,14 +15,14 @@ mod signals;
 mod status;
 mod warm;
 
-use std::io::IsTerminal;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use snowshed::BoxError;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+
+use crate::log::Log;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -54,8 +55,27 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let levels = if matches!(command, Command::Serve(_)) { "warn,snowshed=info" } else { "warn" };
-    let outcome = start_logging(levels).and_then(|()| match command {
+    let is_server = matches!(command, Command::Serve(_));
+    let log = match Log::start(if is_server { "warn,snowshed=info" } else { "warn" }) {
+        Ok(log) => log,
+        Err(error) => {
+            eprintln!("error: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
+    if is_server {
+        log.take_panics();
+    }
+    // The log must be written out after a panic too.
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(command)));
+    let error = outcome.unwrap_or_else(|_| Err("snowshed has a bug, and panicked".into())).err();
+    let last_words = error.as_ref().map(|error| format!("error: {error}\n"));
+    log.finish(last_words.as_deref());
+    if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn run(command: Command) -> Result<(), BoxError> {
+    match command {
         Command::Init(args) => block_on(init::run(args)),
         Command::Check(args) => block_on(check::run(args)),
         Command::Serve(args) => serve::run(args),
@@ -65,13 +85,6 @@ fn main() -> ExitCode {
         Command::Cutover(args) => block_on(cutover::run(args)),
         Command::Drill(args) => drill::run(args),
         Command::Completions { shell } => completions(shell),
-    });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
     }
 }
 
@@ -87,15 +100,4 @@ fn completions(shell: Shell) -> Result<(), BoxError> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "snowshed", &mut script);
     output::print(&String::from_utf8(script)?)
-}
-
-/// Logs to standard error, at the levels in `SNOWSHED_LOG`.
-fn start_logging(default: &str) -> Result<(), BoxError> {
-    let levels = std::env::var("SNOWSHED_LOG").unwrap_or_else(|_| default.into());
-    let levels: Targets = levels.parse().map_err(|error| format!("SNOWSHED_LOG: {error}"))?;
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
-    Ok(tracing_subscriber::registry().with(lines).with(levels).try_init()?)
 }
