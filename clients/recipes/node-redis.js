@@ -18,7 +18,7 @@ export async function getProduct(cache, id) {
 }
 
 /**
- * The misses among them cost one query.
+ * The misses among them cost one query. If any of them fails, this rejects.
  * @param {Cache} cache
  * @param {number[]} ids
  */
@@ -41,8 +41,7 @@ export async function changeProduct(cache, id, commit) {
   }
 }
 
-/** @param {string | Error | null} row MGET has a failed key's error in that key's place. */
+/** @param {string | null} row */
 function parse(row) {
-  if (row instanceof Error) throw row;
   return row === null ? null : JSON.parse(row);
 }

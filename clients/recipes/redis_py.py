@@ -20,7 +20,7 @@ def get_product(cache: redis.Redis, product_id: int) -> Product | None:
 
 
 def get_products(cache: redis.Redis, ids: list[int]) -> list[Product | None]:
-    """The misses among them cost one query."""
+    """The misses among them cost one query. If any of them fails, this raises."""
     return [parse(row) for row in cache.mget([f"product:{n}" for n in ids])] if ids else []
 
 
@@ -32,7 +32,5 @@ def change_product(cache: redis.Redis, product_id: int, commit: Callable[[], obj
         cache.delete(f"product:{product_id}")
 
 
-def parse(row: bytes | str | Exception | None) -> Product | None:
-    if isinstance(row, Exception):  # MGET has a failed key's error in that key's place
-        raise row
+def parse(row: bytes | str | None) -> Product | None:
     return None if row is None else json.loads(row)

@@ -1,12 +1,13 @@
 //! What every connection shares.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use snowshed::Shed;
 use tokio::runtime::Handle;
 
-use crate::buffers::Buffers;
+use crate::buffers::BufferBudget;
 use crate::callers::Callers;
 use crate::routes::Routes;
 
@@ -16,9 +17,9 @@ pub struct App {
     pub shed: Shed,
     pub routes: Routes,
     pub callers: Callers,
-    pub buffers: Buffers,
-    pub resp: Traffic,
-    pub http: Traffic,
+    pub buffers: Arc<BufferBudget>,
+    pub resp: PortCounters,
+    pub http: PortCounters,
     pub client_timeout: Duration,
     pub max_connections: usize,
     pub ready: AtomicBool,
@@ -27,9 +28,15 @@ pub struct App {
     pub runtimes: Vec<Handle>,
 }
 
+impl App {
+    pub fn open_connections(&self) -> usize {
+        self.resp.open.load(Relaxed) + self.http.open.load(Relaxed)
+    }
+}
+
 /// The connections of one port.
 #[derive(Default)]
-pub struct Traffic {
+pub struct PortCounters {
     pub open: AtomicUsize,
     pub accepted: AtomicU64,
     /// Turned away at `max_connections`.

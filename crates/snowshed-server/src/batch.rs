@@ -2,10 +2,12 @@
 
 use futures_util::future::join_all;
 use snowshed::{Answer, Error};
+use tokio::time::timeout;
 
 use crate::body::Body;
+use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::Identity;
-use crate::limits::{MISS_BYTES, MISSES};
+use crate::limits::{FIRST_MISSES, FREE_BUFFER_BYTES, LOADING_BYTES, MISS_BYTES, MISSES};
 use crate::routes::{Key, Route};
 
 #[derive(Default)]
@@ -15,15 +17,15 @@ pub struct Batch<'a> {
     expected_bytes: usize,
 }
 
-/// Where one key's outcome will be.
+/// A key's place in a batch, and so in the batch's outcome.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct BatchIndex {
     group: usize,
-    index: usize,
+    key: usize,
 }
 
 impl<'a> Batch<'a> {
-    pub fn push(&mut self, route: &'a Route, key: Key) -> Ticket {
+    pub fn push(&mut self, route: &'a Route, key: Key) -> BatchIndex {
         let known = self.groups.iter().position(|(other, _)| std::ptr::eq(*other, route));
         let group = known.unwrap_or_else(|| {
             self.groups.push((route, Vec::new()));
@@ -32,12 +34,19 @@ impl<'a> Batch<'a> {
         let keys = &mut self.groups[group].1;
         keys.push(key);
         self.len += 1;
-        self.expected_bytes += route.expected_bytes();
-        Ticket { group, index: keys.len() - 1 }
+        self.expected_bytes += match route.expected_bytes() {
+            0 => MISS_BYTES / FIRST_MISSES,
+            bytes => bytes,
+        };
+        BatchIndex { group, key: keys.len() - 1 }
     }
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     /// Whether this is as much as one connection may load at a time.
@@ -45,10 +54,15 @@ impl<'a> Batch<'a> {
         self.len >= MISSES || self.expected_bytes >= MISS_BYTES
     }
 
-    pub async fn load(self, identity: &Identity) -> Answers {
-        let allowance = identity.allowance();
-        let loads = self.groups.iter().map(|(route, keys)| route.load(keys, allowance.as_ref()));
-        Answers(join_all(loads).await)
+    pub async fn load(self, identity: &Identity, account: &Account) -> Answers {
+        let loads = self.groups.iter().map(|(route, keys)| async move {
+            let mut reservation = account.reservation();
+            let answers = load_reserved(route, keys, identity, &mut reservation).await;
+            let refuse = |NoMemory| keys.iter().map(|_| Err(Error::Overloaded)).collect();
+            (answers.unwrap_or_else(refuse), reservation)
+        });
+        let (groups, _reservations) = join_all(loads).await.into_iter().unzip();
+        Answers { groups, _reservations }
     }
 
     pub async fn apply(self, action: Action) -> Outcomes {
@@ -56,26 +70,80 @@ impl<'a> Batch<'a> {
     }
 }
 
-pub struct Answers(Vec<Vec<Result<Answer<Body>, Error>>>);
+type Loaded = Vec<Result<Answer<Body>, Error>>;
+
+/// Loads `keys`, and leaves `reservation` covering their values.
+async fn load_reserved(
+    route: &Route,
+    keys: &[Key],
+    identity: &Identity,
+    reservation: &mut Reservation,
+) -> Result<Loaded, NoMemory> {
+    let expected = keys.len() * route.expected_bytes();
+    let answers = load_expecting(expected, route, keys, identity, reservation).await?;
+    let size = size_of_values(&answers);
+    if reservation.try_resize(size).is_ok() {
+        return Ok(answers);
+    }
+    // They are larger than expected, and there is no room to keep them. Most will still be cached
+    // by the time that there is.
+    drop(answers);
+    reservation.record(0);
+    let answers = load_expecting(size, route, keys, identity, reservation).await?;
+    reservation.record(size_of_values(&answers));
+    Ok(answers)
+}
+
+async fn load_expecting(
+    bytes: usize,
+    route: &Route,
+    keys: &[Key],
+    identity: &Identity,
+    reservation: &mut Reservation,
+) -> Result<Loaded, NoMemory> {
+    let mut _share_of_cache = None;
+    if bytes > FREE_BUFFER_BYTES {
+        let share = route.loading.acquire_many(bytes.min(LOADING_BYTES) as u32);
+        let max_wait = reservation.account().max_wait();
+        _share_of_cache = Some(timeout(max_wait, share).await.map_err(|_| NoMemory)?);
+    }
+    reservation.resize(bytes).await?;
+    Ok(route.load(keys, identity.allowance().as_ref()).await)
+}
+
+fn size_of_values(answers: &Loaded) -> usize {
+    let values = answers.iter().flatten().filter_map(|answer| answer.value.as_ref());
+    values.map(|body| body.plain().len()).sum()
+}
+
+/// What a batch loaded. Its memory stays reserved until this is dropped.
+pub struct Answers {
+    groups: Vec<Loaded>,
+    _reservations: Vec<Reservation>,
+}
 
 impl Answers {
-    pub fn value(&self, ticket: Ticket) -> Result<Option<&Body>, &Error> {
-        self.0[ticket.group][ticket.index].as_ref().map(|answer| answer.value.as_deref())
+    pub fn get(&self, index: BatchIndex) -> Result<&Answer<Body>, Error> {
+        self.groups[index.group][index.key].as_ref().map_err(Error::clone)
     }
 
-    /// How many of `tickets` have a value, or the first of their errors.
-    pub fn count(&self, tickets: &[Ticket]) -> Result<usize, Error> {
-        let found = |&ticket| self.value(ticket).map(|value| usize::from(value.is_some()));
-        tickets.iter().map(found).sum::<Result<_, _>>().map_err(Error::clone)
+    pub fn value(&self, index: BatchIndex) -> Result<Option<&Body>, Error> {
+        Ok(self.get(index)?.value.as_deref())
+    }
+
+    /// How many of these keys have a value, or the first of their errors.
+    pub fn count(&self, keys: &[BatchIndex]) -> Result<usize, Error> {
+        keys.iter().map(|&index| Ok(usize::from(self.value(index)?.is_some()))).sum()
     }
 }
 
+/// How an action ended for each cache of a batch.
 pub struct Outcomes(Vec<Result<(), Error>>);
 
 impl Outcomes {
-    /// The first error that any of `tickets` met.
-    pub fn of(&self, tickets: &[Ticket]) -> Result<(), Error> {
-        tickets.iter().try_for_each(|ticket| self.0[ticket.group].clone())
+    /// The first error that any of these keys met.
+    pub fn of(&self, keys: &[BatchIndex]) -> Result<(), Error> {
+        keys.iter().try_for_each(|index| self.0[index.group].clone())
     }
 }
 

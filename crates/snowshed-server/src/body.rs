@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use snowshed::{BoxError, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
-const SMALL_BYTES: usize = 1024;
+pub const SMALL_BYTES: usize = 1024;
 
 /// Sixteen hex digits between quotes.
 pub type Etag = [u8; 18];

@@ -10,6 +10,16 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! Each module imports only from its own row of this table, or from those below it.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `server`, `demo`, `port` | Start and stop; accept connections |
+//! | `resp`, `http` | The protocols |
+//! | `metrics`, `status`, `config` | What the server reports, and what it is told |
+//! | `app`, `batch`, `routes` | What connections share, and the way from a key to its cache |
+//! | `callers`, `buffers`, `body`, `histogram`, `stream`, `workers`, `limits` | Parts that know nothing of caches |
 
 mod app;
 mod batch;
@@ -18,14 +28,17 @@ mod buffers;
 mod callers;
 mod config;
 mod demo;
+mod histogram;
 mod http;
 mod limits;
 mod metrics;
-mod net;
+mod port;
 mod resp;
 mod routes;
 mod server;
 mod status;
+mod stream;
+mod workers;
 
 pub use config::{
     CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig, OriginConfig,

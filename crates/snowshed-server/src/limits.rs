@@ -15,11 +15,17 @@ pub const ARGUMENTS: usize = 200_000;
 pub const PIPELINE_BYTES: usize = 64 * MIB;
 /// Replies that are gathered before they are written.
 pub const REPLY_BYTES: usize = 256 * KIB;
+/// The values that an `MGET` holds back, so that it can still fail as a whole.
+pub const HELD_ARRAY_BYTES: usize = 32 * MIB;
 
 /// The misses that one connection waits for at a time.
 pub const MISSES: usize = 1000;
+/// The same, for a cache that has loaded no value yet to show how large they are.
+pub const FIRST_MISSES: usize = 128;
 /// What those misses are expected to weigh, going by the values last loaded.
 pub const MISS_BYTES: usize = 32 * MIB;
+/// What the large loads of one cache are expected to weigh, on all connections together.
+pub const LOADING_BYTES: usize = 64 * MIB;
 /// The keys of consecutive `DEL`s that are invalidated together.
 pub const DELETES: usize = 10_000;
 
@@ -27,6 +33,8 @@ pub const DELETES: usize = 10_000;
 pub const HEAD_BYTES: usize = 128 * KIB;
 /// An HTTP request's body.
 pub const BODY_BYTES: usize = 16 * MIB;
+/// An HTTP response's body that needs no reservation.
+pub const SMALL_BODY_BYTES: usize = 16 * KIB;
 /// The keys of one HTTP read.
 pub const BATCH_KEYS: usize = 1000;
 /// The reply to one HTTP read of many keys.
@@ -34,10 +42,19 @@ pub const BATCH_BYTES: usize = 64 * MIB;
 /// How long an HTTP connection may be idle. It is longer than a load balancer's usual minute.
 pub const HTTP_IDLE: Duration = Duration::from_secs(75);
 
-/// What a buffer may hold without drawing on [`SHARED_BUFFER_BYTES`].
+/// What a connection's buffers hold without drawing on [`SHARED_BUFFER_BYTES`].
 pub const FREE_BUFFER_BYTES: usize = 128 * KIB;
-/// What the large buffers of all connections hold together.
-pub const SHARED_BUFFER_BYTES: usize = 256 * MIB;
+/// What the buffers of all connections hold beyond that, together.
+pub const SHARED_BUFFER_BYTES: usize = 192 * MIB;
+/// The end of that budget is kept for connections that hold no more than this.
+pub const MODEST_BUFFER_BYTES: usize = MIB;
+/// How long a client may leave its buffers unmoved while that budget is short.
+pub const STALL: Duration = Duration::from_millis(500);
+
+/// HTTP connections past `max_connections`, which are answered only for probes and metrics.
+pub const SPARE_CONNECTIONS: usize = 128;
+/// How long each of those may last.
+pub const SPARE_CONNECTION_LIFE: Duration = Duration::from_secs(3);
 
 /// A token or a JWT.
 pub const TOKEN_BYTES: usize = 16 * KIB;

@@ -1,32 +1,13 @@
 //! Prometheus metrics. Labels hold names from the config, never a key or a subject.
 
 use std::fmt::{Display, Write};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use snowshed::{CacheStatus, FilterStatus, OriginStatus};
 
-use crate::app::{App, Traffic};
+use crate::app::{App, PortCounters};
+use crate::histogram::Histogram;
 use crate::status::Report;
-
-/// Upper bounds, in seconds.
-const BUCKETS: [f64; 12] =
-    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
-
-#[derive(Default)]
-pub struct Histogram {
-    /// One for each of [`BUCKETS`], and one for all that is slower.
-    counts: [AtomicU64; BUCKETS.len() + 1],
-    microseconds: AtomicU64,
-}
-
-impl Histogram {
-    pub fn record(&self, time: Duration, times: usize) {
-        let bucket = BUCKETS.partition_point(|&bound| bound < time.as_secs_f64());
-        self.counts[bucket].fetch_add(times as u64, Relaxed);
-        self.microseconds.fetch_add(time.as_micros() as u64 * times as u64, Relaxed);
-    }
-}
 
 /// A metric's name, its help, and how to read it. A name that ends in `_total` is a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
@@ -52,11 +33,11 @@ const NODE: &[Metric<Report>] = metrics! { report;
 
 const SERVER: &[Metric<App>] = metrics! { app;
     "snowshed_max_connections", "Limit on open connections", app.max_connections;
-    "snowshed_buffer_bytes", "Memory in large client buffers", app.buffers.used();
+    "snowshed_buffer_bytes", "Memory reserved for large commands and replies", app.buffers.used();
     "snowshed_tokens_denied_total", "Tokens that were refused", app.callers.denied();
 };
 
-const PORT: &[Metric<Traffic>] = metrics! { port;
+const PORT: &[Metric<PortCounters>] = metrics! { port;
     "snowshed_connections", "Open connections", port.open.load(Relaxed);
     "snowshed_connections_accepted_total", "Connections accepted", port.accepted.load(Relaxed);
     "snowshed_connections_refused_total", "Connections over the limit", port.refused.load(Relaxed);
@@ -102,7 +83,7 @@ fn spared(cache: &CacheStatus) -> u64 {
 
 /// The text exposition format, version 0.0.4.
 pub fn render(app: &App, report: &Report) -> String {
-    let mut text = Text::default();
+    let mut text = Exposition::default();
     let caches = report.node.caches.iter().map(|cache| (label("cache", &cache.name), cache));
     let caches: Vec<_> = caches.collect();
 
@@ -146,9 +127,9 @@ fn label(name: &str, value: &str) -> String {
 }
 
 #[derive(Default)]
-struct Text(String);
+struct Exposition(String);
 
-impl Text {
+impl Exposition {
     fn family(&mut self, name: &str, kind: &str, help: &str) {
         let _ = writeln!(self.0, "# HELP {name} {help}.\n# TYPE {name} {kind}");
     }
@@ -170,14 +151,13 @@ impl Text {
     }
 
     fn histogram(&mut self, name: &str, labels: &str, histogram: &Histogram) {
-        let bounds = BUCKETS.iter().map(f64::to_string).chain(["+Inf".into()]);
         let mut total = 0;
-        for (bound, count) in bounds.zip(&histogram.counts) {
-            total += count.load(Relaxed);
-            self.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), total);
+        for (bound, count) in histogram.buckets() {
+            let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
+            self.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), count);
+            total = count;
         }
-        let seconds = histogram.microseconds.load(Relaxed) as f64 / 1e6;
-        self.sample(&format!("{name}_sum"), labels, seconds);
+        self.sample(&format!("{name}_sum"), labels, histogram.total_seconds());
         self.sample(&format!("{name}_count"), labels, total);
     }
 }

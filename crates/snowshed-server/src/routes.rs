@@ -8,10 +8,12 @@ use std::time::Instant;
 use foldhash::HashMap;
 use snowshed::{Allowance, Answer, Cache, Error, Source};
 use snowshed_origins::{KeyRule, Source as Rows};
+use tokio::sync::Semaphore;
 
 use crate::body::Body;
 use crate::callers::Identity;
-use crate::metrics::Histogram;
+use crate::histogram::Histogram;
+use crate::limits::LOADING_BYTES;
 
 /// A canonical key.
 pub type Key = Vec<u8>;
@@ -31,11 +33,14 @@ pub struct Route {
     is_sql: bool,
     /// Whether every key that starts with this cache's name and a colon is its own.
     has_prefix_alone: bool,
-    /// The largest of the values loaded lately.
+    /// The largest of the values loaded lately, or zero before the first.
     expected_bytes: AtomicUsize,
     /// Reads that broke the key rules. The library's own count also has those that were only respelt.
     refused: AtomicU64,
     pub waits: Histogram,
+    /// A permit for each byte that large loads are expected to bring. It keeps a cache whose origin
+    /// hangs from reserving all the memory for replies.
+    pub loading: Semaphore,
 }
 
 impl Route {
@@ -57,6 +62,7 @@ impl Route {
             expected_bytes,
             refused,
             waits,
+            loading: Semaphore::new(LOADING_BYTES),
         }
     }
 

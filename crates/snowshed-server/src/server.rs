@@ -14,11 +14,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::app::App;
+use crate::buffers::BufferBudget;
 use crate::callers::Callers;
 use crate::config::{Config, ConfigError, NEEDS_CALLERS};
 use crate::limits::DRAIN;
-use crate::net::{self, Port, Protocol, Workers};
+use crate::port::{self, Port, Protocol};
 use crate::routes::Routes;
+use crate::workers::Workers;
 
 /// Why the server could not start.
 #[derive(Debug, thiserror::Error)]
@@ -65,11 +67,11 @@ impl Server {
             shed,
             routes,
             callers: Callers::new(callers, caches.len()),
-            buffers: Default::default(),
+            buffers: BufferBudget::new(server.client_timeout),
             resp: Default::default(),
             http: Default::default(),
             client_timeout: server.client_timeout,
-            max_connections: net::make_room_for(server.max_connections),
+            max_connections: port::raise_file_limit(server.max_connections),
             ready: false.into(),
             started: Instant::now(),
             runtimes: workers.runtimes().chain([Handle::current()]).collect(),
@@ -142,7 +144,7 @@ fn listen(
         if config.callers.is_empty() && !address.ip().is_loopback() {
             return Err(io::Error::other(NEEDS_CALLERS));
         }
-        let listener = net::listen(address)?;
+        let listener = port::listen(address)?;
         listener.local_addr().map(|bound| (listener, bound))
     };
     bind().map_err(|error| StartError::Listen(address, protocol, error))

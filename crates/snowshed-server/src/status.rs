@@ -41,7 +41,7 @@ impl Report {
             now: Timestamp::now(),
             ready: app.ready.load(Relaxed),
             uptime_seconds: app.started.elapsed().as_secs_f64(),
-            connections: app.resp.open.load(Relaxed) + app.http.open.load(Relaxed),
+            connections: app.open_connections(),
             tasks: app.runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks()).sum(),
             resident_bytes: resident_bytes(),
             hot_keys: BTreeMap::new(),

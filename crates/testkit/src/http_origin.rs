@@ -88,6 +88,7 @@ async fn answer(path: &str, Service { table, witness }: &Service) -> (&'static s
     }
     // Not 404, which would pass a wrong URL off as an absent row.
     let Some(key) = path.strip_prefix("/rows/") else { return ("400 Bad Request", String::new()) };
+    let key = key.split_once('?').map_or(key, |(key, _query)| key);
     let call = witness.as_ref().map(|(history, node)| {
         let keys = vec![key.parse().expect("a recorded key is a number")];
         history.begin(Action::Call { node: *node, keys, period: 0 })

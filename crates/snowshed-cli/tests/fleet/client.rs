@@ -31,6 +31,12 @@ impl Reply {
         serde_json::from_str::<serde_json::Value>(row).unwrap()[column].as_u64().unwrap()
     }
 
+    /// The outcome of each of an `MGET`'s `keys`. If the command failed, all of them have its error.
+    #[track_caller]
+    pub fn outcomes(self, keys: usize) -> Vec<Reply> {
+        if matches!(self, Self::Error(_)) { vec![self; keys] } else { self.items() }
+    }
+
     #[track_caller]
     pub fn items(self) -> Vec<Reply> {
         let Self::Array(items) = self else { panic!("expected an array, got {self:?}") };

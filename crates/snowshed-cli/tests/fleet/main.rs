@@ -8,6 +8,7 @@ mod faults;
 mod node;
 mod one_load;
 mod outage;
+mod overload;
 mod pins;
 mod scheduled_cutover;
 

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard};
 
@@ -16,7 +17,7 @@ const FAKETIME: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
 
 pub struct Node {
     pub port: u16,
-    http_port: u16,
+    pub http_port: u16,
     process: Mutex<Process>,
     command: Mutex<Command>,
     _folder: Folder,
@@ -45,18 +46,33 @@ impl Node {
         node
     }
 
-    fn launch(mut command: Command, store: &str, config: &str) -> Self {
+    /// Starts a node whose standard error goes to `file`.
+    pub fn logging_to(file: &Path, store: &str, config: &str) -> Self {
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"exec "$@" 2>"$0""#]).arg(file).arg(env!("CARGO_BIN_EXE_snowshed"));
+        let node = Self::spawn(command, store, config);
+        node.process().wait_until("it listens", || Client::connect(node.port).is_ok());
+        node
+    }
+
+    fn launch(command: Command, store: &str, config: &str) -> Self {
+        let node = Self::spawn(command, store, config);
+        node.process().wait_for_output("listening");
+        node
+    }
+
+    fn spawn(mut command: Command, store: &str, config: &str) -> Self {
         let (port, http_port, folder) = (free_port(), free_port(), Folder::new());
         let config = format!(
-            "server = {{ resp = '127.0.0.1:{port}', http = '127.0.0.1:{http_port}', threads = 1 }}
+            "server.resp = '127.0.0.1:{port}'
+             server.http = '127.0.0.1:{http_port}'
+             server.threads = 1
              store.url = '{store}'
              {config}"
         );
         command.args(["serve", "--config"]).arg(folder.write("snowshed.toml", config));
         let (process, command) = (Process::spawn(&mut command).into(), command.into());
-        let node = Self { port, http_port, process, command, _folder: folder };
-        node.process().wait_for_output("listening");
-        node
+        Self { port, http_port, process, command, _folder: folder }
     }
 
     pub fn process(&self) -> MutexGuard<'_, Process> {
@@ -78,14 +94,20 @@ impl Node {
         self.client().call(command)
     }
 
-    pub fn status(&self) -> Value {
+    /// The whole response to an HTTP `GET`.
+    pub fn get(&self, path: &str) -> String {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.http_port)).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let request = "GET /status HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n";
+        let request =
+            format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n");
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
-        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
+        response
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(self.get("/status").split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 
     /// The status of one cache.

@@ -68,7 +68,7 @@ fn with_redis_dead_a_flood_of_cold_keys_is_answered_within_max_concurrency() {
         let mut client = node.client();
         move || {
             let first = next.fetch_add(PAGE, Relaxed) % ROWS;
-            let replies = client.call(&command("MGET", "row", first..first + PAGE)).items();
+            let replies = client.call(&command("MGET", "row", first..first + PAGE)).outcomes(PAGE);
             for (reply, key) in replies.into_iter().zip(first..) {
                 let refused = reply.is_error("OVERLOADED");
                 assert!(refused || reply == Reply::text(key), "row {key} is {reply:?}");

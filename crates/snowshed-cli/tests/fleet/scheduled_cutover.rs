@@ -236,7 +236,7 @@ fn with_ready_and_a_batch_that_commits_late_yesterdays_rate_is_never_cached_as_t
     sleep_until(bank.instant);
     let mut early = bank.nodes.each_ref().map(Node::client);
     early.iter_mut().for_each(|client| client.send("MGET rate:0 rate:1").unwrap());
-    for reply in early.iter_mut().flat_map(|client| client.receive().unwrap().items()) {
+    for reply in early.iter_mut().map(|client| client.receive().unwrap()) {
         assert!(reply.is_error("NOTREADY"), "{reply:?} before the batch had committed");
     }
     bank.database.execute(&format!("INSERT INTO batches VALUES ('{}')", bank.instant));

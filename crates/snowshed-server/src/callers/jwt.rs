@@ -7,7 +7,7 @@ use ring::{hmac, signature};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Denied;
+use super::denied::Denied;
 
 /// A fresh token's `nbf` is often its issuer's "now", on a clock slightly ahead of ours.
 const NOT_BEFORE_LEEWAY_SECONDS: u64 = 2;

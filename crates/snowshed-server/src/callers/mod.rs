@@ -3,6 +3,7 @@
 //! Tokens are compared as digests and against every caller, so the time taken reveals neither a
 //! token's bytes nor its length.
 
+mod denied;
 mod jwt;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use snowshed::{Allowance, MissBudget};
 use subtle::ConstantTimeEq;
 
 use crate::limits::{TOKEN_BYTES, VERIFIED_TOKENS};
+use denied::Denied;
 pub use jwt::Jwt;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +63,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    fn lasting(caller: Caller) -> Arc<Self> {
+    fn without_expiry(caller: Caller) -> Arc<Self> {
         Arc::new(Self { caller: Arc::new(caller), subject: String::new(), expires: None })
     }
 
@@ -92,17 +94,6 @@ impl Identity {
     }
 }
 
-/// Why a token was refused. It says more than `Unknown` only if the signature was right.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Denied {
-    #[error("the token matches no caller")]
-    Unknown,
-    #[error("the token has expired")]
-    Expired,
-    #[error("the token's `{0}` claim is missing or not accepted")]
-    Claim(&'static str),
-}
-
 pub struct Callers {
     /// Who everyone is when no caller is configured.
     anyone: Option<Arc<Identity>>,
@@ -117,12 +108,14 @@ impl Callers {
         let anyone = callers.is_empty().then(|| {
             let can = Permission::ALL.map(|(_, permission)| permission).to_vec();
             let caches = vec![true; caches];
-            Identity::lasting(Caller { name: "default".into(), can, caches, misses: None })
+            Identity::without_expiry(Caller { name: "default".into(), can, caches, misses: None })
         });
         let (mut tokens, mut issuers) = (Vec::new(), Vec::new());
         for (credential, caller) in callers {
             match credential {
-                Credential::Token(digest) => tokens.push((digest, Identity::lasting(caller))),
+                Credential::Token(digest) => {
+                    tokens.push((digest, Identity::without_expiry(caller)))
+                }
                 Credential::Jwt(jwt) => issuers.push((jwt, Arc::new(caller))),
             }
         }

@@ -10,6 +10,7 @@ mod reader;
 mod server;
 mod store;
 mod text;
+mod tls;
 
 use std::path::Path;
 

@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use tokio_rustls::TlsAcceptor;
 
 use super::reader::{Result, Setting};
-use crate::net::tls;
+use super::tls;
 
 /// Why an address beyond loopback is refused.
 pub const NEEDS_CALLERS: &str = "with no [caller.NAME] table anyone could read every row, \

@@ -10,15 +10,15 @@ use std::sync::Arc;
 use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, StatusCode};
+use percent_encoding::percent_decode_str;
 
-use super::decode;
 use super::problem::Problem;
 use crate::app::App;
 use crate::callers::{Identity, Permission};
 use crate::routes::Route;
 
 /// Refuses requests from web pages, if there are no callers.
-pub fn screen(app: &App, head: &Parts) -> Result<(), Problem> {
+pub fn refuse_web_pages(app: &App, head: &Parts) -> Result<(), Problem> {
     if app.callers.anyone().is_none() {
         return Ok(());
     }
@@ -70,13 +70,13 @@ pub fn identify<'a>(app: &'a App, headers: &HeaderMap) -> Result<Cow<'a, Arc<Ide
 }
 
 /// The cache that a path segment names, if the caller has `permission` on it.
-pub fn open<'a>(
+pub fn route<'a>(
     app: &'a App,
     identity: &Identity,
     permission: Permission,
     segment: &str,
 ) -> Result<&'a Route, Problem> {
-    let route = app.routes.named(&decode(segment)).ok_or_else(|| {
+    let route = app.routes.named(&percent_decode(segment)).ok_or_else(|| {
         Problem::new(StatusCode::NOT_FOUND, "unknown-cache", "no cache has this name")
     })?;
     if !identity.may(permission, route.index()) {
@@ -84,4 +84,8 @@ pub fn open<'a>(
         return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
     }
     Ok(route)
+}
+
+pub fn percent_decode(segment: &str) -> Cow<'_, [u8]> {
+    percent_decode_str(segment).into()
 }

@@ -10,12 +10,12 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
+use super::access;
 use super::problem::Problem;
-use super::read::breaks_key_rules;
-use super::{JSON, Response, access, ok, respond};
+use super::response::{JSON, Response, ok, respond};
 use crate::app::App;
 use crate::batch::Action;
-use crate::buffers::Share;
+use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::Permission;
 use crate::limits::{ARGUMENTS, BODY_BYTES};
 use crate::routes::Route;
@@ -27,7 +27,7 @@ enum Operation {
 }
 
 pub async fn delete(route: &Route, key: &[u8]) -> Result<Response, Problem> {
-    let key = route.canonical(key).ok_or_else(breaks_key_rules)?;
+    let key = route.canonical(key).ok_or_else(Problem::breaks_key_rules)?;
     Action::Invalidate.apply(route, &[key]).await?;
     Ok(done())
 }
@@ -35,6 +35,7 @@ pub async fn delete(route: &Route, key: &[u8]) -> Result<Response, Problem> {
 /// Serves `/admin/` followed by `path`.
 pub async fn post(
     app: &App,
+    account: &Account,
     head: &Parts,
     path: &str,
     body: Incoming,
@@ -54,24 +55,26 @@ pub async fn post(
         return Err(Problem::method("POST"));
     }
     let identity = access::identify(app, &head.headers)?;
-    let route = access::open(app, &identity, permission, cache)?;
+    let route = access::route(app, &identity, permission, cache)?;
     match operation {
         Operation::Cutover => route.cutover(&identity).await?,
         Operation::Rebuild => route.cache().rebuild().await?,
-        Operation::OnKeys(action) => return on_keys(app, route, action, body).await,
+        Operation::OnKeys(action) => return on_keys(app, account, route, action, body).await,
     }
     Ok(done())
 }
 
 async fn on_keys(
     app: &App,
+    account: &Account,
     route: &Route,
     action: Action,
     body: Incoming,
 ) -> Result<Response, Problem> {
-    let mut share = app.buffers.share();
+    let mut reservation = account.reservation();
     let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body came too slowly");
-    let body = timeout(app.client_timeout, receive(body, &mut share)).await.map_err(late)??;
+    let body =
+        timeout(app.client_timeout, receive(body, &mut reservation)).await.map_err(late)??;
     let given = parse_keys(&body).map_err(Problem::bad_request)?;
     let keys: Vec<_> = given.iter().filter_map(|key| route.canonical(key.as_bytes())).collect();
     action.apply(route, &keys).await?;
@@ -79,16 +82,18 @@ async fn on_keys(
     Ok(ok(JSON, counts.to_string()))
 }
 
-async fn receive(mut body: Incoming, share: &mut Share) -> Result<Vec<u8>, Problem> {
+async fn receive(mut body: Incoming, reservation: &mut Reservation) -> Result<Vec<u8>, Problem> {
     let mut bytes = Vec::new();
     loop {
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > BODY_BYTES as u64 {
             return Err(Problem::too_large(format!("the body is over {BODY_BYTES} bytes")));
         }
-        if !share.resize(bytes.len()) {
-            return Err(Problem::no_memory());
-        }
-        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        reservation.try_resize(bytes.len())?;
+        let frame = tokio::select! {
+            frame = body.frame() => frame,
+            () = reservation.account().stalled_in_the_way() => return Err(NoMemory.into()),
+        };
+        let Some(frame) = frame else { return Ok(bytes) };
         bytes.extend_from_slice(
             &frame.map_err(Problem::bad_request)?.into_data().unwrap_or_default(),
         );
@@ -98,14 +103,14 @@ async fn receive(mut body: Incoming, share: &mut Share) -> Result<Vec<u8>, Probl
 fn parse_keys(body: &[u8]) -> serde_json::Result<Vec<String>> {
     let mut json =
         serde_json::Deserializer::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body));
-    let keys = json.deserialize_seq(Keys)?;
+    let keys = json.deserialize_seq(KeysVisitor)?;
     json.end().map(|()| keys)
 }
 
 /// Stops at the limit instead of after it, and keeps every digit of an integer.
-struct Keys;
+struct KeysVisitor;
 
-impl<'de> Visitor<'de> for Keys {
+impl<'de> Visitor<'de> for KeysVisitor {
     type Value = Vec<String>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,9 +5,9 @@ mod admin;
 mod pages;
 mod problem;
 mod read;
-mod watch;
+mod response;
+mod stall;
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
@@ -15,49 +15,50 @@ use std::pin::pin;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{HeaderMap, Method, Request, StatusCode};
+use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode_str;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
+use crate::buffers::{Account, Reservation};
 use crate::callers::Permission;
-use crate::limits::HEAD_BYTES;
-use crate::net::{Stream, hang_up};
+use crate::limits::{HEAD_BYTES, SMALL_BODY_BYTES};
+use crate::stream::{Stream, hang_up};
+use access::percent_decode;
 use problem::Problem;
-use watch::Watch;
+use response::Response;
+use stall::StallTimer;
 
 pub const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\n\
     content-type: application/problem+json\r\nretry-after: 1\r\n\r\n\
     {\"status\":503,\"code\":\"overloaded\",\"title\":\"Service Unavailable\",\
     \"detail\":\"max_connections is reached\"}";
 
-const JSON: HeaderValue = HeaderValue::from_static("application/json");
-
-type Response = hyper::Response<Full<Bytes>>;
+fn protocol() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.half_close(true).max_buf_size(HEAD_BYTES);
+    builder
+}
 
 pub async fn serve(app: &App, mut stream: Stream, stop: CancellationToken) -> io::Result<()> {
-    let watch = Watch::default();
+    let (timer, account) = (StallTimer::default(), app.buffers.account());
     let service = service_fn(|request| async {
-        watch.begin();
-        let response = dispatch(app, request).await.unwrap_or_else(Problem::into_response);
-        watch.end();
+        timer.begin_answer();
+        let response = dispatch(app, &account, request).await;
+        let response = response.unwrap_or_else(Problem::into_response);
+        let response = response.map(|body| Full::new(reserved_until_sent(body, &account)));
+        timer.end_answer(&account);
         Ok::<_, Infallible>(response)
     });
     let served = {
-        let mut connection = pin!(
-            http1::Builder::new()
-                .half_close(true)
-                .max_buf_size(HEAD_BYTES)
-                .serve_connection(TokioIo::new(watch.over(&mut stream)), service)
-        );
+        let io = TokioIo::new(timer.watch(&mut stream));
+        let mut connection = pin!(protocol().serve_connection(io, service));
         tokio::select! {
             biased;
             served = &mut connection => served,
-            ended = watch.run_out(app.client_timeout) => return ended,
+            ended = timer.run_out(app.client_timeout, &account) => return ended,
             () = stop.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
@@ -68,9 +69,29 @@ pub async fn serve(app: &App, mut stream: Stream, stop: CancellationToken) -> io
     served.map_err(io::Error::other)
 }
 
-async fn dispatch(app: &App, request: Request<Incoming>) -> Result<Response, Problem> {
+/// Answers one request on a connection past `max_connections`, if it is for a probe or the metrics.
+pub async fn serve_probe(app: &App, mut stream: Stream) -> io::Result<()> {
+    let account = app.buffers.account();
+    let service = service_fn(|request: Request<Incoming>| async {
+        let response = match request.uri().path() {
+            "/healthz" | "/readyz" | "/metrics" => dispatch(app, &account, request).await,
+            _ => Err(Problem::overloaded("max_connections is reached")),
+        };
+        Ok::<_, Infallible>(response.unwrap_or_else(Problem::into_response).map(Full::new))
+    });
+    let served =
+        protocol().keep_alive(false).serve_connection(TokioIo::new(&mut stream), service).await;
+    hang_up(stream).await;
+    served.map_err(io::Error::other)
+}
+
+async fn dispatch(
+    app: &App,
+    account: &Account,
+    request: Request<Incoming>,
+) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
-    access::screen(app, &head)?;
+    access::refuse_web_pages(app, &head)?;
     let is_read = matches!(head.method, Method::GET | Method::HEAD);
 
     if let Some(rest) = head.uri.path().strip_prefix("/v1/") {
@@ -82,42 +103,35 @@ async fn dispatch(app: &App, request: Request<Incoming>) -> Result<Response, Pro
             None => return Err(Problem::method("GET, HEAD")),
         };
         let identity = access::identify(app, &head.headers)?;
-        let route = access::open(app, &identity, permission, cache)?;
-        return match key.map(decode) {
-            Some(key) if is_read => read::one(route, &identity, &key, head.headers).await,
+        let route = access::route(app, &identity, permission, cache)?;
+        return match key.map(percent_decode) {
+            Some(key) if is_read => read::one(route, &identity, account, &key, head.headers).await,
             Some(key) => Box::pin(admin::delete(route, &key)).await,
-            None => Box::pin(read::many(app, route, &identity, head.uri.query())).await,
+            None => Box::pin(read::many(route, &identity, account, head.uri.query())).await,
         };
     }
     match head.uri.path().strip_prefix("/admin/") {
-        Some(rest) => Box::pin(admin::post(app, &head, rest, body)).await,
+        Some(rest) => Box::pin(admin::post(app, account, &head, rest, body)).await,
         None => pages::get(app, &head, is_read),
     }
 }
 
-fn decode(segment: &str) -> Cow<'_, [u8]> {
-    percent_decode_str(segment).into()
-}
-
-/// A response that no browser sniffs and no proxy reuses unasked. `headers` may be a request's,
-/// emptied, which saves an allocation.
-fn respond(
-    status: StatusCode,
-    mut headers: HeaderMap,
-    body: Option<(HeaderValue, Bytes)>,
-) -> Response {
-    headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-cache") });
-    let body = body.map(|(content_type, bytes)| {
-        headers.insert(CONTENT_TYPE, content_type);
-        headers.insert(X_CONTENT_TYPE_OPTIONS, const { HeaderValue::from_static("nosniff") });
-        bytes
-    });
-    let mut response = Response::new(body.map(Full::new).unwrap_or_default());
-    *response.status_mut() = status;
-    *response.headers_mut() = headers;
-    response
-}
-
-fn ok(content_type: HeaderValue, body: impl Into<Bytes>) -> Response {
-    respond(StatusCode::OK, HeaderMap::new(), Some((content_type, body.into())))
+/// Counts a large body against the budget for as long as hyper holds it. Whoever made the body has
+/// just seen that there is room.
+fn reserved_until_sent(body: Bytes, account: &Account) -> Bytes {
+    struct ReservedBody {
+        body: Bytes,
+        _reservation: Reservation,
+    }
+    impl AsRef<[u8]> for ReservedBody {
+        fn as_ref(&self) -> &[u8] {
+            &self.body
+        }
+    }
+    if body.len() <= SMALL_BODY_BYTES {
+        return body;
+    }
+    let mut reservation = account.reservation();
+    reservation.record(body.len());
+    Bytes::from_owner(ReservedBody { body, _reservation: reservation })
 }

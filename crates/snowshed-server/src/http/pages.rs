@@ -7,8 +7,9 @@ use hyper::header::{ACCEPT, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use serde_json::{Value, json};
 
+use super::access;
 use super::problem::Problem;
-use super::{JSON, Response, access, ok};
+use super::response::{JSON, Response, ok};
 use crate::app::{App, VERSION};
 use crate::metrics;
 use crate::status::Report;

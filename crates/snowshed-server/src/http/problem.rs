@@ -6,7 +6,8 @@ use hyper::header::{ALLOW, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICAT
 use hyper::{HeaderMap, StatusCode};
 use snowshed::Error;
 
-use super::{Response, respond};
+use super::response::{Response, respond};
+use crate::buffers::NoMemory;
 
 pub const PROBLEM_JSON: HeaderValue = HeaderValue::from_static("application/problem+json");
 
@@ -19,8 +20,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Display) -> Self {
-        let is_passing = matches!(status.as_u16(), 429 | 503);
-        let header = is_passing.then_some((RETRY_AFTER, "1"));
+        let is_temporary = matches!(status.as_u16(), 429 | 503);
+        let header = is_temporary.then_some((RETRY_AFTER, "1"));
         Self { status, code, detail: detail.to_string(), header }
     }
 
@@ -32,9 +33,12 @@ impl Problem {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", detail)
     }
 
-    pub fn no_memory() -> Self {
-        let detail = "no memory is free for large requests";
+    pub fn overloaded(detail: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", detail)
+    }
+
+    pub fn breaks_key_rules() -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "key-rule", "the key breaks this cache's key rules")
     }
 
     pub fn no_such_path() -> Self {
@@ -65,8 +69,8 @@ impl Problem {
     }
 }
 
-impl From<&Error> for Problem {
-    fn from(error: &Error) -> Self {
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
         let (status, code) = match error {
             Error::Origin { .. } => (StatusCode::BAD_GATEWAY, "origin"),
             Error::Timeout => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
@@ -81,8 +85,8 @@ impl From<&Error> for Problem {
     }
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        Self::from(&error)
+impl From<NoMemory> for Problem {
+    fn from(_: NoMemory) -> Self {
+        Self::overloaded("no memory is free for large requests")
     }
 }

@@ -6,65 +6,69 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
 use hyper::header::{ETAG, HeaderName, HeaderValue, IF_NONE_MATCH};
 use hyper::{HeaderMap, StatusCode};
 use serde_json::json;
 use snowshed::Source;
 
+use super::access::percent_decode;
 use super::problem::{PROBLEM_JSON, Problem};
-use super::{JSON, Response, decode, ok, respond};
-use crate::app::App;
+use super::response::{JSON, Response, ok, respond};
 use crate::batch::Batch;
 use crate::body::Body;
-use crate::buffers::Share;
+use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::Identity;
-use crate::limits::{BATCH_BYTES, BATCH_KEYS};
+use crate::limits::{BATCH_BYTES, BATCH_KEYS, MODEST_BUFFER_BYTES, SMALL_BODY_BYTES};
 use crate::routes::{Peek, Route};
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const OCTETS: HeaderValue = HeaderValue::from_static("application/octet-stream");
 
-pub fn breaks_key_rules() -> Problem {
-    Problem::new(StatusCode::BAD_REQUEST, "key-rule", "the key breaks this cache's key rules")
-}
-
 pub async fn one(
     route: &Route,
     identity: &Identity,
+    account: &Account,
     key: &[u8],
     mut headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    match route.peek(key, |value, source| answer(route, value, source, take(&mut headers))) {
-        Peek::Hit(response) => Ok(response),
-        Peek::Miss(key) => {
-            let (keys, allowance) = ([key], identity.allowance());
-            let loaded = Box::pin(route.load(&keys, allowance.as_ref())).await.swap_remove(0)?;
-            Ok(answer(route, loaded.value.as_deref(), loaded.source, headers))
-        }
-    }
+    let answer_if_room = |value: Option<&Body>, source| {
+        let size = value.map_or(0, |body| body.plain().len());
+        let has_room = size <= SMALL_BODY_BYTES || account.reservation().try_resize(size).is_ok();
+        has_room.then(|| answer(route, value, source, take(&mut headers)))
+    };
+    let key = match route.peek(key, answer_if_room) {
+        Peek::Hit(Some(response)) => return Ok(response),
+        // The batch waits until there is memory for it.
+        Peek::Hit(None) => route.canonical(key).ok_or_else(Problem::breaks_key_rules)?,
+        Peek::Miss(key) => key,
+    };
+    let mut batch = Batch::default();
+    let index = batch.push(route, key);
+    let answers = Box::pin(batch.load(identity, account)).await;
+    let loaded = answers.get(index)?;
+    Ok(answer(route, loaded.value.as_deref(), loaded.source, headers))
 }
 
 /// The response to a request with these `headers`.
 fn answer(route: &Route, value: Option<&Body>, source: Source, mut headers: HeaderMap) -> Response {
     // A flood of junk keys gets these, so they cost no more than a hit.
-    static BROKEN: LazyLock<String> = LazyLock::new(|| breaks_key_rules().document());
+    static BROKEN: LazyLock<String> = LazyLock::new(|| Problem::breaks_key_rules().document());
     static ABSENT: LazyLock<String> = LazyLock::new(|| {
         Problem::new(StatusCode::NOT_FOUND, "absent", "the origin has no such row").document()
     });
     let problem = |document: &'static str| Some((PROBLEM_JSON, document.into()));
 
     let value = value.map(|body| (body, body.etag()));
-    let is_current = value.is_some_and(|(_, tag)| has_tag(&headers, &tag));
+    let is_current = value.is_some_and(|(_, etag)| has_etag(&headers, &etag));
     headers.clear();
     headers.insert(CACHE_STATUS, cache_status(source));
-    let Some((body, tag)) = value else {
+    let Some((body, etag)) = value else {
         return match source {
             Source::KeyRule => respond(StatusCode::BAD_REQUEST, headers, problem(&BROKEN)),
             _ => respond(StatusCode::NOT_FOUND, headers, problem(&ABSENT)),
         };
     };
-    headers.insert(ETAG, HeaderValue::from_bytes(&tag).expect("a tag is quoted hex digits"));
+    headers.insert(ETAG, HeaderValue::from_bytes(&etag).expect("an ETag is quoted hex digits"));
     if is_current {
         return respond(StatusCode::NOT_MODIFIED, headers, None);
     }
@@ -73,11 +77,11 @@ fn answer(route: &Route, value: Option<&Body>, source: Source, mut headers: Head
     respond(StatusCode::OK, headers, Some((content_type, body.to_bytes())))
 }
 
-fn has_tag(headers: &HeaderMap, tag: &[u8]) -> bool {
+fn has_etag(headers: &HeaderMap, etag: &[u8]) -> bool {
     (headers.get_all(IF_NONE_MATCH).iter())
         .flat_map(|list| list.as_bytes().split(|&byte| byte == b','))
         .map(<[u8]>::trim_ascii)
-        .any(|given| given == b"*" || given.strip_prefix(b"W/").unwrap_or(given) == tag)
+        .any(|given| given == b"*" || given.strip_prefix(b"W/").unwrap_or(given) == etag)
 }
 
 fn cache_status(source: Source) -> HeaderValue {
@@ -93,28 +97,40 @@ fn cache_status(source: Source) -> HeaderValue {
 }
 
 pub async fn many(
-    app: &App,
     route: &Route,
     identity: &Identity,
+    account: &Account,
     query: Option<&str>,
 ) -> Result<Response, Problem> {
-    let mut object = Object { json: vec![b'{'], share: app.buffers.share() };
+    let mut object = JsonObject { json: vec![b'{'], reservation: account.reservation() };
     let mut keys = keys_in(query.unwrap_or_default())?.into_iter().peekable();
     while keys.peek().is_some() {
+        // Large replies that waited halfway would each hold what the others wait for.
+        if object.json.len() > MODEST_BUFFER_BYTES && account.is_in_the_way() {
+            return Err(NoMemory.into());
+        }
         let (mut batch, mut misses) = (Batch::default(), Vec::new());
         while let Some(name) = keys.next_if(|_| !batch.is_full()) {
-            match route.peek(name.as_bytes(), |value, _| object.add(route, &name, value)) {
-                Peek::Hit(added) => added?,
-                Peek::Miss(key) => misses.push((name, batch.push(route, key))),
-            }
+            let add_if_room = |value: Option<&Body>, _| {
+                object.reserve_for(value).ok().map(|()| object.add(route, &name, value))
+            };
+            let key = match route.peek(name.as_bytes(), add_if_room) {
+                Peek::Hit(Some(added)) => {
+                    added?;
+                    continue;
+                }
+                Peek::Hit(None) => route.canonical(name.as_bytes()).ok_or(NoMemory)?,
+                Peek::Miss(key) => key,
+            };
+            misses.push((name, batch.push(route, key)));
         }
-        let answers = batch.load(identity).await;
-        for (name, ticket) in misses {
-            object.add(route, &name, answers.value(ticket)?)?;
+        let answers = batch.load(identity, account).await;
+        for (name, index) in misses {
+            object.add(route, &name, answers.value(index)?)?;
         }
     }
     object.json.push(b'}');
-    Ok(ok(JSON, Bytes::from_owner(object)))
+    Ok(ok(JSON, object.json))
 }
 
 /// The distinct `key` parameters of a query string.
@@ -123,7 +139,7 @@ fn keys_in(query: &str) -> Result<Vec<String>, Problem> {
     let query = query.replace('+', " ");
     let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     for (_, key) in pairs.filter(|(name, _)| *name == "key") {
-        let key = String::from_utf8(decode(key).into())
+        let key = String::from_utf8(percent_decode(key).into())
             .map_err(|_| Problem::bad_request("a key must be UTF-8, to be a name in JSON"))?;
         if seen.insert(key.clone()) {
             keys.push(key);
@@ -135,13 +151,18 @@ fn keys_in(query: &str) -> Result<Vec<String>, Problem> {
     }
 }
 
-/// A JSON object, counted against the buffer budget until the client has taken it.
-struct Object {
+/// The reply to a read of many keys.
+struct JsonObject {
     json: Vec<u8>,
-    share: Share,
+    reservation: Reservation,
 }
 
-impl Object {
+impl JsonObject {
+    fn reserve_for(&mut self, value: Option<&Body>) -> Result<(), NoMemory> {
+        let Some(body) = value else { return Ok(()) };
+        self.reservation.try_resize(self.json.len() + body.plain().len())
+    }
+
     fn add(&mut self, route: &Route, name: &str, value: Option<&Body>) -> Result<(), Problem> {
         if self.json.len() > 1 {
             self.json.push(b',');
@@ -163,16 +184,11 @@ impl Object {
             let detail = format!("the values come to over {BATCH_BYTES} bytes; ask for fewer");
             return Err(Problem::too_large(detail));
         }
-        self.share.resize(self.json.len()).then_some(()).ok_or_else(Problem::no_memory)
+        self.reservation.record(self.json.len());
+        Ok(())
     }
 
     fn write(&mut self, value: &serde_json::Value) {
         serde_json::to_writer(&mut self.json, value).expect("a Vec takes any write");
-    }
-}
-
-impl AsRef<[u8]> for Object {
-    fn as_ref(&self) -> &[u8] {
-        &self.json
     }
 }

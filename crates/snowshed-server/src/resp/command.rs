@@ -2,6 +2,9 @@
 
 use crate::batch::Action;
 
+/// The Redis whose protocol clients may assume.
+pub const REDIS_VERSION: &str = "7.0.0";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Command {
     Get,
@@ -70,12 +73,12 @@ impl Command {
             None if WRITES.split(' ').any(is) => Err(format!(
                 "ERR '{}' is a write, and snowshed loads its values itself: \
                  write to the database, then DEL the key",
-                shown(name)
+                shortened(name)
             )),
             None if is("flushall") || is("flushdb") => {
                 Err("ERR write to the database, then DEL the key or SHED.CUTOVER its cache".into())
             }
-            None => Err(format!("ERR unknown command '{}'", shown(name))),
+            None => Err(format!("ERR unknown command '{}'", shortened(name))),
         }
     }
 
@@ -94,6 +97,15 @@ pub fn wrong_arity(name: &str) -> String {
 }
 
 /// A client's word, cut to a length that suits an error.
-pub fn shown(word: &[u8]) -> String {
+pub fn shortened(word: &[u8]) -> String {
     String::from_utf8_lossy(&word[..word.len().min(64)]).into_owned()
+}
+
+/// A client's word, in the lower case in which options and subcommands are compared.
+pub fn keyword(word: &[u8]) -> String {
+    shortened(word).to_ascii_lowercase()
+}
+
+pub fn unknown_subcommand(command: &str, subcommand: &str) -> String {
+    format!("ERR unknown subcommand or wrong number of arguments for '{command} {subcommand}'")
 }

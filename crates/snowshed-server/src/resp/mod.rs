@@ -1,50 +1,42 @@
 //! The Redis protocol. A connection reads what has arrived, answers hits in place, loads all the
 //! misses together, and writes once. It sets a timer only when it has to wait for a slow client.
+//!
+//! To add a command, list it in `command`, write a function for it beside those of its kind, and call
+//! that from `dispatch`.
 
+mod access;
 mod command;
+mod dispatch;
 mod handshake;
-mod keys;
-mod link;
+mod info;
+mod input;
+mod invalidations;
 mod parser;
 #[cfg(test)]
 mod parser_check;
+mod reads;
 mod replies;
 mod session;
+mod socket;
 mod transaction;
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use crate::app::App;
-use crate::buffers::Share;
-use crate::net::{Stream, hang_up};
-use keys::Run;
-use link::{Link, READ_BYTES};
+use crate::stream::{Stream, hang_up};
+use input::Input;
 use parser::Parser;
+use reads::KeyRun;
 use session::Session;
 
 pub const BUSY: &[u8] = b"-ERR max number of clients reached\r\n";
 
-pub async fn serve(app: &App, stream: Stream, stop: CancellationToken) -> io::Result<()> {
-    let mut session = Session::new(app, Link::new(stream, app));
-    let ending = converse(&mut session, stop).await?;
-    match &ending {
-        Ending::Hangup => return Ok(()),
-        Ending::Stop => {}
-        Ending::Refusal(reason) => session.replies.error(reason),
-    }
-    session.flush().await?;
-    hang_up(session.link.stream).await;
-    match ending {
-        Ending::Refusal(reason) => Err(io::Error::other(reason)),
-        _ => Ok(()),
-    }
-}
-
+/// Why a connection ends.
 enum Ending {
     /// The client has gone.
     Hangup,
@@ -52,95 +44,124 @@ enum Ending {
     Stop,
     /// The client gets this error, and nothing more.
     Refusal(String),
+    Failed(io::Error),
 }
 
-async fn converse(session: &mut Session<'_>, stop: CancellationToken) -> io::Result<Ending> {
-    let app = session.app;
-    let mut input = Input { bytes: Vec::new(), taken: 0, share: app.buffers.share() };
-    let mut parser = Parser::default();
+impl From<io::Error> for Ending {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub async fn serve(app: &App, stream: Stream, stop: CancellationToken) -> io::Result<()> {
+    let mut session = Session::new(app, stream);
+    let Err(ending) = serve_commands(&mut session, stop).await;
+    let outcome = match ending {
+        Ending::Hangup => return Ok(()),
+        Ending::Failed(error) => return Err(error),
+        Ending::Stop => Ok(()),
+        Ending::Refusal(reason) => {
+            session.replies.error(&reason);
+            Err(io::Error::other(reason))
+        }
+    };
+    session.flush().await?;
+    hang_up(session.socket.stream).await;
+    outcome
+}
+
+async fn serve_commands(
+    session: &mut Session<'_>,
+    stop: CancellationToken,
+) -> Result<std::convert::Infallible, Ending> {
+    let (mut input, mut parser) = (Input::new(&session.account), Parser::default());
     let mut stop = pin!(stop.cancelled());
     // When the client must have finished its command, or have authenticated.
     let mut deadline = None;
     loop {
-        if !input.make_room() {
-            return Ok(Ending::Refusal("OVERLOADED no memory is free for large commands".into()));
+        if input.make_room().await.is_err() {
+            return Err(Ending::Refusal("OVERLOADED no memory is free for large commands".into()));
         }
-        // What has arrived already joins the misses that are waiting.
-        let arrived = session.is_waiting().then(|| session.link.read(&mut input.bytes));
-        if !matches!(arrived.and_then(FutureExt::now_or_never).transpose()?, Some(1..)) {
+        // Commands that have arrived already join the batch that is waiting.
+        if !(session.has_batch() && read_what_has_arrived(session, &mut input)?) {
             session.flush().await?;
-            let owes = !input.bytes.is_empty() || session.identity.is_none();
-            let read = session.link.read(&mut input.bytes);
-            let size = if owes {
-                let deadline = *deadline.get_or_insert_with(|| Instant::now() + app.client_timeout);
-                tokio::select! {
-                    biased;
-                    read = timeout_at(deadline, read) => match read {
-                        Ok(size) => size?,
-                        Err(_) => return Ok(Ending::Refusal(session.impatience().into())),
-                    },
-                    () = &mut stop, if session.identity.is_none() => return Ok(Ending::Stop),
-                }
-            } else {
-                tokio::select! {
-                    biased;
-                    size = read => size?,
-                    () = &mut stop => return Ok(Ending::Stop),
-                }
-            };
-            if size == 0 {
-                return Ok(Ending::Hangup);
-            }
+            wait_for_input(session, &mut input, &mut deadline, stop.as_mut()).await?;
         }
         session.check_expiry().await?;
-
-        let (mut rest, mut run) = (&mut input.bytes[input.taken..], Run::default());
-        let refusal = loop {
-            let size = match parser.parse(rest, session.command_limit()) {
-                Ok(Some(size)) => size,
-                parsed => break parsed.err(),
-            };
-            input.taken += size;
-            let command = &*rest.split_off_mut(..size).expect("a command is part of the input");
-            let args = parser.args(command);
-            if !session.quick_get(&mut run, args.clone(), command) {
-                session.end_run(&mut run);
-                session.execute(args).await?;
-                if session.has_quit {
-                    return Ok(Ending::Stop);
-                }
-            }
-            if session.is_full() {
-                session.flush().await?;
-            }
-            if session.identity.is_some() {
-                deadline = None;
-            }
-        };
-        session.end_run(&mut run);
-        if let Some(error) = refusal {
-            return Ok(Ending::Refusal(format!("ERR Protocol error: {error}")));
+        let executed = execute_whole_commands(session, &mut input, &mut parser).await?;
+        if executed > 0 && session.identity.is_some() {
+            deadline = None;
         }
     }
 }
 
-/// What has been read from the client.
-struct Input {
-    bytes: Vec<u8>,
-    /// How much of it has been executed.
-    taken: usize,
-    share: Share,
+/// Reads without waiting, and says whether there was anything.
+fn read_what_has_arrived(session: &mut Session<'_>, input: &mut Input) -> io::Result<bool> {
+    match session.socket.read(&mut input.bytes).now_or_never() {
+        Some(size) => Ok(size? > 0),
+        None => Ok(false),
+    }
 }
 
-impl Input {
-    /// Drops what has been executed and makes room to read, if there is memory for it.
-    fn make_room(&mut self) -> bool {
-        if self.taken > 0 {
-            self.bytes.drain(..self.taken);
-            self.taken = 0;
-            self.bytes.shrink_to((2 * self.bytes.len()).max(2 * READ_BYTES));
+async fn wait_for_input(
+    session: &mut Session<'_>,
+    input: &mut Input,
+    deadline: &mut Option<Instant>,
+    stop: Pin<&mut WaitForCancellationFuture<'_>>,
+) -> Result<(), Ending> {
+    session.replies.shrink();
+    let (is_stranger, is_mid_command) = (session.identity.is_none(), !input.bytes.is_empty());
+    let (account, client_timeout) = (&session.account, session.app.client_timeout);
+    let time_runs_out = async {
+        sleep_until(*deadline.get_or_insert_with(|| Instant::now() + client_timeout)).await;
+    };
+    let refusal = tokio::select! {
+        biased;
+        size = session.socket.read(&mut input.bytes) => {
+            return if size? == 0 { Err(Ending::Hangup) } else { Ok(()) };
         }
-        self.bytes.reserve(READ_BYTES);
-        self.share.resize(self.bytes.capacity())
+        () = stop, if is_stranger || !is_mid_command => return Err(Ending::Stop),
+        () = time_runs_out, if is_stranger || is_mid_command => match is_stranger {
+            true => "NOAUTH the connection did not authenticate in time",
+            false => "TIMEOUT the rest of the command did not arrive in time",
+        },
+        () = account.stalled_in_the_way(), if account.draws_on_budget() => {
+            "OVERLOADED others need the memory that this unfinished command holds"
+        }
+    };
+    Err(Ending::Refusal(refusal.into()))
+}
+
+/// Returns how many commands there were.
+async fn execute_whole_commands(
+    session: &mut Session<'_>,
+    input: &mut Input,
+    parser: &mut Parser,
+) -> Result<usize, Ending> {
+    let (mut rest, mut run, mut executed) = (&mut input.bytes[..], KeyRun::default(), 0);
+    let malformed = loop {
+        let size = match parser.parse(rest, session.command_limit()) {
+            Ok(Some(size)) => size,
+            parsed => break parsed.err(),
+        };
+        input.executed += size;
+        executed += 1;
+        let command = &*rest.split_off_mut(..size).expect("a command is part of the input");
+        let args = parser.args(command);
+        if !dispatch::try_plain_get(session, &mut run, args.clone(), command) {
+            run.finish(session);
+            dispatch::execute(session, args).await?;
+            if session.has_quit {
+                return Err(Ending::Stop);
+            }
+        }
+        if session.is_full() {
+            session.flush().await?;
+        }
+    };
+    run.finish(session);
+    match malformed {
+        Some(error) => Err(Ending::Refusal(format!("ERR Protocol error: {error}"))),
+        None => Ok(executed),
     }
 }

@@ -2,45 +2,106 @@
 
 use std::fmt::Display;
 use std::io::IoSlice;
+use std::mem::take;
 
 use bytes::Bytes;
 use snowshed::Error;
 
-use crate::batch::Ticket;
-use crate::body::Body;
-use crate::limits::REPLY_BYTES;
+use crate::batch::BatchIndex;
+use crate::body::{Body, SMALL_BYTES};
+use crate::buffers::{Account, NoMemory, Reservation};
+use crate::limits::{FREE_BUFFER_BYTES, HELD_ARRAY_BYTES, REPLY_BYTES};
 
 /// Larger values are written straight from the local tier.
 const COPIED_VALUE_BYTES: usize = 16 * 1024;
 
 /// A reply that waits for a batch.
-pub enum Later {
-    Value(Ticket),
-    Exists { found: usize, tickets: Vec<Ticket> },
-    Deleted { count: usize, tickets: Vec<Ticket> },
+pub enum PendingReply {
+    Value(BatchIndex),
+    Exists { found: usize, keys: Vec<BatchIndex> },
+    Deleted { count: usize, keys: Vec<BatchIndex> },
 }
 
+/// Something that stands between the bytes of the replies.
 enum Gap {
     Large(Bytes),
-    Later(Later),
+    Pending(PendingReply),
+    /// The two ends of an array that becomes an error if any of its elements fails.
+    ArrayStart,
+    ArrayEnd,
 }
 
-#[derive(Default)]
+/// How far the array between [`Replies::begin_array`] and [`Replies::end_array`] has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ArrayState {
+    /// There is no such array.
+    Ended,
+    /// None of it can be written yet.
+    Held,
+    /// It is too large to hold, and is written as it grows.
+    Streaming,
+    /// An element has failed, so no more may be added.
+    Failed,
+}
+
 pub struct Replies {
     pub resp3: bool,
     bytes: Vec<u8>,
     /// Each with its place in `bytes`.
     gaps: Vec<(usize, Gap)>,
     large_bytes: usize,
+    array: ArrayState,
+    reservation: Reservation,
 }
 
 impl Replies {
+    pub fn new(account: &Account) -> Self {
+        Self {
+            resp3: false,
+            bytes: Vec::new(),
+            gaps: Vec::new(),
+            large_bytes: 0,
+            array: ArrayState::Ended,
+            reservation: account.reservation(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty() && self.gaps.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes.len() + self.large_bytes >= REPLY_BYTES
+        self.size() >= REPLY_BYTES
+    }
+
+    fn size(&self) -> usize {
+        self.bytes.len() + self.large_bytes
+    }
+
+    /// Counts what is held against the budget. Up to [`REPLY_BYTES`] are gathered without asking, so
+    /// call this before any wait.
+    pub fn record_size(&mut self) {
+        self.reservation.record(self.size());
+    }
+
+    /// Gives back the room that is left from large replies, which an idle connection must not keep.
+    pub fn shrink(&mut self) {
+        if self.bytes.capacity() > FREE_BUFFER_BYTES {
+            self.bytes.shrink_to(FREE_BUFFER_BYTES / 2);
+        }
+    }
+
+    /// Adds a value from the local tier, unless it is large and there is no memory to hold on to it.
+    #[inline]
+    pub fn try_value(&mut self, value: Option<&Body>) -> Result<(), NoMemory> {
+        if let Some(body) = value
+            && body.plain().len() > COPIED_VALUE_BYTES
+        {
+            let size = self.size() + body.plain().len();
+            self.reservation.try_resize(size.max(self.reservation.bytes()))?;
+        }
+        self.value(value);
+        Ok(())
     }
 
     #[inline]
@@ -48,17 +109,21 @@ impl Replies {
         let Some(body) = value else { return self.nil() };
         let plain = body.plain();
         self.bulk_header(plain.len());
-        if plain.len() <= COPIED_VALUE_BYTES && self.bytes.len() < REPLY_BYTES {
+        let longest_copy =
+            if self.bytes.len() < REPLY_BYTES { COPIED_VALUE_BYTES } else { SMALL_BYTES };
+        if plain.len() <= longest_copy {
             self.bytes.extend_from_slice(plain);
         } else {
-            self.large(body.to_bytes());
+            self.push_gap(Gap::Large(body.to_bytes()));
         }
         self.bytes.extend_from_slice(b"\r\n");
     }
 
-    fn large(&mut self, encoded: Bytes) {
-        self.large_bytes += encoded.len();
-        self.gaps.push((self.bytes.len(), Gap::Large(encoded)));
+    fn push_gap(&mut self, gap: Gap) {
+        if let Gap::Large(value) = &gap {
+            self.large_bytes += value.len();
+        }
+        self.gaps.push((self.bytes.len(), gap));
     }
 
     pub fn nil(&mut self) {
@@ -105,32 +170,114 @@ impl Replies {
         self.error(format_args!("{code} {error}"));
     }
 
-    pub fn count(&mut self, count: Result<usize, Error>) {
-        match count {
-            Ok(count) => self.integer(count),
-            Err(error) => self.failure(&error),
+    pub fn pending(&mut self, reply: PendingReply) {
+        self.push_gap(Gap::Pending(reply));
+    }
+
+    /// Starts an array that is replaced by an error if any of its pending elements fails.
+    pub fn begin_array(&mut self, len: usize) {
+        self.push_gap(Gap::ArrayStart);
+        self.array(len);
+        self.array = ArrayState::Held;
+    }
+
+    pub fn array_state(&self) -> ArrayState {
+        self.array
+    }
+
+    /// Whether the array can grow before any of it is written. This reserves the memory, if need be.
+    #[inline]
+    pub fn has_room_for_elements(&mut self) -> bool {
+        if !self.is_full() {
+            return true;
         }
+        if self.array != ArrayState::Held || self.size() > HELD_ARRAY_BYTES {
+            return false;
+        }
+        self.size() < self.reservation.bytes()
+            || self.reservation.try_resize(self.size() + REPLY_BYTES).is_ok()
     }
 
-    pub fn later(&mut self, later: Later) {
-        self.gaps.push((self.bytes.len(), Gap::Later(later)));
+    /// Lets the array be written before it is whole. None of its elements may be pending.
+    pub fn stream_array(&mut self) {
+        self.end_array();
+        self.array = ArrayState::Streaming;
     }
 
-    /// Has `reply` write each reply that was left for later, in its place.
-    pub fn fill(&mut self, mut reply: impl FnMut(&mut Self, Later)) {
-        let (bytes, gaps) = (std::mem::take(&mut self.bytes), std::mem::take(&mut self.gaps));
+    pub fn end_array(&mut self) {
+        if self.array == ArrayState::Held {
+            let start = self.array_start();
+            if self.gaps[start..].iter().any(|(_, gap)| matches!(gap, Gap::Pending(_))) {
+                self.push_gap(Gap::ArrayEnd);
+            } else {
+                self.gaps.remove(start);
+            }
+        }
+        self.array = ArrayState::Ended;
+    }
+
+    /// The index among the gaps of the last array's start.
+    fn array_start(&self) -> usize {
+        let start = self.gaps.iter().rposition(|(_, gap)| matches!(gap, Gap::ArrayStart));
+        start.expect("an array has begun")
+    }
+
+    /// Has `reply` write each pending reply in its place, or return its error.
+    pub fn fill(&mut self, mut reply: impl FnMut(&mut Self, PendingReply) -> Result<(), Error>) {
+        let (bytes, gaps) = (take(&mut self.bytes), take(&mut self.gaps));
         self.bytes.reserve(bytes.len());
         self.large_bytes = 0;
-        let mut copied = 0;
+        let (mut copied, mut is_in_array, mut array_error) = (0, false, None);
         for (at, gap) in gaps {
             self.bytes.extend_from_slice(&bytes[copied..at]);
             copied = at;
             match gap {
-                Gap::Large(encoded) => self.large(encoded),
-                Gap::Later(later) => reply(self, later),
+                Gap::Large(_) => self.push_gap(gap),
+                Gap::ArrayStart => {
+                    self.push_gap(gap);
+                    is_in_array = true;
+                }
+                Gap::ArrayEnd => {
+                    match array_error.take() {
+                        Some(error) => self.replace_array(&error),
+                        None => drop(self.gaps.remove(self.array_start())),
+                    }
+                    is_in_array = false;
+                }
+                Gap::Pending(pending) => match reply(self, pending) {
+                    Ok(()) => {}
+                    Err(error) if is_in_array => array_error = array_error.or(Some(error)),
+                    // Whatever came before a streaming array has been written already.
+                    Err(_) if matches!(self.array, ArrayState::Streaming | ArrayState::Failed) => {
+                        self.array = ArrayState::Failed;
+                    }
+                    Err(error) => self.failure(&error),
+                },
             }
         }
         self.bytes.extend_from_slice(&bytes[copied..]);
+        // This array has not ended yet.
+        if let Some(error) = array_error {
+            self.replace_array(&error);
+            self.array = ArrayState::Failed;
+        }
+        self.record_size();
+    }
+
+    /// Puts an error in place of the last array.
+    fn replace_array(&mut self, error: &Error) {
+        let start = self.array_start();
+        self.bytes.truncate(self.gaps[start].0);
+        self.drop_gaps(start..self.gaps.len());
+        self.failure(error);
+    }
+
+    fn drop_gaps(&mut self, range: std::ops::Range<usize>) {
+        for (_, gap) in self.gaps.drain(range) {
+            if let Gap::Large(value) = gap {
+                self.large_bytes -= value.len();
+            }
+        }
     }
 
     /// All the replies, if they lie in one piece.
@@ -138,7 +285,7 @@ impl Replies {
         self.gaps.is_empty().then_some(&self.bytes)
     }
 
-    /// The replies that come before the first one left for later.
+    /// The replies that come before the first one that is pending or held.
     pub fn ready(&self) -> Vec<IoSlice<'_>> {
         let (mut slices, mut taken, mut end) = (Vec::new(), 0, self.bytes.len());
         for (at, gap) in &self.gaps {
@@ -156,20 +303,14 @@ impl Replies {
 
     /// Forgets the [ready](Self::ready) replies, once they are written.
     pub fn drop_ready(&mut self) {
-        match self.gaps.iter().position(|(_, gap)| matches!(gap, Gap::Later(_))) {
-            Some(first) => {
-                let end = self.gaps[first].0;
-                self.bytes.drain(..end);
-                self.gaps.drain(..first);
-                self.gaps.iter_mut().for_each(|(at, _)| *at -= end);
-            }
-            None => {
-                self.bytes.clear();
-                self.bytes.shrink_to(2 * REPLY_BYTES);
-                self.gaps.clear();
-                self.large_bytes = 0;
-            }
-        }
+        let ready = self.gaps.iter().take_while(|(_, gap)| matches!(gap, Gap::Large(_))).count();
+        let end = self.gaps.get(ready).map_or(self.bytes.len(), |(at, _)| *at);
+        self.bytes.drain(..end);
+        self.bytes.shrink_to(2 * REPLY_BYTES);
+        self.drop_gaps(0..ready);
+        self.gaps.shrink_to(1024);
+        self.gaps.iter_mut().for_each(|(at, _)| *at -= end);
+        self.record_size();
     }
 
     /// As `header`, but quicker for the usual lengths.

@@ -127,7 +127,7 @@ fn connections_past_the_limit_are_told_so_until_one_closes() {
     let mut clients: Vec<_> = (0..3).map(|_| node.resp()).collect();
     clients.iter_mut().for_each(|client| assert_eq!(client.run("PING"), "+PONG"));
     assert_eq!(node.resp().reply(), "-ERR max number of clients reached");
-    assert_eq!(Reply::read(connect(node.http_addr)).problem(), "503 overloaded");
+    assert_eq!(node.http("GET /v1/item/1").problem(), "503 overloaded");
     clients.pop();
     eventually("there is room again", || {
         let (mut stream, mut reply) = (connect(node.resp_addr), [0; 5]);

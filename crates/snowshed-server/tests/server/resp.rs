@@ -172,8 +172,57 @@ fn a_failed_load_is_an_error_in_its_place_and_never_nil() {
     node.api.set_failing(true);
     assert_starts(client.run("GET row:a"), "-ORIGIN");
     assert_starts(client.run("EXISTS item:1 row:b"), "-ORIGIN");
-    assert_starts(client.run("MGET item:2 row:c"), &format!("[{}, -ORIGIN", item(2)));
     assert_eq!(client.run("PING"), "+PONG");
+}
+
+#[test]
+fn an_mget_with_a_failed_key_fails_as_a_whole_and_its_neighbours_do_not() {
+    let node = Node::start("");
+    let (mut client, large) = (node.resp(), "x".repeat(1 << 20));
+    node.api.set("large", &large);
+    client.run("MGET item:1 row:large");
+    node.api.set_failing(true);
+    let items =
+        |ids: std::ops::Range<usize>| ids.map(|id| format!(" item:{id}")).collect::<String>();
+    for failing in [
+        "MGET row:a".to_owned(),
+        "MGET item:1 item:2 row:b item:3".to_owned(),
+        "MGET row:large row:large row:c row:large".to_owned(),
+        // The failure is in the first of several batches, and then in the last.
+        format!("MGET row:d{}", items(5..1500)),
+        format!("MGET{} row:e", items(1500..3000)),
+    ] {
+        client.run("DEL item:4");
+        let replies = client.pipeline(&[
+            "GET row:f",
+            "MGET item:4",
+            &failing,
+            "MGET item:1 item:4",
+            "GET row:g",
+            "GET item:1",
+        ]);
+        for index in [0, 2, 4] {
+            assert!(replies[index].starts_with("-O"), "{:.80} after {failing:.40}", replies[index]);
+        }
+        let expected = [format!("[{}]", item(4)), format!("[{}, {}]", item(1), item(4)), item(1)];
+        assert_eq!([1, 3, 5].map(|index| replies[index].clone()), expected);
+    }
+    let replies = client.pipeline(&["MULTI", "MGET item:1 row:h", "GET item:1", "EXEC"]);
+    assert!(replies[3].starts_with("[-O") && replies[3].ends_with(&format!(", {}]", item(1))));
+}
+
+#[test]
+fn an_mget_too_large_to_hold_is_cut_off_by_a_failed_key_and_has_no_error_in_it() {
+    let node = Node::start("");
+    node.api.set("large", "x".repeat(1 << 20));
+    let mut client = node.resp();
+    client.run("GET row:large");
+    node.api.set_failing(true);
+    client.send(format!("MGET{} row:a\r\n", " row:large".repeat(40)));
+    let mut reply = Vec::new();
+    std::io::Read::read_to_end(&mut client.0, &mut reply).unwrap();
+    assert!(reply.starts_with(b"*41\r\n") && !reply.contains(&b'-'));
+    assert!(reply.len() < 41 << 20);
 }
 
 #[test]

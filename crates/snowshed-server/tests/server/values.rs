@@ -94,9 +94,9 @@ fn a_key_that_the_database_cannot_answer_fails_alone() {
         "[cache.named]\norigin = 'db'\nquery = 'SELECT name, id FROM items WHERE name IN (:keys)'",
     );
     node.sql("UPDATE items SET name = 'twin' WHERE id IN (2, 3)");
-    let reply = node.resp().run("MGET named:n1 named:twin named:n4");
-    assert_starts(&reply, r#"[{"name":"n1","id":1}, -ORIGIN"#);
-    assert!(reply.ends_with(r#", {"name":"n4","id":4}]"#), "{reply}");
+    let replies = node.resp().pipeline(&["GET named:n1", "GET named:twin", "GET named:n4"]);
+    assert_starts(&replies[1], "-ORIGIN");
+    assert_eq!([&replies[0], &replies[2]], [r#"{"name":"n1","id":1}"#, r#"{"name":"n4","id":4}"#]);
     assert_eq!(node.metric(r#"snowshed_origin_breaker_open{origin="db"}"#), 0.0);
 }
 

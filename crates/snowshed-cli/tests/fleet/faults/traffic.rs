@@ -222,7 +222,8 @@ impl Traffic {
 
     fn hear(&self, node: usize, client: &mut Client, reads: Vec<Span>) -> std::io::Result<bool> {
         let mut whole = true;
-        for (read, reply) in reads.into_iter().zip(client.receive()?.items()) {
+        let replies = client.receive()?.outcomes(reads.len());
+        for (read, reply) in reads.into_iter().zip(replies) {
             let answer = match reply {
                 Reply::Text(version) => {
                     Answer::Row { version: version.parse().unwrap(), period: 0 }

@@ -8,10 +8,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::limits::HTTP_IDLE;
-use crate::net::Stream;
+use crate::buffers::Account;
+use crate::limits::{HTTP_IDLE, STALL};
+use crate::stream::Stream;
 
 const SMALL_RESPONSE: usize = 2048;
 
@@ -22,33 +24,44 @@ const ANSWERING: u8 = 2;
 
 /// Only its connection's task touches this. It is atomic so that the task is `Send`.
 #[derive(Default)]
-pub struct Watch {
+pub struct StallTimer {
     phase: AtomicU8,
     /// Rises with every change of phase, and every write.
     progress: AtomicU64,
+    /// Wakes the timer, which must look more often while a large response is unsent.
+    large_response: Notify,
 }
 
-impl Watch {
-    pub fn over<'a>(&'a self, stream: &'a mut Stream) -> Watched<'a> {
-        Watched { watch: self, stream }
+impl StallTimer {
+    pub fn watch<'a>(&'a self, stream: &'a mut Stream) -> WatchedStream<'a> {
+        WatchedStream { timer: self, stream }
     }
 
-    pub fn begin(&self) {
+    pub fn begin_answer(&self) {
         self.enter(ANSWERING);
     }
 
-    pub fn end(&self) {
+    pub fn end_answer(&self, account: &Account) {
         self.enter(IDLE);
+        if account.draws_on_budget() {
+            self.large_response.notify_one();
+        }
     }
 
     /// Completes once the connection has stood still for too long: with an error, unless it is idle.
-    pub async fn run_out(&self, patience: Duration) -> io::Result<()> {
+    pub async fn run_out(&self, client_timeout: Duration, account: &Account) -> io::Result<()> {
         let (mut seen, mut since) = (0, Instant::now());
         loop {
-            sleep((patience / 4).min(HTTP_IDLE / 8)).await;
+            if account.draws_on_budget() {
+                sleep(STALL / 4).await;
+            } else {
+                let pause = (client_timeout / 4).min(HTTP_IDLE / 8);
+                let _ = timeout(pause, self.large_response.notified()).await;
+            }
             if seen != self.progress.load(Relaxed) {
                 (seen, since) = (self.progress.load(Relaxed), Instant::now());
             }
+            let patience = if account.is_in_the_way() { STALL } else { client_timeout };
             match self.phase.load(Relaxed) {
                 IDLE if since.elapsed() >= HTTP_IDLE => return Ok(()),
                 WAITING_FOR_CLIENT if since.elapsed() >= patience => {
@@ -80,12 +93,12 @@ impl Watch {
     }
 }
 
-pub struct Watched<'a> {
-    watch: &'a Watch,
+pub struct WatchedStream<'a> {
+    timer: &'a StallTimer,
     stream: &'a mut Stream,
 }
 
-impl AsyncRead for Watched<'_> {
+impl AsyncRead for WatchedStream<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -93,19 +106,19 @@ impl AsyncRead for Watched<'_> {
     ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut *self.stream).poll_read(cx, buffer);
         if read.is_ready() {
-            self.watch.wait_for_client();
+            self.timer.wait_for_client();
         }
         read
     }
 }
 
-impl AsyncWrite for Watched<'_> {
+impl AsyncWrite for WatchedStream<'_> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.watch.wrote(Pin::new(&mut *self.stream).poll_write(cx, bytes))
+        self.timer.wrote(Pin::new(&mut *self.stream).poll_write(cx, bytes))
     }
 
     fn poll_write_vectored(
@@ -116,7 +129,7 @@ impl AsyncWrite for Watched<'_> {
         // For a small response, a copy costs less than the kernel's vectored write.
         let size = slices.iter().map(|slice| slice.len()).sum();
         if size > SMALL_RESPONSE {
-            return self.watch.wrote(Pin::new(&mut *self.stream).poll_write_vectored(cx, slices));
+            return self.timer.wrote(Pin::new(&mut *self.stream).poll_write_vectored(cx, slices));
         }
         let mut whole = Vec::with_capacity(size);
         slices.iter().for_each(|slice| whole.extend_from_slice(slice));

@@ -1,8 +1,5 @@
 //! Accepts connections, within a limit, and hands each to a worker.
 
-pub mod tls;
-mod workers;
-
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,26 +8,21 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::app::{App, Traffic};
+use crate::app::{App, PortCounters};
+use crate::limits::{SPARE_CONNECTION_LIFE, SPARE_CONNECTIONS};
+use crate::stream::Stream;
+use crate::workers::Workers;
 use crate::{http, resp};
-pub use workers::Workers;
 
-/// File descriptors that clients leave for origins, Redis and the runtimes.
+/// File descriptors that clients leave for origins, Redis, the runtimes and spare connections.
 const RESERVED_FILES: usize = 512;
-
-pub trait Io: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Io for T {}
-
-/// A client's socket, with or without TLS.
-pub type Stream = Box<dyn Io>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
@@ -39,7 +31,7 @@ pub enum Protocol {
 }
 
 /// Raises the limit on open files, and returns how many of `wanted` connections fit under it.
-pub fn make_room_for(wanted: usize) -> usize {
+pub fn raise_file_limit(wanted: usize) -> usize {
     let limit = getrlimit(Resource::Nofile);
     let needed = (wanted + 8 * RESERVED_FILES) as u64;
     if limit.current.is_some_and(|current| current < needed) {
@@ -62,16 +54,6 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-/// Closes after the client has had its last reply. Closing with unread input would reset the
-/// connection, and the client could lose that reply.
-pub async fn hang_up(mut stream: Stream) {
-    let linger = async {
-        stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-    };
-    let _ = timeout(Duration::from_millis(250), linger).await;
-}
-
 /// One listening port.
 #[derive(Clone)]
 pub struct Port {
@@ -85,63 +67,83 @@ pub struct Port {
 
 impl Port {
     pub async fn accept(self, listener: TcpListener) {
+        let spare = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
         while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
-            if let Err(error) = accepted.and_then(|(socket, peer)| self.admit(socket, peer)) {
+            let handled = accepted.and_then(|(socket, peer)| {
+                let socket = socket.into_std()?;
+                if self.app.open_connections() < self.app.max_connections {
+                    self.admit(socket, peer);
+                } else {
+                    self.refuse(socket, &spare);
+                }
+                Ok(())
+            });
+            if let Err(error) = handled {
                 tracing::warn!(%error, protocol = ?self.protocol, "could not accept a connection");
                 sleep(Duration::from_millis(50)).await;
             }
         }
     }
 
-    fn traffic(&self) -> &Traffic {
+    fn counters(&self) -> &PortCounters {
         match self.protocol {
             Protocol::Resp => &self.app.resp,
             Protocol::Http => &self.app.http,
         }
     }
 
-    fn admit(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
-        let mut socket = socket.into_std()?;
-        let open = self.app.resp.open.load(Relaxed) + self.app.http.open.load(Relaxed);
-        if open >= self.app.max_connections {
-            if self.traffic().refused.fetch_add(1, Relaxed).is_multiple_of(1000) {
-                tracing::warn!(open, "refusing connections: max_connections is reached");
-            }
-            if self.tls.is_none() {
-                let _ = socket.write(match self.protocol {
-                    Protocol::Resp => resp::BUSY,
-                    Protocol::Http => http::BUSY,
+    /// Tells a client that `max_connections` is reached. An HTTP client is heard first, since a probe
+    /// that failed would have a working node restarted.
+    fn refuse(&self, mut socket: std::net::TcpStream, spare: &Arc<Semaphore>) {
+        self.counters().refused.fetch_add(1, Relaxed);
+        let limit = self.app.max_connections;
+        tracing::warn!(limit, "refusing connections: max_connections is reached");
+        let refusal = match (self.protocol, spare.clone().try_acquire_owned()) {
+            (Protocol::Resp, _) => resp::BUSY,
+            (Protocol::Http, Err(_)) => http::BUSY,
+            (Protocol::Http, Ok(permit)) => {
+                let port = self.clone();
+                let serve = async move {
+                    let _permit = permit;
+                    http::serve_probe(&port.app, port.handshake(socket).await?).await
+                };
+                return self.workers.spawn(async {
+                    let _ = timeout(SPARE_CONNECTION_LIFE, serve).await;
                 });
             }
-            return Ok(());
+        };
+        if self.tls.is_none() {
+            let _ = socket.write(refusal);
         }
-        self.traffic().accepted.fetch_add(1, Relaxed);
-        self.traffic().open.fetch_add(1, Relaxed);
-        let open = Open(self.clone());
+    }
+
+    fn admit(&self, socket: std::net::TcpStream, peer: SocketAddr) {
+        self.counters().accepted.fetch_add(1, Relaxed);
+        self.counters().open.fetch_add(1, Relaxed);
+        let open = OpenConnection(self.clone());
         self.workers.spawn(self.connections.track_future(async move {
             let port = &open.0;
             if let Err(error) = port.serve(socket).await {
-                port.traffic().dropped.fetch_add(1, Relaxed);
+                port.counters().dropped.fetch_add(1, Relaxed);
                 tracing::debug!(%peer, protocol = ?port.protocol, %error, "dropped a connection");
             }
         }));
-        Ok(())
     }
 
-    async fn serve(&self, socket: std::net::TcpStream) -> io::Result<()> {
+    async fn handshake(&self, socket: std::net::TcpStream) -> io::Result<Stream> {
         socket.set_nodelay(true)?;
         let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
         SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
         let socket = TcpStream::from_std(socket)?;
-        let stream: Stream = match &self.tls {
-            None => Box::new(socket),
-            Some(tls) => {
-                let handshake = Box::pin(timeout(self.app.client_timeout, tls.accept(socket)));
-                let Some(done) = self.stop.run_until_cancelled(handshake).await else {
-                    return Ok(());
-                };
-                Box::new(done??)
-            }
+        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
+        Ok(Box::new(Box::pin(timeout(self.app.client_timeout, tls.accept(socket))).await??))
+    }
+
+    async fn serve(&self, socket: std::net::TcpStream) -> io::Result<()> {
+        let stream = tokio::select! {
+            biased;
+            stream = self.handshake(socket) => stream?,
+            () = self.stop.cancelled() => return Ok(()),
         };
         // A token of its own, because polling a shared one would take a shared lock.
         let stop = self.stop.child_token();
@@ -153,10 +155,10 @@ impl Port {
 }
 
 /// Counts a connection as open until it is dropped.
-struct Open(Port);
+struct OpenConnection(Port);
 
-impl Drop for Open {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
-        self.0.traffic().open.fetch_sub(1, Relaxed);
+        self.0.counters().open.fetch_sub(1, Relaxed);
     }
 }

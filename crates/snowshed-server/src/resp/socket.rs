@@ -9,27 +9,25 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::time::sleep;
+use tokio::time::timeout;
 
-use crate::app::App;
-use crate::buffers::Share;
+use crate::buffers::{Account, Reservation};
 use crate::limits::PIPELINE_BYTES;
-use crate::net::Stream;
+use crate::stream::Stream;
 
 pub const READ_BYTES: usize = 16 * 1024;
 
-pub struct Link {
+pub struct ClientSocket {
     pub stream: Stream,
     /// What was read while a write was blocked.
     ahead: VecDeque<u8>,
-    share: Share,
-    patience: Duration,
+    reservation: Reservation,
+    client_timeout: Duration,
 }
 
-impl Link {
-    pub fn new(stream: Stream, app: &App) -> Self {
-        let (share, patience) = (app.buffers.share(), app.client_timeout);
-        Self { stream, ahead: VecDeque::new(), share, patience }
+impl ClientSocket {
+    pub fn new(stream: Stream, account: &Account, client_timeout: Duration) -> Self {
+        Self { stream, ahead: VecDeque::new(), reservation: account.reservation(), client_timeout }
     }
 
     /// Reads into the spare capacity of `input`. Dropping the future loses nothing.
@@ -44,11 +42,12 @@ impl Link {
         if self.ahead.len() <= self.ahead.capacity() / 4 {
             self.ahead.shrink_to_fit();
         }
-        self.share.resize(self.ahead.len());
+        self.reservation.record(self.ahead.len());
         Ok(size)
     }
 
-    /// Writes all of `slices`, and fails if the client takes nothing for `client_timeout`.
+    /// Writes all of `slices`, and fails if the client takes nothing for `client_timeout`, or for less
+    /// while others need the memory. With `read_on`, it takes more commands while it is blocked.
     pub async fn write(&mut self, mut slices: &mut [IoSlice<'_>], read_on: bool) -> io::Result<()> {
         let mut stall = None;
         poll_fn(|cx| {
@@ -72,17 +71,25 @@ impl Link {
             if read_on {
                 self.read_ahead(cx)?;
             }
-            ready!(stall.get_or_insert_with(|| Box::pin(sleep(self.patience))).as_mut().poll(cx));
+            ready!(stall.get_or_insert_with(|| Box::pin(self.stall())).as_mut().poll(cx));
             Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
         })
         .await
+    }
+
+    /// Ends once a blocked write has waited for too long.
+    fn stall(&self) -> impl Future<Output = ()> + use<> {
+        let (account, client_timeout) = (self.reservation.account().clone(), self.client_timeout);
+        async move {
+            let _ = timeout(client_timeout, account.stalled_in_the_way()).await;
+        }
     }
 
     #[cold]
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut chunk = [0; READ_BYTES];
         while self.ahead.len() + READ_BYTES <= PIPELINE_BYTES
-            && self.share.resize(self.ahead.len() + READ_BYTES)
+            && self.reservation.try_resize(self.ahead.len() + READ_BYTES).is_ok()
         {
             let mut chunk = ReadBuf::new(&mut chunk);
             let _ = Pin::new(&mut self.stream).poll_read(cx, &mut chunk)?;
@@ -91,6 +98,7 @@ impl Link {
             }
             self.ahead.extend(chunk.filled());
         }
+        self.reservation.record(self.ahead.len());
         Ok(())
     }
 }

@@ -1,0 +1,56 @@
+//! Which cache a key names, and whether the caller may use it. A command with a forbidden key or an
+//! unknown cache does nothing at all.
+
+use super::command::shortened;
+use super::parser::Args;
+use super::session::Session;
+use crate::callers::Permission;
+use crate::routes::Route;
+
+/// The cache and the key in `CACHE:KEY`.
+#[inline]
+pub fn route<'a, 'k>(
+    session: &Session<'a>,
+    permission: Permission,
+    key: &'k [u8],
+) -> Result<(&'a Route, &'k [u8]), String> {
+    let (route, key) = session.app.routes.split(key).ok_or_else(|| {
+        format!("ERR unknown cache for the key '{}': a key is CACHE:KEY", shortened(key))
+    })?;
+    permit(session, permission, route)?;
+    Ok((route, key))
+}
+
+/// The cache and the key of each argument, once all of them are known to be permitted.
+pub fn route_all<'a, 'k>(
+    session: &Session<'a>,
+    permission: Permission,
+    keys: Args<'k>,
+) -> Result<impl Iterator<Item = (&'a Route, &'k [u8])> + use<'a, 'k>, String> {
+    check_all(session, permission, keys.clone())?;
+    let routes = &session.app.routes;
+    Ok(keys.filter_map(|key| routes.split(key)))
+}
+
+pub fn check_all(
+    session: &Session<'_>,
+    permission: Permission,
+    keys: Args<'_>,
+) -> Result<(), String> {
+    let mut last = None::<&Route>;
+    for key in keys {
+        if last.is_none_or(|last| last.own_key(key).is_none()) {
+            last = Some(route(session, permission, key)?.0);
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+pub fn permit(session: &Session<'_>, permission: Permission, route: &Route) -> Result<(), String> {
+    let identity = session.identity()?;
+    match identity.may(permission, route.index()) {
+        true => Ok(()),
+        false => Err(format!("NOPERM {}", identity.refusal(permission, route.name()))),
+    }
+}

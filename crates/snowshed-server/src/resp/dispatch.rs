@@ -1,0 +1,134 @@
+//! From a command to the function that answers it.
+
+use std::io;
+
+use super::command::Command;
+use super::parser::{Args, Parser};
+use super::reads::KeyRun;
+use super::session::{Failure, Session};
+use super::transaction::Transaction;
+use super::{handshake, info, invalidations, reads};
+use crate::limits::COMMAND_BYTES;
+
+/// Adds the usual `GET` to `run` without a search for the command, or returns false.
+#[inline]
+pub fn try_plain_get<'a, 'k>(
+    session: &mut Session<'a>,
+    run: &mut KeyRun<'a, 'k>,
+    mut args: Args<'_>,
+    command: &'k [u8],
+) -> bool {
+    let (Some([b'G' | b'g', b'E' | b'e', b'T' | b't']), Some(key), None) =
+        (args.next(), args.next_in(command), args.next())
+    else {
+        return false;
+    };
+    session.transaction.is_none() && session.deletes.is_empty() && run.push(session, key).is_ok()
+}
+
+pub async fn execute(session: &mut Session<'_>, args: Args<'_>) -> io::Result<()> {
+    let mut rest = args.clone();
+    let Some(name) = rest.next() else { return Ok(()) };
+    let command = Command::find(name, rest.len()).and_then(|command| match command {
+        Command::Auth | Command::Hello | Command::Quit => Ok(command),
+        _ => session.identity().map(|_| command),
+    });
+    let outcome = match (command, &mut session.transaction) {
+        (Ok(Command::Exec), Some(_)) => Box::pin(exec(session)).await,
+        (Ok(command @ (Command::Multi | Command::Discard | Command::Quit)), _)
+        | (Ok(command), None) => run(session, command, rest).await,
+        (command, Some(transaction)) => transaction
+            .queue(command, args)
+            .map(|()| session.replies.status("QUEUED"))
+            .map_err(Failure::Refused),
+        (Err(error), None) => Err(error.into()),
+    };
+    report(session, outcome)
+}
+
+/// Gives a refusal to the client, and a broken socket to the caller.
+fn report(session: &mut Session<'_>, outcome: Result<(), Failure>) -> io::Result<()> {
+    match outcome {
+        Ok(()) => {}
+        Err(Failure::Refused(error)) => session.replies.error(error),
+        Err(Failure::Io(error)) => return Err(error),
+    }
+    Ok(())
+}
+
+async fn run(
+    session: &mut Session<'_>,
+    command: Command,
+    mut args: Args<'_>,
+) -> Result<(), Failure> {
+    let must_follow_batch = match command {
+        Command::Get | Command::Mget | Command::Exists => !session.deletes.is_empty(),
+        Command::Del => !session.misses.is_empty(),
+        Command::Cutover | Command::Admin(_) | Command::Auth | Command::Hello => true,
+        _ => false,
+    };
+    if must_follow_batch {
+        session.finish_batch().await?;
+    }
+    match command {
+        Command::Get => reads::get(session, args.next().unwrap_or_default())?,
+        Command::Mget => reads::mget(session, args).await?,
+        Command::Exists => reads::exists(session, args).await?,
+        Command::Del => invalidations::del(session, args)?,
+        Command::Cutover => {
+            Box::pin(invalidations::cutover(session, args.next().unwrap_or_default())).await?
+        }
+        Command::Admin(action) => Box::pin(invalidations::admin(session, action, args)).await?,
+        Command::Multi => multi(session)?,
+        Command::Exec => Err("ERR EXEC without MULTI".to_owned())?,
+        Command::Discard => discard(session)?,
+        Command::Auth => handshake::auth(session, args)?,
+        Command::Hello => handshake::hello(session, args)?,
+        Command::Quit => handshake::quit(session),
+        Command::Ping => handshake::ping(session, args)?,
+        Command::Echo => session.replies.bulk(args.next().unwrap_or_default()),
+        Command::Select => handshake::select(session, args.next().unwrap_or_default())?,
+        Command::Client => handshake::client(session, args)?,
+        Command::Info => info::info(session, args),
+        Command::Commands => info::commands(session, args)?,
+        Command::Config => info::config(session, args)?,
+    }
+    Ok(())
+}
+
+fn multi(session: &mut Session<'_>) -> Result<(), String> {
+    if session.transaction.is_some() {
+        return Err("ERR MULTI calls can not be nested".into());
+    }
+    session.transaction = Some(Transaction::new(&session.account));
+    session.replies.status("OK");
+    Ok(())
+}
+
+fn discard(session: &mut Session<'_>) -> Result<(), String> {
+    session.transaction.take().ok_or("ERR DISCARD without MULTI")?;
+    session.replies.status("OK");
+    Ok(())
+}
+
+/// Runs a transaction's commands as a pipeline would be run.
+async fn exec(session: &mut Session<'_>) -> Result<(), Failure> {
+    let Some(mut queued) = session.transaction.take().filter(|queued| !queued.has_failed) else {
+        let error = "EXECABORT Transaction discarded because of previous errors.";
+        return Err(error.to_owned().into());
+    };
+    session.replies.array(queued.commands.len());
+    let (mut parser, mut at) = (Parser::default(), 0);
+    for &command in &queued.commands {
+        let size = parser.parse(&mut queued.encoded[at..], COMMAND_BYTES);
+        let mut args = parser.args(&queued.encoded[at..]);
+        at += size.ok().flatten().expect("queued commands are whole");
+        args.next();
+        let outcome = run(session, command, args).await;
+        report(session, outcome)?;
+        if session.is_full() {
+            session.flush().await?;
+        }
+    }
+    Ok(())
+}
