@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use snowshed::store::{Entries, Fleet as _, StoreKey};
+use snowshed::testing::{Control as _, Entries, StoreKey};
 use testkit::history::Action;
 use tokio::time::{sleep, timeout};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use snowshed::store::embedded::Embedded;
+use snowshed::testing::Embedded;
 use snowshed::{Cache, Cutover, Filter, Shed};
 use testkit::history::{Action, History};
 use tokio::task::JoinHandle;

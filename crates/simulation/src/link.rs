@@ -11,8 +11,8 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select};
 use parking_lot::Mutex;
 use snowshed::Error;
-use snowshed::store::embedded::Embedded;
-use snowshed::store::*;
+use snowshed::testing::Embedded;
+use snowshed::testing::*;
 use testkit::history::History;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -234,7 +234,7 @@ impl Entries for Link {
     }
 }
 
-impl Fleet for Link {
+impl Control for Link {
     fn renew<'a>(&'a self, renewal: &'a Renewal) -> Reply<'a, Page> {
         Box::pin(async move {
             let (sent, request) = (self.network.history.now(), renewal.clone());

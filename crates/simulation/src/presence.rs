@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use snowshed::store::{Page, Records, Renewal};
+use snowshed::testing::{Page, Records, Renewal};
 use testkit::history::{Action, History, Span};
 
 pub struct Presences {

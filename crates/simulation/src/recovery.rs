@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use snowshed::store::{Claim, Claimed, Entries, Fleet as _, Grant, Lease, PermitRequest, Renewal};
+use snowshed::testing::{
+    Claim, Claimed, Control as _, Entries, Grant, Lease, PermitRequest, Renewal,
+};
 use testkit::history::{Action, Violation};
 use tokio::time::{Instant, sleep, timeout};
 

@@ -1,59 +1,48 @@
 #![doc = include_str!("../README.md")]
 
-mod allowance;
-mod background;
-mod blob;
-mod cache;
-mod changes;
-mod clock;
-mod counters;
-mod cutover;
-mod error;
-mod expiry;
-mod filter;
-mod fleet;
-mod flight;
-mod key;
-mod lease;
-mod loader;
-mod local;
-mod merge;
-mod name;
-mod node;
-mod origin;
-mod period;
-mod pin;
-mod random;
-mod rate;
-mod shed;
-mod signal;
-mod stamp;
-mod status;
-#[doc(hidden)]
-pub mod store;
-mod value;
+// The layers, from the top. Each imports only from those below it.
+mod api; // What programs call: nodes, caches and their settings.
 
-pub use allowance::{Allowance, MissBudget};
-pub use cache::{Answer, Cache, CacheBuilder, Peeked, Source};
-pub use changes::Changes;
-pub use cutover::Cutover;
-pub use error::{BoxError, Cause, Error};
-pub use filter::{Filter, Scan};
+mod tasks; // What each cache does unasked: refreshes, sweeps, pins, schedules, scans and polls.
+
+mod engine; // One cache's reads. `engine/miss.rs` tells the story of a miss.
+
+mod filter; // Which keys the origin is known not to have.
+
+mod origin; // The budget of calls to an origin.
+
+mod fleet; // This node among the others. `fleet/writer.rs` tells the story of an invalidation.
+
+mod local; // The node's own memory.
+
+mod store; // Redis, and its stand-in for a node by itself.
+
+mod base; // Keys, values, loaders, errors, time and tasks.
+
+pub use api::{Cache, CacheBuilder, CacheStatus, Origin, OriginBuilder, Shed, ShedBuilder, Status};
+pub use base::{
+    BadKey, BoxError, Call, Cause, Cutover, Error, Key, KeyBytes, Loaded, Loader, MAX_KEY_BYTES,
+    MAX_VALUE_BYTES, RetryAfter, Value, check_name,
+};
+pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
+pub use filter::{Filter, FilterStatus, Scan};
 pub use jiff::Timestamp;
-pub use key::Key;
-pub use loader::{BadKey, Call, Loaded, Loader, RetryAfter};
 pub use local::Cached;
-pub use name::KeyBytes;
-#[doc(hidden)]
-pub use node::TaskWrapper;
-pub use origin::{Origin, OriginBuilder};
-pub use shed::{Shed, ShedBuilder};
+pub use origin::OriginStatus;
 pub use snowshed_filter::Kind as FilterKind;
-pub use status::{CacheStatus, FilterStatus, OriginStatus, Reads, Status};
-pub use value::Value;
+pub use tasks::Changes;
 
-/// The longest key, in bytes. Reading a longer one is an error.
-pub const MAX_KEY_BYTES: usize = 1024;
+/// The stores and the scheduler's hook, for snowshed's own tests. This is not a stable interface.
+#[cfg(feature = "testing")]
+pub mod testing {
+    pub use crate::base::TaskWrapper;
+    pub use crate::store::embedded::{Backup, Embedded};
+    pub use crate::store::redis::{Redis, Settings};
+    pub use crate::store::*;
+}
 
-/// The largest value, in bytes once encoded. Loading a larger one is that key's error.
-pub const MAX_VALUE_BYTES: usize = 16 << 20;
+/// What `snowshed drill` needs to reach the same Redis as a node. This is not a stable interface.
+#[cfg(feature = "drill")]
+pub mod drill {
+    pub use crate::store::redis::{Redis, Settings};
+}

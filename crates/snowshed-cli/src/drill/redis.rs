@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, Value, cmd};
 use snowshed::BoxError;
-use snowshed::store::redis::{self as store, Settings};
+use snowshed::drill::{self as store, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

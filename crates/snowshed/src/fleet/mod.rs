@@ -1,16 +1,92 @@
-//! A node's part in its fleet: holding presence, following the log, and writing to it. Together these
-//! see to it that no read gets a value loaded before an invalidation that has returned.
+//! A node's part in its fleet. Together these parts see to it that no read, on any node, gets a value
+//! that was loaded before an invalidation that has returned:
+//!
+//! - The [`Writer`] appends an invalidation to the log, and waits until the fleet has it.
+//! - Each node's [`Log`] applies the records in order to its caches, which are [`Subscriber`]s.
+//! - A node answers from memory only while it has [`Presence`], and gets more of that only when it has
+//!   applied the whole log. So a node that misses a record soon stops answering.
+//!
+//! The [`Session`] is the task that talks to the store for all of them.
 
 mod confirm;
-mod follow;
-mod keep;
+mod leases;
+mod log;
 mod presence;
 mod record;
-mod write;
+mod retries;
+mod roster;
+mod session;
+mod store_clock;
+mod subscriber;
+mod writer;
 
-pub(crate) use self::confirm::Acknowledgements;
-pub(crate) use self::follow::Follower;
-pub(crate) use self::keep::keep;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::confirm::Confirmations;
+pub(crate) use self::leases::{EXTENSIONS, Leases};
+pub(crate) use self::log::Log;
 pub(crate) use self::presence::{Presence, Standing};
-pub(crate) use self::record::{Change, Record};
-pub(crate) use self::write::Writer;
+pub(crate) use self::record::{Change, PinMark, Record};
+pub(crate) use self::roster::{Members, Roster};
+pub(crate) use self::session::{PermitHolder, Session};
+pub(crate) use self::store_clock::StoreClock;
+pub(crate) use self::subscriber::Subscriber;
+pub(crate) use self::writer::Writer;
+use crate::base::Host;
+use crate::store::Store;
+
+/// Handles to the parts. Whoever is built on the fleet keeps only those that it needs.
+#[derive(Clone)]
+pub(crate) struct Fleet {
+    /// This node's random id.
+    pub node: u64,
+    pub host: Arc<Host>,
+    pub store: Arc<dyn Store>,
+    pub presence: Arc<Presence>,
+    pub roster: Arc<Roster>,
+    pub store_clock: Arc<StoreClock>,
+    pub log: Arc<Log>,
+    pub writer: Arc<Writer>,
+    pub leases: Arc<Leases>,
+    confirmations: Arc<Confirmations>,
+}
+
+impl Fleet {
+    pub fn new(host: Arc<Host>, store: Arc<dyn Store>, liveness: Duration) -> Self {
+        let node = host.random.next();
+        let presence = Arc::new(Presence::new(host.clock, liveness));
+        let roster = Arc::new(Roster::new(liveness));
+        let store_clock = Arc::new(StoreClock::new(host.clock));
+        let log = Arc::new(Log::default());
+        let confirmations = Arc::new(Confirmations::new(host.clock, roster.clone()));
+        let leases = Arc::new(Leases::new(host.clone(), store.clone(), presence.clone()));
+        let writer = Arc::new(Writer::new(
+            node,
+            host.clone(),
+            store.clone(),
+            presence.clone(),
+            roster.clone(),
+            log.clone(),
+            confirmations.clone(),
+        ));
+        Self {
+            node,
+            host,
+            store,
+            presence,
+            roster,
+            store_clock,
+            log,
+            writer,
+            leases,
+            confirmations,
+        }
+    }
+
+    /// Makes a cache follow the log from here on. The node's first cache makes it take presence.
+    pub fn subscribe(&self, cache: Arc<dyn Subscriber>) {
+        self.log.subscribe(&cache);
+        self.presence.want();
+    }
+}

@@ -1,28 +1,31 @@
 //! A node's time-limited right to answer from what it holds. It always ends before the store's record
 //! of it does, so a writer that has waited out that record need not hear from the node.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
-use crate::Error;
-use crate::clock::{Time, micros};
-use crate::node::Node;
-use crate::signal::{until, when};
+use crate::base::{Clock, Error, Time, micros, until, when};
 
 pub(crate) struct Presence {
     until: AtomicU64,
-    liveness: u64,
-    state: Mutex<State>,
-    pub changed: Notify,
+    clock: Clock,
+    liveness: Duration,
+    /// A node with no cache holds nothing, so it takes no presence and delays no writer.
+    wanted: AtomicBool,
+    contact: Mutex<Contact>,
+    changed: Notify,
+    renew_now: Notify,
 }
 
+/// How things stand with the store.
 #[derive(Default)]
-struct State {
+struct Contact {
     /// When a read first found that presence had lapsed.
-    noticed: Option<Time>,
+    lapse_noticed: Option<Time>,
     /// Why the store was last out of reach, unless it has answered since.
     failure: Option<Error>,
     listening: bool,
@@ -30,16 +33,23 @@ struct State {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Standing {
+    /// It has presence, and uses both tiers.
     Attached,
     /// Presence has lapsed, and reads wait for a renewal until this time.
     Lapsed(Time),
+    /// It has none, and every read goes to the origin.
     Detached,
 }
 
 impl Presence {
-    pub fn new(liveness: Duration) -> Self {
-        let (until, liveness) = (AtomicU64::new(0), micros(liveness));
-        Self { until, liveness, state: Mutex::default(), changed: Notify::new() }
+    pub(super) fn new(clock: Clock, liveness: Duration) -> Self {
+        let (until, wanted, contact, changed, renew_now) = Default::default();
+        Self { until, clock, liveness, wanted, contact, changed, renew_now }
+    }
+
+    /// How long a presence or a lease lasts without renewal.
+    pub fn liveness(&self) -> Duration {
+        self.liveness
     }
 
     /// When presence ends. All that was applied before it was granted is visible after this call.
@@ -48,75 +58,45 @@ impl Presence {
         self.until.load(Ordering::Acquire)
     }
 
-    /// Counts a renewal from when it was `sent`, less a margin for a clock that runs slow.
-    pub fn grant(&self, sent: Time) {
-        self.update(|state| {
-            self.until.store(sent + self.liveness - self.liveness / 100, Ordering::Release);
-            (state.noticed, state.failure) = (None, None);
-        });
+    pub fn standing(&self) -> Standing {
+        if self.clock.upper_bound() < self.until() {
+            return Standing::Attached;
+        }
+        self.standing_at(self.clock.now())
     }
 
-    pub fn give_up(&self) {
-        self.update(|state| {
-            self.until.store(0, Ordering::SeqCst);
-            state.failure = Some(Error::Closed);
-        });
-    }
-
-    /// Notes why the store is out of reach, and says whether that is news.
-    pub fn fail(&self, error: Error) -> bool {
-        self.update(|state| state.failure.replace(error).is_none())
-    }
-
-    pub fn set_listening(&self, listening: bool) {
-        self.update(|state| state.listening = listening);
-    }
-
-    pub fn is_listening(&self) -> bool {
-        self.state.lock().listening
-    }
-
-    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let outcome = change(&mut self.state.lock());
-        self.changed.notify_waiters();
-        outcome
-    }
-
-    pub fn failure(&self) -> Error {
-        self.state.lock().failure.clone().unwrap_or_else(|| Error::store("it does not answer"))
-    }
-
-    pub fn standing(&self, now: Time) -> Standing {
+    fn standing_at(&self, now: Time) -> Standing {
         if now < self.until() {
             return Standing::Attached;
         }
         // A node that was merely paused is a round trip from presence, and worth waiting for.
-        let mut state = self.state.lock();
-        let patience = *state.noticed.get_or_insert(now) + self.liveness / 2;
-        if state.failure.is_none() && now < patience {
+        let mut contact = self.contact.lock();
+        let patience = *contact.lapse_noticed.get_or_insert(now) + micros(self.liveness / 2);
+        if contact.failure.is_none() && now < patience {
             Standing::Lapsed(patience)
         } else {
             Standing::Detached
         }
-    }
-}
-
-impl Node {
-    pub fn standing(&self) -> Standing {
-        if self.clock.upper_bound() < self.presence.until() {
-            return Standing::Attached;
-        }
-        self.presence.standing(self.clock.now())
     }
 
     pub fn is_attached(&self) -> bool {
         self.standing() == Standing::Attached
     }
 
+    /// Why the store is out of reach.
+    pub fn failure(&self) -> Error {
+        self.contact.lock().failure.clone().unwrap_or_else(|| Error::store("it does not answer"))
+    }
+
+    /// Ends at the next renewal, failure or change of connection.
+    pub fn next_change(&self) -> Notified<'_> {
+        self.changed.notified()
+    }
+
     /// Waits out a lapse, and says whether the node is then attached.
-    pub async fn attachment(&self) -> bool {
+    pub async fn wait_out_lapse(&self) -> bool {
         loop {
-            let changed = self.presence.changed.notified();
+            let changed = self.next_change();
             match self.standing() {
                 Standing::Lapsed(patience) => {
                     until(self.clock.sleep_until(patience), changed).await
@@ -127,36 +107,94 @@ impl Node {
     }
 
     /// Ends once the node is detached.
-    pub async fn detachment(&self) {
-        while self.attachment().await {
-            self.clock.sleep_until(self.presence.until()).await;
+    pub async fn detached(&self) {
+        while self.wait_out_lapse().await {
+            self.clock.sleep_until(self.until()).await;
         }
     }
 
     /// Ends once the node is attached.
-    pub async fn reattachment(&self) {
-        when(&self.presence.changed, || self.is_attached().then_some(())).await;
+    pub async fn attached(&self) {
+        when(&self.changed, || self.is_attached().then_some(())).await;
     }
 
     /// The outcome of the first attempt to reach the store.
     pub async fn first_contact(&self) -> Result<(), Error> {
         let outcome = || {
-            let state = self.presence.state.lock();
-            if state.listening { Some(Ok(())) } else { state.failure.clone().map(Err) }
+            let contact = self.contact.lock();
+            if contact.listening { Some(Ok(())) } else { contact.failure.clone().map(Err) }
         };
-        when(&self.presence.changed, outcome).await
+        when(&self.changed, outcome).await
     }
 
     /// Waits, for twice `liveness` at most, until the node hears pushes and has any presence it needs.
-    pub async fn contact(&self) -> Result<(), Error> {
+    pub async fn in_touch(&self) -> Result<(), Error> {
         let in_touch = || {
-            let present = !self.follower.wants_presence() || self.is_attached();
-            (present && self.presence.is_listening()).then_some(())
+            let present = !self.is_wanted() || self.is_attached();
+            (present && self.is_listening()).then_some(())
         };
         let patience = tokio::time::sleep(2 * self.liveness);
-        until(patience, when(&self.presence.changed, in_touch))
-            .await
-            .ok_or_else(|| self.presence.failure())
+        until(patience, when(&self.changed, in_touch)).await.ok_or_else(|| self.failure())
+    }
+}
+
+/// What only the fleet's own parts do.
+impl Presence {
+    pub(super) fn want(&self) {
+        if !self.wanted.swap(true, Ordering::SeqCst) {
+            self.ask_for_renewal();
+        }
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        self.wanted.load(Ordering::SeqCst)
+    }
+
+    /// Brings the next renewal forward. A renewal also catches up with the log.
+    pub(super) fn ask_for_renewal(&self) {
+        self.renew_now.notify_one();
+    }
+
+    pub(super) fn renewal_asked_for(&self) -> Notified<'_> {
+        self.renew_now.notified()
+    }
+
+    /// Counts a renewal from when it was `sent`, less a margin for a clock that runs slow.
+    pub(super) fn grant(&self, sent: Time) {
+        self.update(|contact| {
+            self.until.store(sent + micros(self.liveness - self.liveness / 100), Ordering::Release);
+            contact.lapse_noticed = None;
+            contact.failure = None;
+        });
+    }
+
+    pub(super) fn give_up(&self) {
+        self.update(|contact| {
+            self.until.store(0, Ordering::SeqCst);
+            contact.failure = Some(Error::Closed);
+        });
+    }
+
+    /// Notes why the store is out of reach, and logs it if that is news.
+    pub(super) fn fail(&self, error: Error) {
+        if self.update(|contact| contact.failure.replace(error.clone())).is_none() {
+            tracing::warn!(%error, "the store is out of reach");
+        }
+    }
+
+    pub(super) fn set_listening(&self, listening: bool) {
+        self.update(|contact| contact.listening = listening);
+    }
+
+    /// Whether the store's pushes reach this node.
+    pub(super) fn is_listening(&self) -> bool {
+        self.contact.lock().listening
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Contact) -> T) -> T {
+        let outcome = change(&mut self.contact.lock());
+        self.changed.notify_waiters();
+        outcome
     }
 }
 
@@ -168,21 +206,21 @@ mod tests {
 
     #[test]
     fn a_renewal_that_was_slow_to_return_grants_no_extra_time() {
-        let presence = Presence::new(Duration::from_secs(3));
+        let presence = Presence::new(Clock::kernel(), Duration::from_secs(3));
         presence.grant(10 * SECOND);
-        assert_eq!(presence.standing(12 * SECOND), Standing::Attached);
-        assert_ne!(presence.standing(13 * SECOND), Standing::Attached);
+        assert_eq!(presence.standing_at(12 * SECOND), Standing::Attached);
+        assert_ne!(presence.standing_at(13 * SECOND), Standing::Attached);
     }
 
     #[test]
     fn reads_wait_after_a_pause_but_not_for_a_store_that_is_known_to_be_down() {
-        let presence = Presence::new(Duration::from_secs(2));
+        let presence = Presence::new(Clock::kernel(), Duration::from_secs(2));
         presence.grant(0);
-        assert_eq!(presence.standing(60 * SECOND), Standing::Lapsed(61 * SECOND));
-        assert_eq!(presence.standing(61 * SECOND), Standing::Detached);
+        assert_eq!(presence.standing_at(60 * SECOND), Standing::Lapsed(61 * SECOND));
+        assert_eq!(presence.standing_at(61 * SECOND), Standing::Detached);
         presence.grant(70 * SECOND);
         presence.fail(Error::store("refused"));
-        assert_eq!(presence.standing(71 * SECOND), Standing::Attached);
-        assert_eq!(presence.standing(72 * SECOND), Standing::Detached);
+        assert_eq!(presence.standing_at(71 * SECOND), Standing::Attached);
+        assert_eq!(presence.standing_at(72 * SECOND), Standing::Detached);
     }
 }

@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use triomphe::Arc;
 
 use super::entry::LocalEntry;
-use crate::name::Name;
+use crate::base::KeyBuf;
 
 /// A value that was read from a cache. Like an `Arc<V>`, it derefs to `V`, is cheap to clone, and
 /// can be kept for any time: it stays as it was read, whatever becomes of its key.
@@ -18,19 +18,19 @@ pub struct Cached<V>(pub(crate) Arc<LocalEntry<V>>);
 pub(crate) type AnyCached = std::sync::Arc<dyn Any + Send + Sync>;
 
 impl<V: Send + Sync + 'static> Cached<V> {
-    pub(crate) fn object(name: &Name, value: V) -> AnyCached {
-        std::sync::Arc::new(Self(Arc::new(LocalEntry::new(name.clone(), value))))
+    pub(crate) fn erase(key: &KeyBuf, value: V) -> AnyCached {
+        std::sync::Arc::new(Self(Arc::new(LocalEntry::new(key.clone(), value))))
     }
 
-    pub(crate) fn of(object: &AnyCached) -> Self {
-        object.downcast_ref::<Self>().expect("a cache has one value type").clone()
+    pub(crate) fn of(value: &AnyCached) -> Self {
+        value.downcast_ref::<Self>().expect("a cache has one value type").clone()
     }
 }
 
 /// For a default or a test, where there is no cache.
 impl<V> From<V> for Cached<V> {
     fn from(value: V) -> Self {
-        Self(Arc::new(LocalEntry::new(Name::Plus(0), value)))
+        Self(Arc::new(LocalEntry::new(KeyBuf::Plus(0), value)))
     }
 }
 

@@ -3,8 +3,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use crate::clock::Time;
-use crate::name::Name;
+use crate::base::{KeyBuf, Time};
 
 /// A small number that stands for a stamp on this node. The next period's is one more than the
 /// current period's.
@@ -17,13 +16,13 @@ const OVERHEAD: usize = 96;
 /// An absence has the value `()`.
 #[repr(C)]
 pub(crate) struct LocalEntry<V> {
-    pub held: EntryHeader,
+    pub header: EntryHeader,
     pub value: V,
 }
 
 /// All of an entry but its value.
 pub(crate) struct EntryHeader {
-    pub name: Name,
+    pub key: KeyBuf,
     /// An [`EntryState`].
     state: AtomicU64,
     stamp: AtomicU32,
@@ -79,7 +78,7 @@ impl EntryState {
     }
 
     /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.
-    pub fn is_firm(self) -> bool {
+    pub fn has_fixed_end(self) -> bool {
         self.has(Self::FIXED_EXPIRY)
     }
 
@@ -95,15 +94,15 @@ impl EntryState {
 
 impl<V> LocalEntry<V> {
     /// An entry that is in no table yet.
-    pub fn new(name: Name, value: V) -> Self {
+    pub fn new(key: KeyBuf, value: V) -> Self {
         let (state, stamp, packed_size, usage, queue) = Default::default();
-        Self { held: EntryHeader { name, state, stamp, packed_size, usage, queue }, value }
+        Self { header: EntryHeader { key, state, stamp, packed_size, usage, queue }, value }
     }
 
     /// Fills in the header, before the entry goes into a table.
     pub(super) fn prepare(&self, stamp: StampId, state: EntryState, value_size: usize, hot: bool) {
-        let header = &self.held;
-        let size = OVERHEAD + size_of::<V>() + value_size + header.name.heap_size();
+        let header = &self.header;
+        let size = OVERHEAD + size_of::<V>() + value_size + header.key.heap_size();
         let packed_size = u16::try_from((size * 32).isqrt()).unwrap_or(u16::MAX);
         header.state.store(state.0, Relaxed);
         header.stamp.store(stamp, Relaxed);

@@ -6,8 +6,7 @@ use triomphe::ArcBorrow;
 
 use super::entry::{EntryHeader, LocalEntry};
 use super::table::{Garbage, ReadGuard, Table};
-use crate::name::KeyBytes;
-use crate::random::SecretHasher;
+use crate::base::{KeyBytes, SecretHasher};
 
 /// A key and its hash.
 #[derive(Clone, Copy)]
@@ -38,7 +37,7 @@ pub(super) struct EntryTable<V> {
 impl<V: Send + Sync + 'static> EntryTable<V> {
     pub fn new(id: TableId, hasher: SecretHasher) -> Self {
         let hash_of =
-            move |entry: &LocalEntry<V>| HashedKey::new(entry.held.name.bytes(), &hasher).hash;
+            move |entry: &LocalEntry<V>| HashedKey::new(entry.header.key.bytes(), &hasher).hash;
         Self { id, entries: Table::new(hash_of) }
     }
 
@@ -52,13 +51,13 @@ impl<V: Send + Sync + 'static> EntryTable<V> {
         self.entries.find(
             key.hash,
             #[inline(always)]
-            |entry| entry.held.name.is(key.key),
+            |entry| entry.header.key.is(key.key),
             guard,
         )
     }
 
     pub fn headers<'g>(&'g self, guard: &'g ReadGuard) -> impl Iterator<Item = &'g EntryHeader> {
-        self.entries.iter(guard).map(|entry| &entry.held)
+        self.entries.iter(guard).map(|entry| &entry.header)
     }
 }
 
@@ -72,11 +71,11 @@ pub(super) trait AnyEntryTable: Send + Sync {
 
 impl<V: Send + Sync + 'static> AnyEntryTable for EntryTable<V> {
     fn header<'g>(&'g self, key: HashedKey<'_>, guard: &'g ReadGuard) -> Option<&'g EntryHeader> {
-        Some(&self.get(key, guard)?.get().held)
+        Some(&self.get(key, guard)?.get().header)
     }
 
     fn header_by_hash<'g>(&'g self, hash: u64, guard: &'g ReadGuard) -> Option<&'g EntryHeader> {
-        Some(&self.entries.get(hash, guard)?.held)
+        Some(&self.entries.get(hash, guard)?.header)
     }
 
     fn remove(&self, hash: u64, garbage: &mut Garbage, guard: &ReadGuard) {

@@ -157,7 +157,7 @@ impl Evictor {
         first: EvictionQueue,
         guard: &ReadGuard,
     ) {
-        let new = &entry.held;
+        let new = &entry.header;
         if let Some(old) = table.header_by_hash(hash, guard) {
             new.inherit(old);
             self.queues.subtract_bytes(old);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::entry_table::EntryTable;
 use super::eviction::Evictor;
 use super::table::ReadGuard;
-use crate::random::SecretHasher;
+use crate::base::SecretHasher;
 
 pub(crate) struct Memory(Mutex<Evictor>);
 

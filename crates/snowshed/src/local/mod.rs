@@ -20,12 +20,10 @@ mod table;
 mod tests;
 mod tier;
 
-pub(crate) use self::cached::AnyCached as Object;
+pub(crate) use self::cached::AnyCached;
 pub use self::cached::Cached;
-pub(crate) use self::entry::{
-    EntryHeader as Held, EntryState as Life, LocalEntry as Entry, StampId as Tag,
-};
-pub(crate) use self::entry_table::HashedKey as Hashed;
+pub(crate) use self::entry::{EntryHeader, EntryState, LocalEntry, StampId};
+pub(crate) use self::entry_table::HashedKey;
 pub(crate) use self::memory::Memory;
-pub(crate) use self::table::ReadGuard as Guard;
-pub(crate) use self::tier::{AnyLocalTier as Tier, LocalTier as Local, Put, Row};
+pub(crate) use self::table::ReadGuard;
+pub(crate) use self::tier::{AnyLocalTier, LocalTier, Put, Row};

@@ -11,7 +11,7 @@ use super::entry::{EntryState, EvictionQueue, LocalEntry};
 use super::entry_table::EntryTable;
 use super::eviction::Evictor;
 use super::table::{Garbage, ReadGuard, Table};
-use crate::name::KeyBytes;
+use crate::base::KeyBytes;
 
 #[test]
 fn a_table_agrees_with_a_map_however_its_hashes_crowd() {

@@ -11,26 +11,24 @@ use super::entry_table::{AnyEntryTable, EntryTable, HashedKey};
 use super::eviction::Evictor;
 use super::memory::Memory;
 use super::table::ReadGuard;
-use crate::clock::Time;
-use crate::name::{KeyBytes, Name};
-use crate::random::SecretHasher;
+use crate::base::{KeyBuf, KeyBytes, SecretHasher, Time};
 
 /// What a flight found.
 #[derive(Clone)]
 pub(crate) struct Row {
     /// `None` for an absence.
-    pub object: Option<AnyCached>,
+    pub value: Option<AnyCached>,
     /// The length of its encoding.
     pub size: usize,
     pub expires: Time,
     /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.
-    pub firm: bool,
+    pub fixed_end: bool,
 }
 
 /// A row to store, and how.
 pub(crate) struct Put<'a> {
-    pub name: &'a Name,
-    pub tag: StampId,
+    pub key: &'a KeyBuf,
+    pub stamp_id: StampId,
     pub row: &'a Row,
     pub pinned: bool,
     /// Whether a sweep should reload it even if it is never hit.
@@ -75,7 +73,10 @@ impl<V: Send + Sync + 'static> LocalTier<V> {
         stamp: StampId,
         guard: &'g ReadGuard,
     ) -> Option<ArcBorrow<'g, LocalEntry<V>>> {
-        self.tables_for(stamp).values.get(key, guard).filter(|entry| entry.held.is_valid_for(stamp))
+        self.tables_for(stamp)
+            .values
+            .get(key, guard)
+            .filter(|entry| entry.header.is_valid_for(stamp))
     }
 
     /// A key's absence under a stamp. It may have expired.
@@ -98,7 +99,7 @@ impl<V: Send + Sync + 'static> LocalTier<V> {
             *candidate = table.find(hash, |_| true, guard);
         }
         let entries = candidates[..hashes.len()].iter().flatten();
-        std::hint::black_box(entries.fold(0, |sum, entry| sum ^ entry.held.life().expires()));
+        std::hint::black_box(entries.fold(0, |sum, entry| sum ^ entry.header.life().expires()));
     }
 
     fn all_tables(&self) -> [&dyn AnyEntryTable; 4] {
@@ -109,18 +110,18 @@ impl<V: Send + Sync + 'static> LocalTier<V> {
     /// A key's entries under every stamp.
     fn all_entries_of<'g>(
         &'g self,
-        name: &'g Name,
+        key: &'g KeyBuf,
         guard: &'g ReadGuard,
     ) -> impl Iterator<Item = &'g EntryHeader> {
-        let key = self.hashed(name.bytes());
+        let key = self.hashed(key.bytes());
         self.all_tables().into_iter().filter_map(move |table| table.header(key, guard))
     }
 
     fn put_one(&self, put: &Put<'_>, evictor: &mut Evictor, guard: &ReadGuard) {
-        let Tables { values, absences } = self.tables_for(put.tag);
-        let key = self.hashed(put.name.bytes());
+        let Tables { values, absences } = self.tables_for(put.stamp_id);
+        let key = self.hashed(put.key.bytes());
         // A key must not have both a value and an absence.
-        match &put.row.object {
+        match &put.row.value {
             Some(value) => {
                 invalidate_in(&**absences, key, guard);
                 let Cached(entry) = Cached::of(value);
@@ -128,7 +129,7 @@ impl<V: Send + Sync + 'static> LocalTier<V> {
             }
             None => {
                 invalidate_in(&**values, key, guard);
-                let entry = triomphe::Arc::new(LocalEntry::new(put.name.clone(), ()));
+                let entry = triomphe::Arc::new(LocalEntry::new(put.key.clone(), ()));
                 store(absences, key, entry, put, evictor, guard);
             }
         }
@@ -150,12 +151,17 @@ fn store<V: Send + Sync + 'static>(
     guard: &ReadGuard,
 ) {
     let Put { row, .. } = put;
-    entry.prepare(put.tag, EntryState::new(row.expires, row.firm, put.pinned), row.size, put.hot);
-    if evictor.is_too_large(&entry.held) {
+    entry.prepare(
+        put.stamp_id,
+        EntryState::new(row.expires, row.fixed_end, put.pinned),
+        row.size,
+        put.hot,
+    );
+    if evictor.is_too_large(&entry.header) {
         // The key's older value must not be served in its place.
         return invalidate_in(table, key, guard);
     }
-    let queue = match row.object {
+    let queue = match row.value {
         Some(_) => EvictionQueue::Probation,
         None => EvictionQueue::Absences,
     };
@@ -165,25 +171,25 @@ fn store<V: Send + Sync + 'static>(
 /// A [`LocalTier`] of any value type.
 pub(crate) trait AnyLocalTier: Send + Sync {
     /// A key's value, or `None` for its absence, even if it has expired.
-    fn get(&self, name: &Name, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)>;
+    fn get(&self, key: &KeyBuf, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)>;
 
     /// Call [`Memory::free`] afterwards.
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>);
 
     /// Invalidates these keys under every stamp. No `put` may run meanwhile.
-    fn drop_keys(&self, names: &[Name]);
+    fn drop_keys(&self, keys: &[KeyBuf]);
 
-    fn set_pinned(&self, name: &Name, pinned: bool);
+    fn set_pinned(&self, key: &KeyBuf, pinned: bool);
 
     /// Lets the next hit that comes near the key's expiry ask for a refresh again.
-    fn refresh_failed(&self, name: &Name, stamp: StampId);
+    fn refresh_failed(&self, key: &KeyBuf, stamp: StampId);
 
     /// Up to `most` keys that expire after `expiry`, and were hit under `since` or a later stamp of
     /// the same parity.
-    fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<Name>;
+    fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<KeyBuf>;
 
     /// The key that [`LocalTier::hashed`] gives this hash, if it has an entry.
-    fn name_of(&self, hash: u64) -> Option<Name>;
+    fn key_of(&self, hash: u64) -> Option<KeyBuf>;
 
     fn len(&self) -> usize;
 
@@ -192,10 +198,10 @@ pub(crate) trait AnyLocalTier: Send + Sync {
 }
 
 impl<V: Send + Sync + 'static> AnyLocalTier for LocalTier<V> {
-    fn get(&self, name: &Name, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)> {
-        let (guard, key) = (ReadGuard::new(), self.hashed(name.bytes()));
+    fn get(&self, key: &KeyBuf, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)> {
+        let (guard, key) = (ReadGuard::new(), self.hashed(key.bytes()));
         match self.value(key, stamp, &guard) {
-            Some(entry) => Some((Some(Arc::new(Cached(entry.clone_arc()))), entry.held.life())),
+            Some(entry) => Some((Some(Arc::new(Cached(entry.clone_arc()))), entry.header.life())),
             None => Some((None, self.absence(key, stamp, &guard)?.life())),
         }
     }
@@ -208,36 +214,36 @@ impl<V: Send + Sync + 'static> AnyLocalTier for LocalTier<V> {
         });
     }
 
-    fn drop_keys(&self, names: &[Name]) {
+    fn drop_keys(&self, keys: &[KeyBuf]) {
         let guard = ReadGuard::new();
-        for name in names {
-            self.all_entries_of(name, &guard).for_each(EntryHeader::invalidate);
+        for key in keys {
+            self.all_entries_of(key, &guard).for_each(EntryHeader::invalidate);
         }
     }
 
-    fn set_pinned(&self, name: &Name, pinned: bool) {
-        self.all_entries_of(name, &ReadGuard::new()).for_each(|entry| entry.set_pinned(pinned));
+    fn set_pinned(&self, key: &KeyBuf, pinned: bool) {
+        self.all_entries_of(key, &ReadGuard::new()).for_each(|entry| entry.set_pinned(pinned));
     }
 
-    fn refresh_failed(&self, name: &Name, stamp: StampId) {
+    fn refresh_failed(&self, key: &KeyBuf, stamp: StampId) {
         let guard = ReadGuard::new();
-        let entries = self.all_entries_of(name, &guard);
+        let entries = self.all_entries_of(key, &guard);
         entries.filter(|entry| entry.is_valid_for(stamp)).for_each(EntryHeader::end_refresh);
     }
 
-    fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<Name> {
+    fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<KeyBuf> {
         let guard = ReadGuard::new();
         let entries = self.tables_for(since).values.headers(&guard);
         let hot =
             entries.filter(|entry| entry.is_hot_since(since) && entry.life().expires() > expiry);
-        hot.map(|entry| entry.name.clone()).take(most).collect()
+        hot.map(|entry| entry.key.clone()).take(most).collect()
     }
 
-    fn name_of(&self, hash: u64) -> Option<Name> {
+    fn key_of(&self, hash: u64) -> Option<KeyBuf> {
         let guard = ReadGuard::new();
         let entry =
             self.all_tables().into_iter().find_map(|table| table.header_by_hash(hash, &guard));
-        entry.map(|entry| entry.name.clone())
+        entry.map(|entry| entry.key.clone())
     }
 
     fn len(&self) -> usize {

@@ -3,21 +3,21 @@
 
 use parking_lot::Mutex;
 
-use crate::Error;
-use crate::clock::Time;
-use crate::name::Name;
+use crate::base::{Clock, Error, KeyBuf, Time};
 
 /// Calls that must fail in a row, each for another key: one bad row says nothing about the origin.
 const THRESHOLD: usize = 8;
 const FIRST_PAUSE: u64 = 250_000;
 const LONGEST_PAUSE: u64 = 2_000_000;
 
-#[derive(Default)]
-pub(crate) struct Breaker(Mutex<State>);
+pub(crate) struct Breaker {
+    clock: Clock,
+    state: Mutex<BreakerState>,
+}
 
 #[derive(Default)]
-struct State {
-    failed: Vec<Name>,
+struct BreakerState {
+    failed: Vec<KeyBuf>,
     open: Option<Open>,
 }
 
@@ -29,22 +29,26 @@ struct Open {
 }
 
 impl Breaker {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, state: Mutex::default() }
+    }
+
     pub fn is_open(&self) -> bool {
-        self.0.lock().open.is_some()
+        self.state.lock().open.is_some()
     }
 
     /// Fails if no call could be made now.
-    pub fn check(&self, now: Time) -> Result<(), Error> {
-        match &self.0.lock().open {
-            Some(open) if open.probing || now < open.until => Err(open.error.clone()),
+    pub fn check(&self) -> Result<(), Error> {
+        match &self.state.lock().open {
+            Some(open) if open.probing || self.clock.now() < open.until => Err(open.error.clone()),
             _ => Ok(()),
         }
     }
 
     /// Lets a call through, which must then be reported.
-    pub fn admit(&self, now: Time) -> Result<(), Error> {
-        match &mut self.0.lock().open {
-            Some(open) if open.probing || now < open.until => Err(open.error.clone()),
+    pub fn admit(&self) -> Result<(), Error> {
+        match &mut self.state.lock().open {
+            Some(open) if open.probing || self.clock.now() < open.until => Err(open.error.clone()),
             Some(open) => {
                 open.probing = true;
                 Ok(())
@@ -54,10 +58,10 @@ impl Breaker {
     }
 
     /// Notes how the call that began with `key` ended, and says whether that opened the breaker.
-    pub fn report(&self, key: &Name, failure: Option<&Error>, now: Time) -> bool {
-        let state = &mut *self.0.lock();
+    pub fn report(&self, key: &KeyBuf, failure: Option<&Error>) -> bool {
+        let state = &mut *self.state.lock();
         let Some(failure) = failure else {
-            *state = State::default();
+            *state = BreakerState::default();
             return false;
         };
         let pause = match &state.open {
@@ -79,6 +83,9 @@ impl Breaker {
         };
         let error =
             Error::origin(format!("loads are paused after repeated failures; the last: {cause}"));
-        state.open.replace(Open { until: now + pause, pause, probing: false, error }).is_none()
+        state
+            .open
+            .replace(Open { until: self.clock.now() + pause, pause, probing: false, error })
+            .is_none()
     }
 }

@@ -3,31 +3,38 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
 use super::Limits;
-use crate::clock::{Time, micros};
-use crate::node::Node;
-use crate::{BoxError, Call, Error, OriginStatus, RetryAfter};
+use crate::base::{BoxError, Call, Error, Host, RetryAfter, Time, micros, until};
+use crate::fleet::{Fleet, Presence, Roster};
+use crate::store::Store;
 
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Budget {
     pub name: Arc<str>,
     pub limits: Limits,
-    pub(super) node: Arc<Node>,
-    pub(super) state: Mutex<State>,
+    pub(super) node: u64,
+    pub(super) host: Arc<Host>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) presence: Arc<Presence>,
+    pub(super) roster: Arc<Roster>,
+    /// The number of the node's last request for permits, at any origin.
+    pub(super) requests: Arc<AtomicU64>,
+    pub(super) state: Mutex<BudgetState>,
     pub(super) changed: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct BudgetState {
     /// By when each began to wait, and then in order of arrival.
     pub line: BTreeMap<(Time, u64), Waiter>,
     pub arrivals: u64,
@@ -73,17 +80,20 @@ impl Priority {
 }
 
 impl Budget {
-    pub(super) fn new(node: Arc<Node>, name: Arc<str>, limits: Limits) -> Self {
-        Self { name, limits, node, state: Mutex::default(), changed: Notify::new() }
-    }
-
-    pub fn is_on(&self, node: &Arc<Node>) -> bool {
-        Arc::ptr_eq(&self.node, node)
+    pub(super) fn new(
+        fleet: &Fleet,
+        requests: Arc<AtomicU64>,
+        name: Arc<str>,
+        limits: Limits,
+    ) -> Self {
+        let Fleet { node, host, store, presence, roster, .. } = fleet.clone();
+        let (state, changed) = Default::default();
+        Self { name, limits, node, host, store, presence, roster, requests, state, changed }
     }
 
     /// The time on the clock that `queue_wait` runs on, which stands still while the store is stalled.
     pub fn queue_time(&self) -> Time {
-        self.state.lock().queue_time(self.node.clock.now())
+        self.state.lock().queue_time(self.host.clock.now())
     }
 
     /// Waits for a permit, as one who has waited `since` that queue time.
@@ -107,10 +117,11 @@ impl Budget {
 
     /// A dispatcher that starts, or finds that the node has been away, tells the store what it holds.
     pub fn start_dispatch(self: &Arc<Self>) {
-        if !std::mem::replace(&mut self.state.lock().dispatching, true) {
-            self.node.spawn(self.clone().dispatch());
+        let was_running = std::mem::replace(&mut self.state.lock().dispatching, true);
+        if !was_running {
+            self.host.spawn(self.clone().dispatch());
         }
-        self.poke();
+        self.wake_dispatch();
     }
 
     /// Waits for a permit, then calls the origin.
@@ -120,24 +131,27 @@ impl Budget {
         timeout: Duration,
         call: impl FnOnce(Call) -> F,
     ) -> Result<T, Error> {
-        self.permit(self.queue_time(), Priority::Caller).await?.call(as_of, timeout, call).await
+        self.permit(self.queue_time(), Priority::Caller)
+            .await?
+            .call_within(timeout, as_of, call)
+            .await
     }
 
     fn check_pause(&self) -> Result<(), Error> {
         match &self.state.lock().paused {
-            Some((until, error)) if self.node.clock.now() < *until => Err(error.clone()),
+            Some((until, error)) if self.host.clock.now() < *until => Err(error.clone()),
             _ => Ok(()),
         }
     }
 
-    pub fn poke(&self) {
+    pub fn wake_dispatch(&self) {
         self.changed.notify_one();
     }
 
-    /// The origin's name and the most permits that this node may hold.
-    pub fn held(&self) -> (Arc<str>, u32) {
+    /// The most permits that this node may hold.
+    pub(super) fn held(&self) -> u32 {
         let state = self.state.lock();
-        (self.name.clone(), state.running.max(state.booked) as u32)
+        state.running.max(state.booked) as u32
     }
 
     pub fn status(&self, breaker_open: bool) -> OriginStatus {
@@ -156,7 +170,7 @@ impl Budget {
     }
 }
 
-impl State {
+impl BudgetState {
     pub fn queue_time(&self, now: Time) -> Time {
         now - self.stalled - self.stall.map_or(0, |(from, to)| now.clamp(from, to) - from)
     }
@@ -168,26 +182,35 @@ pub(crate) struct Permit(pub(super) Arc<Budget>);
 impl Drop for Permit {
     fn drop(&mut self) {
         self.0.state.lock().running -= 1;
-        self.0.poke();
+        self.0.wake_dispatch();
     }
 }
 
 impl Permit {
-    /// Calls the origin, turning a hang or a panic into an error.
-    pub async fn call<T, F: Future<Output = Result<T, BoxError>>>(
+    /// Calls the origin, for as long as its `timeout`.
+    pub fn call<T, F: Future<Output = Result<T, BoxError>>>(
         self,
         as_of: Timestamp,
+        call: impl FnOnce(Call) -> F,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let timeout = self.0.limits.timeout;
+        self.call_within(timeout, as_of, call)
+    }
+
+    /// Calls the origin, turning a hang or a panic into an error.
+    async fn call_within<T, F: Future<Output = Result<T, BoxError>>>(
+        self,
         timeout: Duration,
+        as_of: Timestamp,
         call: impl FnOnce(Call) -> F,
     ) -> Result<T, Error> {
         let budget = self.0.clone();
-        let clock = &budget.node.clock;
+        let clock = &budget.host.clock;
         let started = clock.now();
         budget.state.lock().calls += 1;
         let held = Call::new(as_of, self);
         let work = AssertUnwindSafe(async { call(held.clone()).await }).catch_unwind();
-        let outcome =
-            crate::signal::until(clock.sleep_until(started + micros(timeout)), work).await;
+        let outcome = until(clock.sleep_until(started + micros(timeout)), work).await;
 
         let mut pause = None;
         let outcome = match outcome {
@@ -209,4 +232,26 @@ impl Permit {
         drop(held);
         outcome
     }
+}
+
+/// The use of an origin's budget.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OriginStatus {
+    /// The origin's name.
+    pub name: String,
+    /// The permits held.
+    pub running: usize,
+    /// The calls that wait for a permit.
+    pub queued: usize,
+    /// The fleet's limit on calls at once.
+    pub max_concurrency: usize,
+    /// Whether any cache's loads are paused, after failures or at the origin's request.
+    pub breaker_open: bool,
+    /// The calls started: loads, scans and polls.
+    pub calls: u64,
+    /// The calls that failed or timed out.
+    pub failures: u64,
+    /// The time spent in calls that have ended.
+    pub seconds: f64,
 }

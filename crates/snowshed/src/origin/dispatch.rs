@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::budget::{Budget, Permit, State, Waiter};
-use crate::clock::{Time, micros};
-use crate::fleet::Standing;
-use crate::rate::Rate;
-use crate::signal::until;
+use super::budget::{Budget, BudgetState, Permit, Waiter};
+use crate::base::{Rate, Time, micros, until};
+use crate::fleet::{Members, Standing};
 use crate::store::{Grant, PermitRequest};
 
 /// How often to ask again when refused, in case the push was lost or the limit is a rate.
@@ -29,7 +27,7 @@ struct Report {
     waiting: bool,
 }
 
-enum Turn {
+enum DispatchStep {
     Ask(PermitRequest, u64),
     /// Nothing to do before this time, unless something changes.
     Rest(Time),
@@ -45,11 +43,11 @@ impl Budget {
         loop {
             // Tasks that are ready to run join the line, or give their permits back, first.
             tokio::task::yield_now().await;
-            let rest_until = match self.next_turn(reported, not_before, reuse_until) {
-                Turn::Done => return,
-                Turn::Again => continue,
-                Turn::Rest(time) => time,
-                Turn::Ask(request, arrivals) => {
+            let rest_until = match self.next_step(reported, not_before, reuse_until) {
+                DispatchStep::Done => return,
+                DispatchStep::Again => continue,
+                DispatchStep::Rest(time) => time,
+                DispatchStep::Ask(request, arrivals) => {
                     let granted = self.ask(&request, arrivals).await;
                     let wanted = request.wanted as usize;
                     reported = granted.map(|granted| Report {
@@ -57,7 +55,7 @@ impl Budget {
                         held: request.held as usize + granted,
                         waiting: granted < wanted,
                     });
-                    let now = self.node.clock.now();
+                    let now = self.host.clock.now();
                     // With a rate, the store counts every call.
                     if granted > Some(0) && self.limits.max_per_second.is_none() {
                         reuse_until = now + REUSE;
@@ -69,51 +67,47 @@ impl Budget {
                     now + POLL
                 }
             };
-            let changed = until(self.node.presence.changed.notified(), self.changed.notified());
-            until(self.node.clock.sleep_until(rest_until), changed).await;
+            let changed = until(self.presence.next_change(), self.changed.notified());
+            until(self.host.clock.sleep_until(rest_until), changed).await;
         }
     }
 
-    fn next_turn(
+    fn next_step(
         self: &Arc<Self>,
         reported: Option<Report>,
         not_before: Time,
         reuse_until: Time,
-    ) -> Turn {
-        let node = &self.node;
-        let (epoch, arrivals, nodes, regrouping_until) = {
-            let followed = node.follower.lock();
-            (followed.at.epoch, followed.arrivals, followed.nodes.len(), followed.regrouping_until)
-        };
-        let (standing, now) = (node.standing(), node.clock.now());
+    ) -> DispatchStep {
+        let Members { epoch, arrivals, count: nodes, regrouping_until } = self.roster.members();
+        let (standing, now) = (self.presence.standing(), self.host.clock.now());
         let mut state = self.state.lock();
         let regrouping = now < regrouping_until;
         let limit = self.limits.max_concurrency;
 
         if standing == Standing::Detached {
-            return self.detached_turn(state, nodes, now);
+            return self.detached_step(state, nodes, now);
         }
 
         let blocked = standing != Standing::Attached || now < not_before;
         if blocked || regrouping {
-            state.begin_stall(now, node.liveness);
+            state.begin_stall(now, self.presence.liveness());
             if state.stall.is_some_and(|(_, counts_from)| now > counts_from) {
                 self.expire(&mut state, now);
             }
         }
         if blocked {
-            return Turn::Rest(now + POLL);
+            return DispatchStep::Rest(now + POLL);
         }
         let kept = reported
             .filter(|report| report.arrivals == arrivals && !regrouping && now < reuse_until);
         if let Some(spare @ 1..) = kept.map(|report| report.held.saturating_sub(state.running)) {
             if state.line.is_empty() {
-                return Turn::Rest(reuse_until);
+                return DispatchStep::Rest(reuse_until);
             }
             let permits = self.grant(&mut state, spare);
             drop(state);
             hand_over(permits);
-            return Turn::Again;
+            return DispatchStep::Again;
         }
         let wanted =
             if regrouping { 0 } else { state.line.len().min(limit.saturating_sub(state.running)) };
@@ -122,33 +116,37 @@ impl Budget {
             state.booked = state.running + wanted;
             let request = PermitRequest {
                 origin: self.name.clone(),
-                node: node.id,
+                node: self.node,
                 epoch,
-                serial: node.permit_requests.fetch_add(1, Relaxed) + 1,
+                serial: self.requests.fetch_add(1, Relaxed) + 1,
                 held: state.running as u32,
                 wanted: wanted as u32,
                 limit: limit as u32,
                 per_second: self.limits.max_per_second,
             };
-            state.begin_stall(now + STALL, node.liveness);
-            return Turn::Ask(request, arrivals);
+            state.begin_stall(now + STALL, self.presence.liveness());
+            return DispatchStep::Ask(request, arrivals);
         }
         if regrouping {
-            return Turn::Rest(regrouping_until.min(now + STALL));
+            return DispatchStep::Rest(regrouping_until.min(now + STALL));
         }
         state.end_stall(now);
         let expiry = self.expire(&mut state, now);
         state.dispatching = state.running > 0 || !state.line.is_empty();
-        if state.dispatching { Turn::Rest(expiry.min(node.presence.until())) } else { Turn::Done }
+        if state.dispatching {
+            DispatchStep::Rest(expiry.min(self.presence.until()))
+        } else {
+            DispatchStep::Done
+        }
     }
 
     /// Hands out this node's share of a fleet of `nodes`, without asking the store.
-    fn detached_turn(
+    fn detached_step(
         self: &Arc<Self>,
-        mut state: MutexGuard<'_, State>,
+        mut state: MutexGuard<'_, BudgetState>,
         nodes: usize,
         now: Time,
-    ) -> Turn {
+    ) -> DispatchStep {
         let limit = self.limits.max_concurrency;
         state.end_stall(now);
         state.booked = 0;
@@ -166,15 +164,18 @@ impl Budget {
         state.dispatching = !idle;
         drop(state);
         hand_over(permits);
-        if idle { Turn::Done } else { Turn::Rest(expiry.min(next_due.unwrap_or(Time::MAX))) }
+        if idle {
+            DispatchStep::Done
+        } else {
+            DispatchStep::Rest(expiry.min(next_due.unwrap_or(Time::MAX)))
+        }
     }
 
     /// Asks the store, and hands out what it grants. `None` if it gave no answer that counts.
     async fn ask(self: &Arc<Self>, request: &PermitRequest, arrivals: u64) -> Option<usize> {
-        let node = &self.node;
-        let reply = until(node.detachment(), node.store.permits(request)).await;
+        let reply = until(self.presence.detached(), self.store.permits(request)).await;
         // After a pause the grant may have lapsed with the node's presence, even if that is back by now.
-        let holds = node.is_attached() && node.follower.lock().arrivals == arrivals;
+        let holds = self.presence.is_attached() && self.roster.members().arrivals == arrivals;
         let granted = match reply.filter(|_| holds) {
             Some(Ok(Grant::Permits(granted))) => Some(granted as usize),
             Some(Err(error)) if !std::mem::replace(&mut self.state.lock().warned, true) => {
@@ -183,7 +184,7 @@ impl Budget {
             }
             _ => None,
         };
-        let now = node.clock.now();
+        let now = self.host.clock.now();
         let mut state = self.state.lock();
         state.booked = request.held as usize + granted.unwrap_or(0);
         let permits = self.grant(&mut state, granted.unwrap_or(0));
@@ -201,7 +202,7 @@ impl Budget {
         granted
     }
 
-    fn grant(self: &Arc<Self>, state: &mut State, count: usize) -> Vec<(Waiter, Permit)> {
+    fn grant(self: &Arc<Self>, state: &mut BudgetState, count: usize) -> Vec<(Waiter, Permit)> {
         let mut next = || {
             let urgent = state.line.iter().find(|(_, waiter)| waiter.priority.is_urgent());
             let place = *urgent.or(state.line.first_key_value())?.0;
@@ -212,7 +213,7 @@ impl Budget {
     }
 
     /// Turns away those who have waited too long, and returns when the next will have.
-    fn expire(&self, state: &mut State, now: Time) -> Time {
+    fn expire(&self, state: &mut BudgetState, now: Time) -> Time {
         let time = state.queue_time(now);
         while let Some(first) = state.line.first_entry() {
             let deadline = first.key().0 + micros(self.limits.queue_wait);
@@ -230,7 +231,7 @@ fn hand_over(permits: Vec<(Waiter, Permit)>) {
     permits.into_iter().for_each(|(waiter, permit)| drop(waiter.granted.send(permit)));
 }
 
-impl State {
+impl BudgetState {
     /// A node that is cut off is detached within `liveness`. Any longer stall is of another kind.
     fn begin_stall(&mut self, from: Time, liveness: Duration) {
         self.stall.get_or_insert((from, from + micros(liveness)));

@@ -6,16 +6,14 @@ mod budget;
 mod dispatch;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 pub(crate) use self::breaker::Breaker;
+pub use self::budget::OriginStatus;
 pub(crate) use self::budget::{Budget, Permit, Priority};
-use crate::Shed;
-
-/// An origin's budget, for [`CacheBuilder::origin`](crate::CacheBuilder::origin). Nodes that use one
-/// name share one budget.
-#[derive(Clone)]
-pub struct Origin(pub(crate) Arc<Budget>);
+use crate::base::Registry;
+use crate::fleet::{Fleet, PermitHolder};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -25,49 +23,40 @@ pub(crate) struct Limits {
     pub queue_wait: Duration,
 }
 
-/// An origin's settings.
-#[must_use]
-pub struct OriginBuilder {
-    shed: Shed,
-    name: Arc<str>,
-    limits: Limits,
+/// The budgets of all of a node's origins.
+#[derive(Default)]
+pub(crate) struct Budgets {
+    by_name: Registry<Budget>,
+    /// Numbers requests for permits. The store remembers it for longer than a budget may live.
+    requests: Arc<AtomicU64>,
 }
 
-impl OriginBuilder {
-    pub(crate) fn new(shed: &Shed, name: &str) -> Self {
-        let (timeout, queue_wait) = (Duration::from_secs(10), Duration::from_secs(2));
-        let limits = Limits { max_concurrency: 16, max_per_second: None, timeout, queue_wait };
-        Self { shed: shed.clone(), name: name.into(), limits }
+impl Budgets {
+    /// The budget of this name. If the node has none yet, it gets these limits.
+    pub fn get_or_add(&self, fleet: &Fleet, name: &str, limits: Limits) -> Arc<Budget> {
+        let make = || Arc::new(Budget::new(fleet, self.requests.clone(), name.into(), limits));
+        self.by_name.get_or_add(name, make)
     }
 
-    /// The most calls that the fleet runs at once (16; from 1 to a million). A batch is one call.
-    pub fn max_concurrency(mut self, calls: usize) -> Self {
-        self.limits.max_concurrency = calls.clamp(1, 1_000_000);
-        self
+    pub fn contains(&self, budget: &Arc<Budget>) -> bool {
+        self.by_name.named(&budget.name).iter().any(|own| Arc::ptr_eq(own, budget))
     }
 
-    /// The most calls that the fleet starts in a second (no limit; at least 1).
-    pub fn max_per_second(mut self, calls: u32) -> Self {
-        self.limits.max_per_second = Some(calls.max(1));
-        self
+    pub fn all(&self) -> Vec<Arc<Budget>> {
+        self.by_name.all()
+    }
+}
+
+impl PermitHolder for Budgets {
+    fn held(&self) -> Vec<(Arc<str>, u32)> {
+        self.all().iter().map(|budget| (budget.name.clone(), budget.held())).collect()
     }
 
-    /// How long a call may take (10 s).
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.limits.timeout = timeout;
-        self
+    fn arrived(&self) {
+        self.all().iter().for_each(Budget::start_dispatch);
     }
 
-    /// How long a load may wait for a permit before it fails as overloaded (2 s).
-    pub fn queue_wait(mut self, wait: Duration) -> Self {
-        self.limits.queue_wait = wait;
-        self
-    }
-
-    /// The budget. If the node already has one of this name, it is that one, with its settings.
-    pub fn build(self) -> Origin {
-        let node = self.shed.node();
-        let budget = Arc::new(Budget::new(node.clone(), self.name.clone(), self.limits));
-        Origin(node.budgets.add(budget, |known| known.name == self.name))
+    fn permit_freed(&self) {
+        self.all().iter().for_each(|budget| budget.wake_dispatch());
     }
 }

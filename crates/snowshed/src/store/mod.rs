@@ -1,10 +1,10 @@
 //! The store: what holds the shared tier, leases, the log and presence. Each method is one atomic
 //! step for each key, and any key may vanish at any time.
-//!
-//! This module is public for the contract suite and the simulation. It is not a stable interface.
 
-pub mod embedded;
-pub mod redis;
+pub(crate) mod blob;
+pub(crate) mod embedded;
+mod keys;
+pub(crate) mod redis;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,9 @@ pub use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+pub use self::keys::StoreKey;
+pub(crate) use self::keys::{cache_key, entry_key, split_entry_key};
+use crate::base::Error;
 
 /// The version of everything kept in the store, and of every message sent through it.
 pub const FORMAT: u8 = 1;
@@ -33,9 +35,6 @@ pub const WAITERS_LIFE: Duration = Duration::from_secs(1);
 /// How long a node that was refused a permit keeps its place in line without asking again.
 pub const PLACE_IN_LINE: Duration = Duration::from_millis(500);
 
-/// A key in the store, without the namespace.
-pub type StoreKey = Arc<[u8]>;
-
 /// The answer for each item of a batch, in its order.
 pub type Answers<'a, T> = BoxFuture<'a, Vec<Result<T, Error>>>;
 
@@ -43,9 +42,9 @@ pub type Answers<'a, T> = BoxFuture<'a, Vec<Result<T, Error>>>;
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 /// Both halves of a store.
-pub trait Store: Entries + Fleet {}
+pub trait Store: Entries + Control {}
 
-impl<T: Entries + Fleet> Store for T {}
+impl<T: Entries + Control> Store for T {}
 
 /// The shared tier and its leases.
 pub trait Entries: Send + Sync + 'static {
@@ -63,7 +62,7 @@ pub trait Entries: Send + Sync + 'static {
 }
 
 /// What the nodes of a fleet share besides entries.
-pub trait Fleet: Send + Sync + 'static {
+pub trait Control: Send + Sync + 'static {
     /// Grants presence, and reads the log.
     fn renew<'a>(&'a self, renewal: &'a Renewal) -> Reply<'a, Page>;
 
@@ -180,6 +179,13 @@ pub struct Position {
     pub epoch: u64,
     /// The number of records up to here.
     pub index: u64,
+}
+
+impl Position {
+    /// Whether this is `other`, or after it in the same epoch.
+    pub fn has_reached(self, other: Self) -> bool {
+        self.epoch == other.epoch && self.index >= other.index
+    }
 }
 
 /// A request for presence.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use snowshed::store::Fleet as _;
+use snowshed::testing::Control as _;
 use snowshed::{Filter, FilterKind, FilterStatus, Scan, Shed, Source};
 use tokio::time::sleep;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use snowshed::store::embedded::Embedded;
-use snowshed::store::{Entries, StoreKey};
+use snowshed::testing::Embedded;
+use snowshed::testing::{Entries, StoreKey};
 use snowshed::{Cache, CacheBuilder, Error, Shed, ShedBuilder, Timestamp};
 use testkit::CountingOrigin;
 use tokio::task::JoinHandle;

@@ -9,6 +9,7 @@ mod filter;
 mod fleet;
 mod invalidation;
 mod keys_and_values;
+mod layers;
 mod lease;
 mod memory;
 mod pin;

@@ -1,7 +1,7 @@
 //! A fixed number of slots for items, found by hash. Any thread may read while one writes. An item
 //! never moves, so a reader finds every item that is there throughout its search.
 //!
-//! An item goes in the first bucket with an empty slot, starting from the one that its hash names.
+//! An item goes in the first bucket with an empty slot, starting from the one that its hash keys.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

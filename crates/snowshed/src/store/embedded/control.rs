@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::clock::{Time, micros};
-use crate::rate::Rate;
+use super::permits::Permits;
+use crate::base::{Time, micros};
 use crate::store::*;
 
 #[derive(Clone, Default)]
-pub struct Control {
+pub struct ControlKey {
     pub replication_id: u64,
     head: Position,
     born: Time,
@@ -26,24 +26,7 @@ pub struct Control {
     origins: BTreeMap<Arc<str>, Permits>,
 }
 
-#[derive(Clone, Default)]
-struct Permits {
-    holders: BTreeMap<u64, Holder>,
-    due: Time,
-}
-
-#[derive(Clone, Default)]
-struct Holder {
-    held: u32,
-    serial: u64,
-    /// Since when it has wanted more than it was given.
-    waiting: Option<Time>,
-    asked: Time,
-    /// Whether `held` is from a renewal, after whose sending the old epoch may have granted more.
-    doubtful: bool,
-}
-
-impl Control {
+impl ControlKey {
     pub fn new(epoch: u64, replication_id: u64, now: Time) -> Self {
         Self { replication_id, head: Position { epoch, index: 0 }, born: now, ..Self::default() }
     }
@@ -65,10 +48,12 @@ impl Control {
     pub fn renew(&mut self, renewal: &Renewal, now: Time) {
         if self.present.insert(renewal.node, now + micros(renewal.liveness)).is_none() {
             for (origin, held) in &renewal.permits {
-                let holders = &mut self.origins.entry(origin.clone()).or_default().holders;
-                let holder = holders.entry(renewal.node).or_default();
-                holder.held = *held;
-                holder.doubtful = ![0, self.head.epoch].contains(&renewal.from.epoch);
+                let doubtful = ![0, self.head.epoch].contains(&renewal.from.epoch);
+                self.origins.entry(origin.clone()).or_default().arrive(
+                    renewal.node,
+                    *held,
+                    doubtful,
+                );
             }
         }
     }
@@ -112,49 +97,14 @@ impl Control {
 
     /// The grant, and the node to wake if a permit is left for it.
     pub fn permits(&mut self, request: &PermitRequest, now: Time) -> (Grant, Option<u64>) {
-        let young = self.age(now) < self.longest;
-        let Permits { holders, due } = self.origins.entry(request.origin.clone()).or_default();
-        holders.retain(|node, _| self.present.contains_key(node));
-        let late = holders.get(&request.node).is_some_and(|own| own.serial >= request.serial);
-        if late || request.epoch != self.head.epoch || !self.present.contains_key(&request.node) {
+        let is_present = |node| self.present.contains_key(&node);
+        if request.epoch != self.head.epoch || !is_present(request.node) {
             return (Grant::Refused, None);
         }
-        let waiting =
-            |holder: &Holder| holder.waiting.filter(|_| holder.asked + micros(PLACE_IN_LINE) > now);
-        let since = holders.remove(&request.node).as_ref().and_then(waiting).unwrap_or(now);
-        let busy =
-            holders.values().filter(|holder| holder.held > 0 || waiting(holder).is_some()).count()
-                as u32;
-        let contended = holders.values().any(|holder| waiting(holder).is_some());
-        let share = if contended { request.limit.div_ceil(busy + 1) } else { request.limit };
-        // A node that has its share could take nothing, and would only wake this one in turn.
-        let line = holders.iter().filter(|(_, holder)| holder.held < share);
-        let line = line.filter_map(|(&node, holder)| Some((waiting(holder)?, node)));
-        let ahead = line.clone().filter(|&(other, _)| other < since).count() as u32;
-        let next = line.min().map(|(_, node)| node);
-
-        let in_use = request.held
-            + holders
-                .values()
-                .map(|holder| if holder.doubtful && young { request.limit } else { holder.held })
-                .sum::<u32>();
-        let rate = request.per_second.map(|per_second| Rate::smooth(per_second.into()));
-        let allowed = rate.map_or(u32::MAX, |rate| rate.available(*due, now) as u32);
-        let free = request.limit.saturating_sub(in_use).min(allowed);
-        let granted =
-            request.wanted.min(free.saturating_sub(ahead)).min(share.saturating_sub(request.held));
-        if let Some(rate) = rate {
-            rate.take(due, now, granted.into());
-        }
-        let waiting = (granted < request.wanted).then_some(if granted > 0 { now } else { since });
-        let own = Holder {
-            held: request.held + granted,
-            serial: request.serial,
-            waiting,
-            asked: now,
-            doubtful: false,
-        };
-        holders.insert(request.node, own);
-        (Grant::Permits(granted), next.filter(|_| free > granted))
+        let young = self.age(now) < self.longest;
+        self.origins
+            .entry(request.origin.clone())
+            .or_default()
+            .request(request, is_present, young, now)
     }
 }

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::clock::{Time, micros};
+use crate::base::{Time, micros};
 use crate::store::*;
 
 #[derive(Clone)]
 pub struct Entry {
     pub replication_id: u64,
     /// The most recently leased is last.
-    slots: Vec<Slot>,
+    slots: Vec<StampSlot>,
 }
 
 #[derive(Clone, Default)]
-struct Slot {
+struct StampSlot {
     stamp: u64,
     token: Option<u64>,
     lease_until: Time,
@@ -27,7 +27,7 @@ struct Slot {
     pause_until: Time,
 }
 
-impl Slot {
+impl StampSlot {
     fn is_needed(&self, now: Time) -> bool {
         self.fill.as_ref().is_some_and(|(_, expires)| *expires > now)
             || (self.token.is_some() && self.lease_until + micros(GRACE) > now)
@@ -76,7 +76,7 @@ impl Entry {
         if self.slots.len() == SLOTS {
             self.slots.remove(0);
         }
-        self.slots.push(Slot {
+        self.slots.push(StampSlot {
             stamp,
             token: Some(token),
             lease_until: now + micros(length),
@@ -85,8 +85,9 @@ impl Entry {
         Claimed::Leased
     }
 
-    fn leased(&mut self, lease: &Lease) -> Option<&mut Slot> {
-        let held = |slot: &&mut Slot| slot.stamp == lease.stamp && slot.token == Some(lease.token);
+    fn leased(&mut self, lease: &Lease) -> Option<&mut StampSlot> {
+        let held =
+            |slot: &&mut StampSlot| slot.stamp == lease.stamp && slot.token == Some(lease.token);
         self.slots.iter_mut().find(held)
     }
 

@@ -2,6 +2,7 @@
 
 mod control;
 mod entries;
+mod permits;
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::ready;
@@ -11,10 +12,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use self::control::Control;
+use self::control::ControlKey;
 use self::entries::Entry;
 use super::*;
-use crate::clock::{Clock, Time, micros};
+use crate::base::{Clock, Time, micros};
 
 /// Expired keys are cleared out when the count has doubled, and at least this often.
 const PURGE_EVERY: u64 = 10_000_000;
@@ -28,7 +29,7 @@ pub struct Embedded {
 }
 
 struct State {
-    data: Data,
+    data: Backup,
     replication_id: u64,
     random: fastrand::Rng,
     purged: (Time, usize),
@@ -37,23 +38,17 @@ struct State {
 
 /// All that a store holds, as a backup would.
 #[derive(Clone, Default)]
-pub struct Data {
+pub struct Backup {
     entries: HashMap<StoreKey, Entry, foldhash::fast::RandomState>,
     blobs: HashMap<StoreKey, (Arc<[u8]>, Time)>,
-    control: Option<Control>,
+    control: Option<ControlKey>,
 }
 
 impl Embedded {
-    /// A store on tokio's clock, whose wall clock now reads `time`.
-    pub fn starting_at(time: Timestamp, seed: u64) -> Self {
-        let clock = Clock::tokio();
-        Self { origin: Some((clock.now(), time)), ..Self::new(clock, seed) }
-    }
-
     pub(crate) fn new(clock: Clock, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let control = Control::first(random.u64(1..), clock.now());
-        let data = Data { control: Some(control), ..Data::default() };
+        let control = ControlKey::first(random.u64(1..), clock.now());
+        let data = Backup { control: Some(control), ..Backup::default() };
         let state =
             State { data, replication_id: 0, random, purged: (0, 0), listeners: BTreeMap::new() };
         let origin = (!clock.follows_kernel()).then(|| (clock.now(), Timestamp::now()));
@@ -67,13 +62,30 @@ impl Embedded {
         })
     }
 
+    fn step<'a, T: Send + 'a>(&self, step: impl FnOnce(&mut State, Time) -> T) -> BoxFuture<'a, T> {
+        let mut state = self.state.lock();
+        let now = self.clock.now();
+        state.purge(now);
+        Box::pin(ready(step(&mut state, now)))
+    }
+}
+
+/// The ways in which tests make a store lose things.
+#[cfg(feature = "testing")]
+impl Embedded {
+    /// A store on tokio's clock, whose wall clock now reads `time`.
+    pub fn starting_at(time: Timestamp, seed: u64) -> Self {
+        let clock = Clock::tokio();
+        Self { origin: Some((clock.now(), time)), ..Self::new(clock, seed) }
+    }
+
     /// A copy of all that the store holds.
-    pub fn backup(&self) -> Data {
+    pub fn backup(&self) -> Backup {
         self.state.lock().data.clone()
     }
 
     /// Goes back to `data` under a new replication id, as a failover or a restart does.
-    pub fn restore(&self, data: Data) {
+    pub fn restore(&self, data: Backup) {
         let mut state = self.state.lock();
         state.data = data;
         state.replication_id += 1;
@@ -81,7 +93,7 @@ impl Embedded {
 
     /// Drops every key.
     pub fn flush(&self) {
-        self.state.lock().data = Data::default();
+        self.state.lock().data = Backup::default();
     }
 
     /// Drops the control key, with the log and every presence.
@@ -95,13 +107,6 @@ impl Embedded {
         let mut keys: Vec<_> = data.entries.keys().chain(data.blobs.keys()).cloned().collect();
         keys.sort();
         keys
-    }
-
-    fn step<'a, T: Send + 'a>(&self, step: impl FnOnce(&mut State, Time) -> T) -> BoxFuture<'a, T> {
-        let mut state = self.state.lock();
-        let now = self.clock.now();
-        state.purge(now);
-        Box::pin(ready(step(&mut state, now)))
     }
 }
 
@@ -129,12 +134,12 @@ impl State {
     }
 
     /// The control key, in a new epoch if it was lost or another primary wrote it.
-    fn control(&mut self, now: Time, longest: Duration) -> &mut Control {
+    fn control(&mut self, now: Time, longest: Duration) -> &mut ControlKey {
         let id = self.replication_id;
         let held = self.data.control.take().filter(|control| control.replication_id == id);
         let mut control = held.unwrap_or_else(|| {
             self.broadcast(&Push::Epoch);
-            Control::new(self.random.u64(1..), id, now)
+            ControlKey::new(self.random.u64(1..), id, now)
         });
         control.observe(now, longest);
         self.data.control.insert(control)
@@ -199,7 +204,7 @@ impl Entries for Embedded {
     }
 }
 
-impl Fleet for Embedded {
+impl Control for Embedded {
     fn renew<'a>(&'a self, renewal: &'a Renewal) -> Reply<'a, Page> {
         self.step(|state, now| {
             let control = state.control(now, renewal.longest);

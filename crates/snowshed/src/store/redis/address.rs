@@ -12,7 +12,7 @@ use redis::{
 };
 
 use super::tls;
-use crate::Error;
+use crate::base::Error;
 
 /// How to reach Redis. What is given here wins over what the URL says.
 #[derive(Clone, Default)]
@@ -61,7 +61,7 @@ pub struct Address {
 
 /// What a connection is for.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum ConnectionUse {
     Commands,
     Pushes,
     /// A sentinel that has no password refuses a login, so the first attempt makes none.
@@ -166,20 +166,23 @@ impl Address {
             Deployment::OneHost | Deployment::Cluster if self.sentinel_password.is_some() => {
                 Err(invalid("needs +sentinel for sentinel_password to be used"))
             }
-            _ => self.client(&self.seeds[0], Purpose::Commands).map(drop).map_err(Error::invalid),
+            _ => self
+                .client(&self.seeds[0], ConnectionUse::Commands)
+                .map(drop)
+                .map_err(Error::invalid),
         }
     }
 
     /// The user name and the password.
-    fn login(&self, purpose: Purpose) -> (Option<&String>, Option<&String>) {
+    fn login(&self, purpose: ConnectionUse) -> (Option<&String>, Option<&String>) {
         match (purpose, &self.sentinel_password) {
-            (Purpose::SentinelWithoutLogin, _) => (None, None),
-            (Purpose::SentinelWithLogin, Some(password)) => (None, Some(password)),
+            (ConnectionUse::SentinelWithoutLogin, _) => (None, None),
+            (ConnectionUse::SentinelWithLogin, Some(password)) => (None, Some(password)),
             _ => (self.username.as_ref(), self.password.as_ref()),
         }
     }
 
-    fn client(&self, (host, port): &Server, purpose: Purpose) -> RedisResult<Client> {
+    fn client(&self, (host, port): &Server, purpose: ConnectionUse) -> RedisResult<Client> {
         let mut session = RedisConnectionInfo::default().set_skip_set_lib_name();
         let (username, password) = self.login(purpose);
         if let Some(username) = username {
@@ -189,9 +192,9 @@ impl Address {
             session = session.set_password(password);
         }
         let session = match purpose {
-            Purpose::Commands => session.set_db(self.database.into()),
-            Purpose::Pushes => session.set_protocol(ProtocolVersion::RESP3),
-            Purpose::SentinelWithoutLogin | Purpose::SentinelWithLogin => session,
+            ConnectionUse::Commands => session.set_db(self.database.into()),
+            ConnectionUse::Pushes => session.set_protocol(ProtocolVersion::RESP3),
+            ConnectionUse::SentinelWithoutLogin | ConnectionUse::SentinelWithLogin => session,
         };
         let (host, port) = (host.clone(), *port);
         let server = match self.tls {
@@ -210,7 +213,7 @@ impl Address {
     pub async fn connect(
         &self,
         server: &Server,
-        purpose: Purpose,
+        purpose: ConnectionUse,
         config: AsyncConnectionConfig,
         timeout: Duration,
     ) -> RedisResult<MultiplexedConnection> {

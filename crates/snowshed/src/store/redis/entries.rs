@@ -7,7 +7,7 @@ use ::redis::{Cmd, Value, cmd};
 use super::link::{Link, Request};
 use super::script::{self, Script};
 use super::{Redis, layout, number, unexpected};
-use crate::Error;
+use crate::base::Error;
 use crate::store::*;
 
 /// Fewer fills than this go with the claims, so that a quiet node's next claim comes after them.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::{ErrorKind, RedisError, RedisResult};
 
-use crate::Error;
+use crate::base::Error;
 
 /// [`Error::Invalid`] if somebody must change a setting, and [`Error::Store`] if it may pass.
 pub fn explain(error: &RedisError) -> Error {

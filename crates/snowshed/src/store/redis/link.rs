@@ -12,12 +12,12 @@ use redis::{Cmd, RedisError, RedisResult, Value, cmd};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::address::{Purpose, Server, parse_server};
+use super::address::{ConnectionUse, Server, parse_server};
 use super::failure::{explain, with_timeout};
 use super::requirements::Requirements;
 use super::script::{self, Script};
 use super::topology::{Topology, slot_of};
-use crate::Error;
+use crate::base::Error;
 
 const ATTEMPTS: u32 = 5;
 /// The pause before the third attempt. It doubles for each later one.
@@ -190,7 +190,8 @@ impl Link {
     ) -> RedisResult<Vec<Value>> {
         let shared = self.connection(server);
         let connect = async || {
-            let mut connection = self.topology.connect(server, Purpose::Commands, timeout).await?;
+            let mut connection =
+                self.topology.connect(server, ConnectionUse::Commands, timeout).await?;
             if shared.needs_probe() {
                 cmd("PING").exec_async(&mut connection).await?;
             }

@@ -1,9 +1,11 @@
 //! The store on Redis 7.0 or later, or Valkey: one server, Sentinel or Cluster.
 
 mod address;
+mod control;
+#[cfg(feature = "drill")]
+mod drill;
 mod entries;
 mod failure;
-mod fleet;
 mod layout;
 mod link;
 mod plain;
@@ -27,7 +29,7 @@ use self::layout::Identity;
 use self::link::Link;
 use self::requirements::Requirements;
 use self::topology::{Topology, slot_of};
-use crate::Error;
+use crate::base::Error;
 
 const MAX_IDLE: Duration = Duration::from_secs(60);
 /// Only a delayed crowd of fills would show that this link is dead, which costs more than connecting.

@@ -13,20 +13,24 @@ use super::failure::explain;
 use super::layout::{self, Identity};
 use super::script::IDENTIFY;
 use super::{Redis, parse};
-use crate::Error;
+use crate::base::Error;
 use crate::store::{Claim, Claimed, GRACE};
 
 /// `None` is for the script to answer.
-pub type Answer = Option<Result<Claimed, Error>>;
+pub type PlainAnswer = Option<Result<Claimed, Error>>;
 
-type Pairs<'a> = Vec<(&'a Claim, &'a mut Answer)>;
+type Pairs<'a> = Vec<(&'a Claim, &'a mut PlainAnswer)>;
 
-fn hit(entry: Vec<u8>, identity: &Identity, claim: &Claim) -> Answer {
+fn hit(entry: Vec<u8>, identity: &Identity, claim: &Claim) -> PlainAnswer {
     layout::find_hit(entry, identity, claim).map(|hit| Ok(Claimed::Hit(hit)))
 }
 
 impl Redis {
-    pub(super) async fn claim_plainly(&self, claims: &[Claim], length: Duration) -> Vec<Answer> {
+    pub(super) async fn claim_plainly(
+        &self,
+        claims: &[Claim],
+        length: Duration,
+    ) -> Vec<PlainAnswer> {
         let mut answers = vec![None; claims.len()];
         let Ok(routes) = self.work.topology.routes(self.work.timeout).await else { return answers };
         let mut shards = BTreeMap::<&Server, Vec<_>>::new();

@@ -8,12 +8,11 @@ use redis::{AsyncConnectionConfig, PushInfo, PushKind, RedisResult, Value, cmd};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::address::{Deployment, Purpose};
+use super::address::{ConnectionUse, Deployment};
+use super::control::CONTROL_KEY;
 use super::failure::{explain, unavailable, with_timeout};
-use super::fleet::CONTROL_KEY;
 use super::{Redis, node_id, node_name, number};
-use crate::Error;
-use crate::signal::until;
+use crate::base::{Error, until};
 use crate::store::{Position, Push, Sink};
 
 /// 'a', the epoch (8 bytes), the index (8) and the node.
@@ -79,7 +78,7 @@ impl Redis {
             Ok::<(), ()>(())
         });
         let mut connection =
-            topology.address.connect(&server, Purpose::Pushes, config, timeout).await?;
+            topology.address.connect(&server, ConnectionUse::Pushes, config, timeout).await?;
         for channel in [self.channel.clone(), self.channel_of(node)] {
             with_timeout(timeout, connection.subscribe(channel)).await?;
         }

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::fleet::CONTROL_KEY;
+use super::control::CONTROL_KEY;
 
 pub struct Requirements {
     /// The key and the channel on which the user's rights are tested.

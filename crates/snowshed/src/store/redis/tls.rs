@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use super::address::Settings;
-use crate::Error;
+use crate::base::Error;
 
 /// For a URL without TLS. Ignoring the files would send in the clear what was meant to be private.
 pub fn refuse_files(settings: &Settings) -> Result<(), Error> {

@@ -8,11 +8,10 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisResult, Value, cmd, from_redis_value_ref};
 
-use super::address::{Address, Deployment, Purpose, Server, Settings};
+use super::address::{Address, ConnectionUse, Deployment, Server};
 use super::failure::{is_refused_login, unavailable, with_timeout, wrong_setting};
-use crate::BoxError;
 
-const SLOT_COUNT: u16 = 16_384;
+pub const SLOT_COUNT: u16 = 16_384;
 /// How long one server has to give the routes before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(25);
 
@@ -122,7 +121,7 @@ impl Topology {
             return self.ask_sentinel(server, primary, timeout).await.map(Routes::single);
         }
         if self.may_be_cluster() {
-            let mut connection = self.connect(server, Purpose::Commands, timeout).await?;
+            let mut connection = self.connect(server, ConnectionUse::Commands, timeout).await?;
             if self.find_out_if_cluster(&mut connection).await? {
                 let slots = cmd("CLUSTER").arg("SLOTS").query_async(&mut connection).await?;
                 return cluster_routes(&slots, server);
@@ -154,9 +153,9 @@ impl Topology {
             let mut connection = self.connect(sentinel, purpose, timeout).await?;
             command.query_async::<Option<Server>>(&mut connection).await
         };
-        let mut reply = query(Purpose::SentinelWithoutLogin).await;
+        let mut reply = query(ConnectionUse::SentinelWithoutLogin).await;
         if reply.as_ref().is_err_and(is_refused_login) {
-            reply = query(Purpose::SentinelWithLogin).await;
+            reply = query(ConnectionUse::SentinelWithLogin).await;
         }
         match reply {
             Ok(Some(server)) => Ok(server),
@@ -171,34 +170,10 @@ impl Topology {
     pub async fn connect(
         &self,
         server: &Server,
-        purpose: Purpose,
+        purpose: ConnectionUse,
         timeout: Duration,
     ) -> RedisResult<MultiplexedConnection> {
         self.address.connect(server, purpose, AsyncConnectionConfig::new(), timeout).await
-    }
-}
-
-impl Settings {
-    /// For the drill's baselines: an ordinary connection to each primary, and which of them has a key.
-    /// They follow no failover or resharding.
-    pub async fn connect_to_primaries(
-        &self,
-        timeout: Duration,
-    ) -> Result<(Vec<MultiplexedConnection>, impl Fn(&[u8]) -> usize + use<>), BoxError> {
-        let topology = Topology::new(Address::new(self)?);
-        let routes = topology.routes(timeout).await?;
-        let (mut servers, mut connections, mut index_by_slot) = (vec![], vec![], vec![]);
-        for server in (0..SLOT_COUNT).map(|slot| routes.primary(slot)) {
-            let index = servers.iter().position(|known| *known == server);
-            index_by_slot.push(index.unwrap_or(servers.len()));
-            if index.is_none() {
-                let mut connection = topology.connect(server, Purpose::Commands, timeout).await?;
-                connection.set_response_timeout(timeout);
-                connections.push(connection);
-                servers.push(server);
-            }
-        }
-        Ok((connections, move |key: &[u8]| index_by_slot[usize::from(slot_of(key))]))
     }
 }
 

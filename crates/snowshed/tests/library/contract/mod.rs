@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use snowshed::Timestamp;
-use snowshed::store::embedded::Embedded;
-use snowshed::store::redis::{Redis, Settings};
-use snowshed::store::*;
+use snowshed::testing::Embedded;
+use snowshed::testing::*;
+use snowshed::testing::{Redis, Settings};
 use testkit::{PATIENCE, eventually_async};
 use tokio::sync::mpsc;
 

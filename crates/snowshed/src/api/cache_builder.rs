@@ -1,0 +1,235 @@
+//! A cache's settings, and how its parts are put together.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::cache::RunningCache;
+use super::{Cache, Origin, Shed};
+use crate::base::{Cutover, Error, Key, Loader, Value, check_name};
+use crate::engine::{
+    AnyLoader, Contents, Counters, Expiry, Gate, Hits, KeyCheck, Lifetimes, MissesSetup, Periods,
+    RefreshQueue, Schedule, TypedLoader, ValidUntil,
+};
+use crate::filter::{Filter, KeyFilter};
+use crate::local::LocalTier;
+use crate::tasks::{CacheParts, Changes, Tasks};
+
+const MAX_CACHES: usize = 10_000;
+
+/// A cache's settings. One of the `build` methods gives it its loader.
+#[must_use]
+pub struct CacheBuilder<K: Key, V> {
+    shed: Shed,
+    name: String,
+    origin: Option<Origin>,
+    lifetimes: Lifetimes,
+    max_wait: Option<Duration>,
+    version: String,
+    key_check: Option<KeyCheck<K>>,
+    valid_until: Option<ValidUntil<V>>,
+    filter: Option<Filter<K>>,
+    cutover: Option<Cutover>,
+    changes: Option<Changes<K>>,
+}
+
+impl<K: Key, V: Value> CacheBuilder<K, V> {
+    pub(super) fn new(shed: &Shed, name: &str) -> Self {
+        let (ttl, absent_ttl) = (Duration::from_secs(300), Duration::from_secs(30));
+        Self {
+            shed: shed.clone(),
+            name: name.into(),
+            origin: None,
+            lifetimes: Lifetimes { ttl, jitter: 0.1, absent_ttl, stale_for: None },
+            max_wait: None,
+            version: String::new(),
+            key_check: None,
+            valid_until: None,
+            filter: None,
+            cutover: None,
+            changes: None,
+        }
+    }
+
+    /// The budget that loads draw on. Without one, the cache has a budget of its own name.
+    pub fn origin(mut self, origin: &Origin) -> Self {
+        self.origin = Some(origin.clone());
+        self
+    }
+
+    /// The longest that a value lives after its load (5 minutes).
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.lifetimes.ttl = ttl;
+        self
+    }
+
+    /// The most by which chance shortens a life, as a fraction (0.1).
+    pub fn jitter(mut self, fraction: f64) -> Self {
+        self.lifetimes.jitter = fraction;
+        self
+    }
+
+    /// The longest that an absence lives (30 s).
+    pub fn absent_ttl(mut self, ttl: Duration) -> Self {
+        self.lifetimes.absent_ttl = ttl;
+        self
+    }
+
+    /// When Redis or the origin fails, serves what the node holds for this long past its expiry. This
+    /// waives the promise of no stale read, for invalidations that the node hasn't heard of.
+    pub fn stale_for(mut self, span: Duration) -> Self {
+        self.lifetimes.stale_for = Some(span);
+        self
+    }
+
+    /// How long a caller waits before it gets [`Error::Timeout`]. The load goes on.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = Some(wait);
+        self
+    }
+
+    /// Stands for the query and the value's type. Change it when they change: each version then has
+    /// its own values, and invalidations reach them all.
+    pub fn version(mut self, version: impl ToString) -> Self {
+        self.version = version.to_string();
+        self
+    }
+
+    /// Keys for which `rule` is false are absent, at no cost to Redis or the origin.
+    pub fn key_rule(mut self, rule: impl Fn(&K::Ref) -> bool + Send + Sync + 'static) -> Self {
+        self.key_check = Some(Arc::new(rule));
+        self
+    }
+
+    /// Ends each value at the instant that its row gives, if that is before its expiry.
+    pub fn valid_until(
+        mut self,
+        of: impl Fn(&V) -> Option<Timestamp> + Send + Sync + 'static,
+    ) -> Self {
+        self.valid_until = Some(Box::new(of));
+        self
+    }
+
+    /// Turns away keys that the origin is known not to have.
+    pub fn filter(mut self, filter: Filter<K>) -> Self {
+        self.filter = Some(filter);
+        self
+    }
+
+    /// Ends every value at the instants of a schedule.
+    pub fn cutover(mut self, cutover: Cutover) -> Self {
+        self.cutover = Some(cutover);
+        self
+    }
+
+    /// Polls for rows that other programs changed, and invalidates them.
+    pub fn changes(mut self, changes: Changes<K>) -> Self {
+        self.changes = Some(changes);
+        self
+    }
+
+    /// Builds the cache on any loader.
+    ///
+    /// # Panics
+    /// If a setting is wrong, as do all the `build` methods but [`CacheBuilder::try_build_with`].
+    #[track_caller]
+    pub fn build_with(self, loader: impl Loader<K, V>) -> Cache<K, V> {
+        match self.try_build_with(loader) {
+            Ok(cache) => cache,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Builds the cache on any loader, or says which setting is wrong.
+    pub fn try_build_with(self, loader: impl Loader<K, V>) -> Result<Cache<K, V>, Error> {
+        self.check()?;
+        let Self { shed, name, version, key_check, valid_until, .. } = self;
+        let (node, fleet) = (shed.node(), &shed.node().fleet);
+        let budget = self.origin.unwrap_or_else(|| shed.origin(&name).build()).0;
+        let schedule =
+            |cutover| Schedule::new(cutover, loader.takes_as_of(), budget.limits.queue_wait);
+        let schedule = self.cutover.map(schedule).transpose()?;
+        let loader =
+            TypedLoader { loader, key_check: key_check.clone(), valid_until, types: PhantomData };
+        let loader: Arc<dyn AnyLoader> = Arc::new(loader);
+
+        let filter = self.filter.map(|filter| Arc::new(KeyFilter::new(filter.settings)));
+        let local = Arc::new(LocalTier::new(&node.memory, fleet.host.random.next()));
+        let contents = Arc::new(Contents::new(
+            &name,
+            &version,
+            (local.clone(), node.memory.clone()),
+            filter.clone(),
+            schedule.is_some(),
+            fleet.host.random.next(),
+        ));
+        let periods = Arc::new(Periods::new(schedule, fleet, contents.clone()));
+        let expiry = Arc::new(Expiry::new(self.lifetimes));
+        let (counters, refreshes) = (Arc::new(Counters::new()), Arc::<RefreshQueue>::default());
+        let hits = Arc::new(Hits {
+            clock: fleet.host.clock,
+            gate: Gate::new(fleet, contents.clone(), periods.clone()),
+            local,
+            expiry: expiry.clone(),
+            counters: counters.clone(),
+            key_check,
+            filter,
+            refreshes: refreshes.clone(),
+        });
+        let misses = MissesSetup {
+            fleet,
+            has_peers: node.has_peers,
+            budget: &budget,
+            loader: &loader,
+            contents: &contents,
+            periods: &periods,
+            expiry: &expiry,
+            counters: &counters,
+            max_wait: self.max_wait,
+        }
+        .build();
+
+        fleet.subscribe(contents.clone());
+        let fleet = fleet.clone();
+        let parts = CacheParts {
+            fleet,
+            version,
+            budget,
+            loader,
+            contents,
+            periods,
+            expiry,
+            misses,
+            refreshes,
+        };
+        let tasks = Tasks::start(&parts, self.changes.map(|changes| changes.poll));
+        let running = Arc::new(RunningCache { parts, counters, tasks, shed: shed.clone() });
+        node.caches.add(&name, &running);
+        Ok(Cache { hits, running })
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        check_name("cache name", &self.name)?;
+        self.filter.iter().try_for_each(|filter| filter.settings.check())?;
+        let node = self.shed.node();
+        let rules = [
+            (self.lifetimes.ttl >= Duration::from_millis(1), "ttl must be at least 1 ms"),
+            ((0.0..=1.0).contains(&self.lifetimes.jitter), "jitter must be from 0 to 1"),
+            (
+                self.origin.as_ref().is_none_or(|origin| node.budgets.contains(&origin.0)),
+                "the origin is another node's",
+            ),
+            (
+                self.changes.as_ref().is_none_or(|changes| !changes.poll.every.is_zero()),
+                "every must be above zero",
+            ),
+            (node.caches.all().len() < MAX_CACHES, "a node can have 10,000 caches"),
+        ];
+        rules
+            .into_iter()
+            .find(|(kept, _)| !kept)
+            .map_or(Ok(()), |(_, rule)| Err(Error::invalid(rule)))
+    }
+}

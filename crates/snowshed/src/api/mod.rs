@@ -1,0 +1,17 @@
+//! What programs call. These types check settings, put the lower layers together, and hand calls on.
+
+mod cache;
+mod cache_builder;
+mod closures;
+mod get;
+mod origin;
+mod shed;
+mod shed_builder;
+mod status;
+
+pub use self::cache::Cache;
+pub use self::cache_builder::CacheBuilder;
+pub use self::origin::{Origin, OriginBuilder};
+pub use self::shed::Shed;
+pub use self::shed_builder::ShedBuilder;
+pub use self::status::{CacheStatus, Status};

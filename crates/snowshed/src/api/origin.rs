@@ -1,0 +1,58 @@
+//! An origin's settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Shed;
+use crate::origin::{Budget, Limits};
+
+/// An origin's budget, for [`CacheBuilder::origin`](crate::CacheBuilder::origin). Nodes that use one
+/// name share one budget.
+#[derive(Clone)]
+pub struct Origin(pub(super) Arc<Budget>);
+
+/// An origin's settings.
+#[must_use]
+pub struct OriginBuilder {
+    shed: Shed,
+    name: Arc<str>,
+    limits: Limits,
+}
+
+impl OriginBuilder {
+    pub(super) fn new(shed: &Shed, name: &str) -> Self {
+        let (timeout, queue_wait) = (Duration::from_secs(10), Duration::from_secs(2));
+        let limits = Limits { max_concurrency: 16, max_per_second: None, timeout, queue_wait };
+        Self { shed: shed.clone(), name: name.into(), limits }
+    }
+
+    /// The most calls that the fleet runs at once (16; from 1 to a million). A batch is one call.
+    pub fn max_concurrency(mut self, calls: usize) -> Self {
+        self.limits.max_concurrency = calls.clamp(1, 1_000_000);
+        self
+    }
+
+    /// The most calls that the fleet starts in a second (no limit; at least 1).
+    pub fn max_per_second(mut self, calls: u32) -> Self {
+        self.limits.max_per_second = Some(calls.max(1));
+        self
+    }
+
+    /// How long a call may take (10 s).
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = timeout;
+        self
+    }
+
+    /// How long a load may wait for a permit before it fails as overloaded (2 s).
+    pub fn queue_wait(mut self, wait: Duration) -> Self {
+        self.limits.queue_wait = wait;
+        self
+    }
+
+    /// The budget. If the node already has one of this name, it is that one, with its settings.
+    pub fn build(self) -> Origin {
+        let node = self.shed.node();
+        Origin(node.budgets.get_or_add(&node.fleet, &self.name, self.limits))
+    }
+}

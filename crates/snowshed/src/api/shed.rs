@@ -1,0 +1,127 @@
+//! A node: waiting for it, writing through it, and closing it.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::cache::RunningCache;
+use super::{CacheBuilder, OriginBuilder, ShedBuilder, Status};
+use crate::base::{Error, Key, KeyBuf, Registry, Value, check_name, until};
+use crate::fleet::Fleet;
+use crate::local::Memory;
+use crate::origin::Budgets;
+
+/// One node of a fleet. Clones are the same node, which leaves the fleet on [`Shed::close`], or in the
+/// background once it and all its caches are dropped.
+///
+/// Its tasks run on the tokio runtime where it was made or, if there was none, on one of its own.
+#[derive(Clone)]
+pub struct Shed(Arc<Node>);
+
+/// What all the caches of one node share.
+pub(super) struct Node {
+    pub fleet: Fleet,
+    pub budgets: Arc<Budgets>,
+    pub memory: Arc<Memory>,
+    /// Whether other nodes may read the store.
+    pub has_peers: bool,
+    pub caches: Registry<RunningCache>,
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.fleet.host.closing.set();
+    }
+}
+
+impl Shed {
+    pub(super) fn new(node: Node) -> Self {
+        Self(Arc::new(node))
+    }
+
+    /// Starts on a node's settings. The store is the embedded one unless Redis is named.
+    pub fn builder() -> ShedBuilder {
+        ShedBuilder::new()
+    }
+
+    /// A node by itself, which needs no Redis. On a current-thread runtime it follows tokio's clock,
+    /// also when that is paused.
+    pub fn embedded() -> Self {
+        Self::builder().build().expect("the default settings are valid")
+    }
+
+    /// A node of the fleet on this Redis. It fails on a wrong URL or password, or a Redis that can never
+    /// serve it, but not because Redis is down: the node then starts detached.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let shed = Self::builder().redis(url).build()?;
+        match shed.0.fleet.presence.first_contact().await {
+            Err(error @ Error::Invalid(_)) => Err(error),
+            _ => Ok(shed),
+        }
+    }
+
+    /// Starts on a cache. Every node that uses this name must mean the same rows by it.
+    pub fn cache<K: Key, V: Value>(&self, name: &str) -> CacheBuilder<K, V> {
+        CacheBuilder::new(self, name)
+    }
+
+    /// Starts on an origin's budget, which the caches given it share across the fleet.
+    pub fn origin(&self, name: &str) -> OriginBuilder {
+        OriginBuilder::new(self, name)
+    }
+
+    /// Waits until the node is attached, and its caches have their filters and pins. It gives up on
+    /// Redis after twice `liveness`; the node then works detached, and goes on trying.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let presence = &self.0.fleet.presence;
+        presence.in_touch().await?;
+        let caches = self.0.caches.all();
+        let ready = join_all(caches.iter().map(|cache| cache.tasks.ready()));
+        until(presence.detached(), ready).await.map(drop).ok_or_else(|| presence.failure())
+    }
+
+    /// Invalidates keys of a cache that this process need not have built. A node with no cache takes
+    /// no presence, so it never delays another's invalidations.
+    pub async fn invalidate<K: Key>(&self, cache: &str, keys: &[K]) -> Result<(), Error> {
+        check_name("cache name", cache)?;
+        self.0.fleet.writer.invalidate(cache, keys.iter().map(KeyBuf::of)).await
+    }
+
+    /// Cuts over a cache that this process need not have built.
+    pub async fn cutover(&self, cache: &str) -> Result<(), Error> {
+        check_name("cache name", cache)?;
+        self.0.fleet.writer.cutover(cache).await
+    }
+
+    /// The state and counters of the node, its origins and its caches.
+    pub fn status(&self) -> Status {
+        Status::of(self.node())
+    }
+
+    /// Finishes the loads and invalidations under way, for `liveness` at most, and leaves the fleet.
+    /// Later calls on this node fail with [`Error::Closed`].
+    pub async fn close(&self) {
+        let host = &self.0.fleet.host;
+        host.closing.set();
+        host.closed.wait().await;
+    }
+
+    /// Runs any call of this node or its caches from code without async. The node's runtime must be
+    /// running, as a multi-thread one always is.
+    ///
+    /// # Panics
+    /// If called from async code.
+    pub fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
+        self.0.fleet.host.block_on(call)
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for Shed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Shed({:016x})", self.0.fleet.node)
+    }
+}

@@ -1,0 +1,170 @@
+//! Turns many small requests into few round trips. It merges what is already waiting, and never
+//! delays a lone request.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Host;
+
+/// The total weight of one batch, unless a single item is heavier.
+const BATCH_WEIGHT: usize = 1000;
+
+/// A batch of at least this weight is split in two if no other is under way.
+const SPLIT_WEIGHT: usize = 200;
+
+/// Bytes that weigh as much as one small item.
+const BYTES_PER_WEIGHT: usize = 4 << 10;
+
+pub(crate) fn weight_of(bytes: usize) -> usize {
+    1 + bytes / BYTES_PER_WEIGHT
+}
+
+/// Something that takes items one at a time, and sends them in batches.
+pub(crate) trait SendsBatches: Send + Sync + Sized + 'static {
+    type Item: Send + 'static;
+
+    /// How many batches may be under way at once.
+    const TURNS: usize;
+
+    fn queue(&self) -> &BatchQueue<Self::Item>;
+
+    fn weight(&self, item: &Self::Item) -> usize;
+
+    /// Runs in a task of its own. Dropping `turn` lets the next batch start.
+    fn send(
+        self: Arc<Self>,
+        batch: Vec<Self::Item>,
+        turn: Turn<Self>,
+    ) -> impl Future<Output = ()> + Send;
+
+    fn submit(self: &Arc<Self>, items: impl IntoIterator<Item = Self::Item>) {
+        let mut state = self.queue().state.lock();
+        for item in items {
+            let weight = self.weight(&item);
+            state.waiting_weight += weight;
+            state.waiting.push_back((weight, item));
+        }
+        drop(state);
+        start_if_needed(self, Start::AfterReadyTasks);
+    }
+}
+
+pub(crate) struct BatchQueue<T> {
+    host: Arc<Host>,
+    state: Mutex<QueueState<T>>,
+}
+
+struct QueueState<T> {
+    waiting: VecDeque<(usize, T)>,
+    waiting_weight: usize,
+    sending_weight: usize,
+    /// The turns in use, counting a task that is starting.
+    turns: usize,
+    /// Whether a task has been spawned that has not yet taken its batch.
+    starting: bool,
+}
+
+impl<T> BatchQueue<T> {
+    pub fn new(host: Arc<Host>) -> Self {
+        let state = QueueState {
+            waiting: VecDeque::new(),
+            waiting_weight: 0,
+            sending_weight: 0,
+            turns: 0,
+            starting: false,
+        };
+        Self { host, state: Mutex::new(state) }
+    }
+
+    /// The weight of what is waiting or being sent.
+    pub fn weight(&self) -> usize {
+        let state = self.state.lock();
+        state.waiting_weight + state.sending_weight
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.turns == 0 && state.waiting.is_empty()
+    }
+}
+
+impl<T> QueueState<T> {
+    /// A batch, and its weight.
+    fn take_batch(&mut self) -> (Vec<T>, usize) {
+        // With two halves, the store works on one while this node works on the other.
+        let split = self.turns == 1 && self.waiting_weight >= SPLIT_WEIGHT;
+        let limit = if split { BATCH_WEIGHT.min(self.waiting_weight / 2) } else { BATCH_WEIGHT };
+        let mut batch = Vec::with_capacity(self.waiting.len().min(BATCH_WEIGHT));
+        let mut taken = 0;
+        while taken < limit
+            && let Some((weight, item)) = self.waiting.pop_front()
+        {
+            taken += weight;
+            batch.push(item);
+        }
+        self.waiting_weight -= taken;
+        self.sending_weight += taken;
+        self.starting = false;
+        (batch, taken)
+    }
+}
+
+#[derive(PartialEq)]
+enum Start {
+    /// The items have already waited.
+    AtOnce,
+    /// Tasks that are ready to run get to add their items first.
+    AfterReadyTasks,
+}
+
+/// Spawns a task for the next batch, if items wait and a turn is free.
+fn start_if_needed<S: SendsBatches>(sender: &Arc<S>, start: Start) {
+    let queue = sender.queue();
+    {
+        let mut state = queue.state.lock();
+        if state.waiting.is_empty() || state.starting || state.turns >= S::TURNS {
+            return;
+        }
+        state.starting = true;
+        state.turns += 1;
+    }
+    let mut turn = Turn { sender: sender.clone(), weight: None };
+    queue.host.spawn(async move {
+        if start == Start::AfterReadyTasks {
+            tokio::task::yield_now().await;
+        }
+        let sender = turn.sender.clone();
+        let (batch, weight) = sender.queue().state.lock().take_batch();
+        turn.weight = Some(weight);
+        start_if_needed(&sender, Start::AtOnce);
+        sender.send(batch, turn).await;
+    });
+}
+
+/// One batch's place among those under way.
+pub(crate) struct Turn<S: SendsBatches> {
+    sender: Arc<S>,
+    /// `None` until its task has taken a batch.
+    weight: Option<usize>,
+}
+
+impl<S: SendsBatches> Drop for Turn<S> {
+    fn drop(&mut self) {
+        let mut state = self.sender.queue().state.lock();
+        state.turns -= 1;
+        if let Some(weight) = self.weight {
+            state.sending_weight -= weight;
+            drop(state);
+            start_if_needed(&self.sender, Start::AtOnce);
+        } else {
+            // The task never ran, so the runtime is gone. Dropping the items tells those who wait.
+            state.starting = false;
+            state.waiting_weight = 0;
+            let abandoned = std::mem::take(&mut state.waiting);
+            drop(state);
+            drop(abandoned);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! What every layer uses. Nothing here knows about caches, the fleet or the store.
+
+mod batcher;
+mod clock;
+mod cutover;
+mod error;
+mod host;
+mod key;
+mod key_bytes;
+mod loader;
+mod name;
+pub(crate) mod random;
+mod rate;
+mod registry;
+mod value;
+mod wait;
+
+pub(crate) use self::batcher::{BatchQueue, SendsBatches, Turn, weight_of};
+pub(crate) use self::clock::{Clock, Offset, Time, micros};
+pub use self::cutover::Cutover;
+pub use self::error::{BoxError, Cause, Error};
+pub(crate) use self::host::Host;
+pub use self::host::TaskWrapper;
+pub use self::key::Key;
+pub(crate) use self::key_bytes::KeyBuf;
+pub use self::key_bytes::KeyBytes;
+pub use self::loader::{BadKey, Call, Loaded, Loader, RetryAfter};
+pub use self::name::check_name;
+pub(crate) use self::random::{Random, SecretHasher};
+pub(crate) use self::rate::Rate;
+pub(crate) use self::registry::Registry;
+pub use self::value::Value;
+pub(crate) use self::wait::{Latch, compute, until, when};
+
+/// The longest key, in bytes. Reading a longer one is an error.
+pub const MAX_KEY_BYTES: usize = 1024;
+
+/// The largest value, in bytes once encoded. Loading a larger one is that key's error.
+pub const MAX_VALUE_BYTES: usize = 16 << 20;

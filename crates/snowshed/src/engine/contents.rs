@@ -1,0 +1,261 @@
+//! All that this node holds of one cache: its values, its flights, its pins and its filter. A flight
+//! stores its value under the same lock that an invalidation takes. So either the invalidation comes
+//! first and the flight stores nothing, or it comes second and drops what was stored.
+//!
+//! Locks are taken in this order: the log's, the flights', the filter's or the pins', then memory's.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::answer::Source;
+use super::flight::{Flight, Flights, NewFlight, Purpose};
+use super::pins::Pins;
+use super::stamp::{Stamp, Stamps};
+use super::sweep_request::SweepRequest;
+use crate::base::{Error, KeyBuf, Time};
+use crate::filter::KeyFilter;
+use crate::fleet::{Change, PinMark, Subscriber};
+use crate::local::{AnyLocalTier, Memory, Put, Row, StampId};
+
+pub(crate) struct Contents {
+    /// A copy of the current stamp's id, for hits. It changes only under the lock on `flights`.
+    stamp_id: AtomicU32,
+    /// When the current period may end. Reads after that wait for the next to open.
+    open_until: AtomicU64,
+    name: String,
+    has_schedule: bool,
+    flights: Mutex<Flights>,
+    pins: Mutex<Pins>,
+    memory: Arc<Memory>,
+    mean_value_size: AtomicUsize,
+    invalidations: AtomicU64,
+    pub local: Arc<dyn AnyLocalTier>,
+    pub filter: Option<Arc<KeyFilter>>,
+    pub sweep: SweepRequest,
+    /// Says that the period was closed early, and must be worked out again.
+    pub period_in_doubt: Notify,
+}
+
+/// How one flight ended.
+pub(super) struct FlightEnd<'a> {
+    pub flight: &'a Flight,
+    pub stamp: Option<Stamp>,
+    pub found: &'a Result<Row, Error>,
+}
+
+impl Contents {
+    pub fn new(
+        name: &str,
+        version: &str,
+        (local, memory): (Arc<dyn AnyLocalTier>, Arc<Memory>),
+        filter: Option<Arc<KeyFilter>>,
+        has_schedule: bool,
+        seed: u64,
+    ) -> Self {
+        Self {
+            stamp_id: AtomicU32::new(0),
+            open_until: AtomicU64::new(if has_schedule { 0 } else { Time::MAX }),
+            name: name.into(),
+            has_schedule,
+            flights: Mutex::new(Flights::new(Stamps::new(version), seed)),
+            pins: Mutex::default(),
+            memory,
+            mean_value_size: AtomicUsize::new(0),
+            invalidations: AtomicU64::new(0),
+            local,
+            filter,
+            sweep: SweepRequest::default(),
+            period_in_doubt: Notify::new(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[inline(always)]
+    pub fn stamp_id(&self) -> StampId {
+        self.stamp_id.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub fn open_until(&self) -> Time {
+        self.open_until.load(Acquire)
+    }
+
+    pub fn flights(&self) -> MutexGuard<'_, Flights> {
+        self.flights.lock()
+    }
+
+    pub fn pins(&self) -> MutexGuard<'_, Pins> {
+        self.pins.lock()
+    }
+
+    /// The mean size of the values that came last, which keeps batches of large ones short.
+    pub(super) fn mean_value_size(&self) -> usize {
+        self.mean_value_size.load(Relaxed)
+    }
+
+    /// The number of keys whose invalidation has been applied.
+    pub fn invalidations(&self) -> u64 {
+        self.invalidations.load(Relaxed)
+    }
+
+    /// Keeps what flights found, unless they are outdated, and answers their callers. Returns the
+    /// flights that were queued behind them, which must now be started.
+    pub(super) fn finish(
+        &self,
+        ends: &[FlightEnd<'_>],
+        source: Source,
+        attached: bool,
+    ) -> Vec<NewFlight> {
+        let mut next = Vec::new();
+        {
+            let (mut flights, pins) = (self.flights.lock(), self.pins.lock());
+            let mut puts = ends.iter().filter_map(|&FlightEnd { flight, stamp, found }| {
+                let finished = flights.finish(flight, attached);
+                next.extend(finished.next);
+                let stamp_id = stamp?.id?;
+                let current =
+                    finished.current && flights.stamps.id_of(flight.period) == Some(stamp_id);
+                Some(Put {
+                    key: &flight.key,
+                    stamp_id,
+                    row: found.as_ref().ok().filter(|_| current)?,
+                    pinned: pins.is_pinned(&flight.key),
+                    hot: matches!(flight.purpose, Purpose::Refresh { .. }),
+                })
+            });
+            self.local.put(&self.memory, &mut puts);
+        }
+        for FlightEnd { flight, found, .. } in ends {
+            let outcome = found.as_ref().map(|row| (row.value.clone(), source));
+            let _ = flight.outcome.set(outcome.map_err(Error::clone));
+        }
+        let sizes = ends.iter().filter_map(|end| Some(end.found.as_ref().ok()?.size));
+        self.mean_value_size.store(sizes.sum::<usize>() / ends.len().max(1), Relaxed);
+        self.memory.free();
+        next
+    }
+
+    /// Fails a flight whose task is gone, and any that is queued behind it.
+    pub(super) fn abandon(&self, flight: &Flight) {
+        let next = self.flights.lock().finish(flight, false).next;
+        let _ = flight.outcome.set(Err(Error::Closed));
+        if let Some(next) = next {
+            self.abandon(&next.flight);
+        }
+    }
+
+    pub fn merge_pins<'a>(&self, marks: impl IntoIterator<Item = (&'a KeyBuf, PinMark)>) {
+        let mut pins = self.pins.lock();
+        for (key, mark) in marks {
+            if pins.merge(key, mark) {
+                self.local.set_pinned(key, mark.pinned);
+            }
+        }
+    }
+
+    /// Holds all reads until a period is opened.
+    pub fn close_period(&self) {
+        self.open_until.store(0, Release);
+    }
+
+    /// Opens the period from `start` to `end` until the node's clock reads `closes`. It does nothing
+    /// if `epoch`, whose clock said that the time has come, is over.
+    pub(super) fn open_period(&self, start: Timestamp, end: Timestamp, closes: Time, epoch: u64) {
+        let mut flights = self.flights.lock();
+        if flights.stamps.epoch != epoch {
+            return;
+        }
+        if flights.stamps.period != start {
+            // The new period may have rows that the last one's scan did not see.
+            self.filter.iter().for_each(|filter| filter.switch_off());
+            if flights.stamps.next_period == Some(start) {
+                // What was loaded ahead for this period is now current.
+                self.advance_stamp(&mut flights, 1);
+            } else {
+                self.hide_all(&mut flights);
+            }
+        }
+        flights.stamps.period = start;
+        flights.stamps.next_period = Some(end);
+        self.open_until.store(closes, Release);
+    }
+
+    /// Hides every value, also those loaded ahead for the next period, and outdates every flight.
+    fn hide_all(&self, flights: &mut Flights) {
+        flights.outdate_all();
+        self.advance_stamp(flights, 2);
+    }
+
+    fn advance_stamp(&self, flights: &mut Flights, steps: StampId) {
+        self.sweep.ask(flights.stamps.id);
+        flights.stamps.id = flights.stamps.id.wrapping_add(steps);
+        self.stamp_id.store(flights.stamps.id, Release);
+    }
+}
+
+/// The receiving end of an invalidation.
+impl Subscriber for Contents {
+    fn cache_name(&self) -> &str {
+        &self.name
+    }
+
+    fn apply(&self, change: &Change) {
+        if let Some(filter) = &self.filter {
+            filter.apply(change);
+        }
+        if let Change::Pin(marks) = change {
+            self.merge_pins(marks.iter().map(|(key, mark)| (key, *mark)));
+        }
+        let keys = change.dropped();
+        if !keys.is_empty() {
+            let mut flights = self.flights.lock();
+            keys.iter().for_each(|key| flights.outdate(key));
+            self.local.drop_keys(keys);
+            self.invalidations.fetch_add(keys.len() as u64, Relaxed);
+        }
+    }
+
+    fn reset(&self, epoch: u64, generation: u64) {
+        let mut flights = self.flights.lock();
+        if self.has_schedule && flights.stamps.epoch != epoch {
+            // A new epoch may be on another machine's clock.
+            self.close_period();
+            self.period_in_doubt.notify_one();
+        }
+        flights.stamps.epoch = epoch;
+        flights.stamps.generation = generation;
+        self.hide_all(&mut flights);
+        drop(flights);
+        self.filter.iter().for_each(|filter| filter.switch_off());
+    }
+
+    fn forget_all(&self) {
+        self.hide_all(&mut self.flights.lock());
+    }
+
+    fn wake(&self, key: &KeyBuf) {
+        self.flights.lock().wake(key);
+    }
+
+    fn wake_all(&self) {
+        self.flights.lock().wake_all();
+    }
+
+    fn is_idle(&self) -> bool {
+        self.flights.lock().is_empty()
+    }
+}
+
+impl Drop for Contents {
+    fn drop(&mut self) {
+        self.local.release(&self.memory);
+    }
+}

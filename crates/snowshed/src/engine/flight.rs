@@ -1,0 +1,332 @@
+//! A flight is one node's attempt to get one key, and all who ask for that key meanwhile share it.
+//! A caller never joins a flight that could give it a value from before an invalidation: it waits for
+//! the next one instead. So for each key and period, at most one flight runs and one is queued.
+//!
+//! This module does no I/O.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use smallvec::SmallVec;
+use tokio::sync::{Notify, SetOnce};
+
+use super::answer::Outcome;
+use super::stamp::{Stamp, Stamps};
+use crate::base::{Error, KeyBuf, SecretHasher};
+use crate::store::Lease;
+
+/// Keys of one cache that may be in flight on one node.
+const MAX_FLIGHTS: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Caller,
+    /// In the background, for a key that isn't held.
+    Warm,
+    /// In the background, for a value or an absence that is late in its life.
+    Refresh {
+        absence: bool,
+    },
+}
+
+pub(crate) struct Flight {
+    pub key: KeyBuf,
+    pub period: Timestamp,
+    pub purpose: Purpose,
+    pub outcome: SetOnce<Outcome>,
+    /// Tells it to look at the shared tier again. A wake-up that comes early is kept.
+    pub(super) wake: Notify,
+    pub(super) lease: OnceLock<Lease>,
+    parent: Option<ParentLoad>,
+}
+
+/// The flights of the call to a loader in which the present code runs. A loader may read the cache,
+/// and this is how one that would wait for itself is found.
+#[derive(Clone)]
+pub(crate) struct ParentLoad(pub(super) Arc<[Arc<Flight>]>);
+
+tokio::task_local! {
+    static PARENT: Option<ParentLoad>;
+}
+
+impl ParentLoad {
+    pub fn current() -> Option<Self> {
+        PARENT.try_with(Clone::clone).ok().flatten()
+    }
+
+    pub(super) fn run<F: Future>(self, loader: F) -> impl Future<Output = F::Output> {
+        PARENT.scope(Some(self), loader)
+    }
+
+    /// Carries [`ParentLoad::current`] over to a loader on another thread.
+    pub fn run_blocking<T>(parent: Option<Self>, loader: impl FnOnce() -> T) -> T {
+        PARENT.sync_scope(parent, loader)
+    }
+
+    /// Whether this load, or any load that waits for it, is loading `flight`.
+    fn includes(&self, flight: &Arc<Flight>) -> bool {
+        let mut parents: Vec<_> = self.0.iter().filter_map(|own| own.parent.as_ref()).collect();
+        parents.dedup_by(|one, other| Arc::ptr_eq(&one.0, &other.0));
+        self.0.iter().any(|own| Arc::ptr_eq(own, flight))
+            || parents.into_iter().any(|parent| parent.includes(flight))
+    }
+}
+
+/// Who asks for a key.
+pub(crate) struct KeyRequest {
+    pub period: Timestamp,
+    pub purpose: Purpose,
+    pub attached: bool,
+    pub parent: Option<ParentLoad>,
+}
+
+/// A flight that is to start. It has no stamp if the node is detached.
+pub(crate) struct NewFlight {
+    pub flight: Arc<Flight>,
+    pub stamp: Option<Stamp>,
+}
+
+/// How a request came by its flight.
+pub(crate) enum Joined {
+    /// None was running, so whoever asked must start this one.
+    New(NewFlight),
+    /// It is the first to wait for the flight after the running one.
+    Queued(Arc<Flight>),
+    /// It shares a flight that another request made.
+    Shared(Arc<Flight>),
+}
+
+pub(super) struct Finished {
+    /// Whether what the flight found may go into the local tier.
+    pub current: bool,
+    /// The flight that was queued behind it.
+    pub next: Option<NewFlight>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Phase {
+    /// The node is detached, and the origin has not been asked yet. Anybody may join.
+    NotLoading,
+    /// Attached callers may join, since this node would have heard of any invalidation.
+    Current,
+    /// What it finds may be out of date. It takes no new callers, and stores nothing locally.
+    Outdated,
+}
+
+/// The flights of one key and period.
+struct Line {
+    running: Arc<Flight>,
+    phase: Phase,
+    queued: Option<Arc<Flight>>,
+    /// Whether a caller waits for the running flight although it is a background one.
+    has_caller: bool,
+    /// Whether [`Flights::old_leases`] has seen its lease before.
+    lease_seen: bool,
+}
+
+impl Line {
+    fn start(flight: Arc<Flight>, attached: bool, stamps: &Stamps) -> (Self, NewFlight) {
+        let stamp = attached.then(|| stamps.of(flight.period));
+        let phase = if attached { Phase::Current } else { Phase::NotLoading };
+        let running = flight.clone();
+        let line = Self { running, phase, queued: None, has_caller: false, lease_seen: false };
+        (line, NewFlight { flight, stamp })
+    }
+
+    fn outdate(&mut self) {
+        if self.phase == Phase::Current {
+            self.phase = Phase::Outdated;
+        }
+        // If it waits for another node's lease, that is gone too, and nobody else will wake it.
+        self.running.wake.notify_one();
+    }
+
+    /// Notes that a caller waits here, and counts that if the running flight is a background one.
+    fn add_caller(&mut self, awaited: &AtomicUsize) {
+        if self.running.purpose != Purpose::Caller && !self.has_caller {
+            self.has_caller = true;
+            awaited.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+/// All the flights of one cache.
+pub(crate) struct Flights {
+    /// What new flights load under.
+    pub stamps: Stamps,
+    lines: HashMap<KeyBuf, SmallVec<[Line; 1]>, SecretHasher>,
+    /// The number of background flights that a caller waits for, which makes them urgent.
+    awaited: Arc<AtomicUsize>,
+}
+
+impl Flights {
+    pub(super) fn new(stamps: Stamps, seed: u64) -> Self {
+        let lines = HashMap::with_hasher(SecretHasher::with_seed(seed));
+        Self { stamps, lines, awaited: Arc::default() }
+    }
+
+    pub(super) fn awaited_in_background(&self) -> Arc<AtomicUsize> {
+        self.awaited.clone()
+    }
+
+    pub fn join(&mut self, key: &KeyBuf, request: &KeyRequest) -> Result<Joined, Error> {
+        let new_flight = || {
+            Arc::new(Flight {
+                key: key.clone(),
+                period: request.period,
+                purpose: request.purpose,
+                outcome: SetOnce::new(),
+                wake: Notify::new(),
+                lease: OnceLock::new(),
+                parent: request.parent.clone(),
+            })
+        };
+        if self.lines.len() >= MAX_FLIGHTS && !self.lines.contains_key(key) {
+            return Err(Error::Overloaded);
+        }
+        let lines = self.lines.entry(key.clone()).or_default();
+        let Some(line) = lines.iter_mut().find(|line| line.running.period == request.period) else {
+            let (line, new) = Line::start(new_flight(), request.attached, &self.stamps);
+            lines.push(line);
+            return Ok(Joined::New(new));
+        };
+        if request.parent.as_ref().is_some_and(|parent| parent.includes(&line.running)) {
+            return Err(Error::Cycle);
+        }
+        if request.purpose == Purpose::Caller {
+            line.add_caller(&self.awaited);
+        }
+        Ok(match (line.phase, &line.queued) {
+            (Phase::NotLoading, _) => Joined::Shared(line.running.clone()),
+            (Phase::Current, _) if request.attached => Joined::Shared(line.running.clone()),
+            (_, Some(queued)) => Joined::Shared(queued.clone()),
+            (_, None) => Joined::Queued(line.queued.insert(new_flight()).clone()),
+        })
+    }
+
+    /// Ends a running flight, and makes the one queued behind it the running one.
+    pub(super) fn finish(&mut self, flight: &Flight, attached: bool) -> Finished {
+        let (key, mut lines) =
+            self.lines.remove_entry(&flight.key).expect("a running flight has a line");
+        let index = lines.iter().position(|line| std::ptr::eq(&*line.running, flight));
+        let ended = lines.swap_remove(index.expect("a running flight has a line"));
+        if ended.has_caller {
+            self.awaited.fetch_sub(1, Relaxed);
+        }
+        let next = ended.queued.map(|queued| {
+            let (mut line, new) = Line::start(queued, attached, &self.stamps);
+            if ended.has_caller {
+                line.add_caller(&self.awaited);
+            }
+            lines.push(line);
+            new
+        });
+        if !lines.is_empty() {
+            self.lines.insert(key, lines);
+        }
+        Finished { current: ended.phase == Phase::Current, next }
+    }
+
+    fn line_of(&mut self, flight: &Flight) -> Option<&mut Line> {
+        let lines = self.lines.get_mut(&flight.key)?;
+        lines.iter_mut().find(|line| std::ptr::eq(&*line.running, flight))
+    }
+
+    /// A detached node hears of no invalidation, so once it has asked the origin, later callers must
+    /// wait for the next load.
+    pub(super) fn begin_detached_load(&mut self, flight: &Flight) {
+        if let Some(line) = self.line_of(flight) {
+            line.phase = Phase::Outdated;
+        }
+    }
+
+    pub(super) fn is_outdated(&mut self, flight: &Flight) -> bool {
+        self.line_of(flight).is_some_and(|line| line.phase == Phase::Outdated)
+    }
+
+    pub(super) fn outdate(&mut self, key: &KeyBuf) {
+        self.lines.get_mut(key).into_iter().flatten().for_each(Line::outdate);
+    }
+
+    pub(super) fn outdate_all(&mut self) {
+        self.lines.values_mut().flatten().for_each(Line::outdate);
+    }
+
+    pub(super) fn wake(&self, key: &KeyBuf) {
+        self.lines.get(key).into_iter().flatten().for_each(|line| line.running.wake.notify_one());
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.lines.values().flatten().for_each(|line| line.running.wake.notify_one());
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// The leases that were already held at the last call. Most end sooner, and need no extension.
+    pub fn old_leases(&mut self) -> Vec<Lease> {
+        if self.lines.is_empty() {
+            self.lines.shrink_to(4096);
+        }
+        let mut old = Vec::new();
+        for line in self.lines.values_mut().flatten() {
+            let Some(lease) = line.running.lease.get() else { continue };
+            if line.lease_seen {
+                old.push(lease.clone());
+            }
+            line.lease_seen = true;
+        }
+        old
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: KeyBuf = KeyBuf::Plus(1);
+
+    fn join(flights: &mut Flights, attached: bool) -> Joined {
+        let period = Timestamp::UNIX_EPOCH;
+        let request = KeyRequest { period, purpose: Purpose::Caller, attached, parent: None };
+        flights.join(&KEY, &request).unwrap()
+    }
+
+    fn started(attached: bool) -> (Flights, Arc<Flight>) {
+        let mut flights = Flights::new(Stamps::new(""), 0);
+        let Joined::New(new) = join(&mut flights, attached) else { panic!("nothing was running") };
+        (flights, new.flight)
+    }
+
+    #[test]
+    fn any_number_of_invalidations_queues_one_flight() {
+        let (mut flights, first) = started(true);
+        flights.outdate(&KEY);
+        let Joined::Queued(second) = join(&mut flights, true) else {
+            panic!("an outdated flight was joined")
+        };
+        flights.outdate(&KEY);
+        assert!(matches!(join(&mut flights, true), Joined::Shared(f) if Arc::ptr_eq(&f, &second)));
+        let finished = flights.finish(&first, true);
+        assert!(!finished.current && Arc::ptr_eq(&finished.next.unwrap().flight, &second));
+        assert!(flights.finish(&second, true).current);
+    }
+
+    #[test]
+    fn detached_callers_share_only_a_load_that_has_not_begun() {
+        let (mut flights, first) = started(false);
+        assert!(matches!(join(&mut flights, false), Joined::Shared(_)));
+        flights.begin_detached_load(&first);
+        assert!(matches!(join(&mut flights, false), Joined::Queued(_)));
+        assert!(!flights.finish(&first, true).current);
+    }
+
+    #[test]
+    fn a_detached_caller_does_not_join_a_flight_that_may_have_missed_an_invalidation() {
+        let (mut flights, _) = started(true);
+        assert!(matches!(join(&mut flights, false), Joined::Queued(_)));
+    }
+}

@@ -1,0 +1,54 @@
+//! Whether a read may use what the node holds: only while the node has presence and the cache's period
+//! is open.
+
+use std::sync::Arc;
+
+use super::contents::Contents;
+use super::periods::Periods;
+use crate::base::{Error, Host, Time, until};
+use crate::fleet::{Fleet, Presence};
+use crate::local::StampId;
+
+#[derive(Clone)]
+pub(crate) struct Gate {
+    presence: Arc<Presence>,
+    contents: Arc<Contents>,
+    periods: Arc<Periods>,
+    host: Arc<Host>,
+}
+
+impl Gate {
+    pub fn new(fleet: &Fleet, contents: Arc<Contents>, periods: Arc<Periods>) -> Self {
+        Self { presence: fleet.presence.clone(), contents, periods, host: fleet.host.clone() }
+    }
+
+    /// The stamp to read under, if the gate is open at `now`.
+    #[inline(always)]
+    pub fn open_stamp(&self, now: Time) -> Option<StampId> {
+        (now < self.presence.until() && now < self.contents.open_until())
+            .then(|| self.contents.stamp_id())
+    }
+
+    /// Waits out a lapse of presence, a cutover and the start of a sweep, and says whether the node is
+    /// then attached.
+    pub async fn pass(&self) -> Result<bool, Error> {
+        if self.host.closing.is_set() {
+            return Err(Error::Closed);
+        }
+        let is_open = self.open_stamp(self.host.clock.upper_bound()).is_some();
+        if is_open && !self.contents.sweep.is_due() {
+            return Ok(true);
+        }
+        // Boxed, so that this rare wait doesn't make every miss's future larger.
+        Box::pin(async {
+            let attached = self.presence.wait_out_lapse().await;
+            let opened = until(self.host.closing.wait(), self.periods.wait_until_open());
+            opened.await.ok_or(Error::Closed)??;
+            if attached {
+                self.contents.sweep.wait_for_start().await;
+            }
+            Ok(self.presence.is_attached())
+        })
+        .await
+    }
+}

@@ -1,0 +1,211 @@
+//! One cache's part of the shared tier. A claim finds the key's value or takes its lease, so only one
+//! node of the fleet loads it. A fill needs that lease, and an invalidation ends the lease, so a value
+//! that was loaded before an invalidation is never stored after it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::contents::Contents;
+use super::expiry::Expiry;
+use super::flight::Purpose;
+use super::loads::LoadOutcome;
+use super::periods::Periods;
+use super::shared_error;
+use super::stamp::Stamp;
+use super::ticket::Ticket;
+use super::typed::{AnyLoader, FreshRow};
+use crate::base::{Error, Host, KeyBuf, Time, micros};
+use crate::fleet::{Leases, StoreClock};
+use crate::local::Row;
+use crate::store::{Claim, Claimed, Ending, Fill, Lease, Settlement, entry_key};
+
+/// If a flight's key was invalidated and it meets a third lease of another node, it loads the key
+/// itself. Otherwise constant writes could keep it waiting for ever.
+const MAX_LEASES_MET: u8 = 3;
+/// When a value's type changes and its `version` doesn't, old and new code can't decode each other's
+/// values. Each then moves on to the next stamp until it has a slot of its own, up to this many.
+const MAX_UNDECODABLE: u8 = 3;
+
+pub(super) struct SharedTier {
+    pub host: Arc<Host>,
+    pub leases: Arc<Leases>,
+    pub store_clock: Arc<StoreClock>,
+    pub loader: Arc<dyn AnyLoader>,
+    pub contents: Arc<Contents>,
+    pub periods: Arc<Periods>,
+    pub expiry: Arc<Expiry>,
+    /// Whether other nodes may read the store. If not, a value there would only be a second copy.
+    pub has_peers: bool,
+}
+
+/// Flights, sorted by what the shared tier said of them.
+#[derive(Default)]
+pub(super) struct Claims {
+    /// It had the value, or the error of the load that the flight waited for.
+    pub answered: Vec<(Ticket, Result<Row, Error>)>,
+    /// Each should claim again when it is woken, or after this time.
+    pub waiting: Vec<(Ticket, Duration)>,
+    /// These are this node's to load, nearly always because it now has their leases.
+    pub to_load: Vec<Ticket>,
+}
+
+enum NextStep {
+    Answer(Result<Row, Error>),
+    Wait(Duration),
+    Load,
+}
+
+impl SharedTier {
+    pub async fn claim(&self, mut tickets: Vec<Ticket>) -> Claims {
+        let detached = tickets.extract_if(.., |ticket| ticket.stamp.is_none()).collect();
+        let mut sorted = Claims { to_load: detached, ..Claims::default() };
+        if tickets.is_empty() {
+            return sorted;
+        }
+        self.leases.fills_caught_up().await;
+        // One token serves them all, since no two have the same key and stamp, and Redis's Lua
+        // then keeps one copy of it.
+        let token = self.host.random.next();
+        let claim_for = |ticket: &Ticket| Some(self.claim_for(ticket, ticket.stamp?, token));
+        let claims: Vec<_> = tickets.iter().filter_map(claim_for).collect();
+        let sent = self.host.clock.now();
+        let Some(answers) = self.leases.claim(&claims).await else {
+            sorted.to_load.extend(tickets);
+            return sorted;
+        };
+        for ((mut ticket, claim), answer) in tickets.into_iter().zip(claims).zip(answers) {
+            match self.next_step(&mut ticket, claim.lease, answer, sent) {
+                NextStep::Answer(found) => sorted.answered.push((ticket, found)),
+                NextStep::Wait(time) => sorted.waiting.push((ticket, time)),
+                NextStep::Load => sorted.to_load.push(ticket),
+            }
+        }
+        sorted
+    }
+
+    fn claim_for(&self, ticket: &Ticket, stamp: Stamp, token: u64) -> Claim {
+        let stamp = stamp.hash.wrapping_add(ticket.claims.undecodable.into());
+        let key = entry_key(self.contents.name(), &ticket.flight.key);
+        let fresh_for = match ticket.flight.purpose {
+            Purpose::Refresh { absence } => self.expiry.fresh_for(absence),
+            _ => Duration::ZERO,
+        };
+        let lease = Lease { key, stamp, token };
+        Claim { lease, fresh_for, failures_seen: ticket.claims.failures_seen }
+    }
+
+    fn next_step(
+        &self,
+        ticket: &mut Ticket,
+        lease: Lease,
+        answer: Result<Claimed, Error>,
+        sent: Time,
+    ) -> NextStep {
+        let earlier = &mut ticket.claims;
+        let failed_before = earlier.store_failed;
+        earlier.store_failed = answer.is_err();
+        match answer {
+            Ok(Claimed::Hit(fill)) => {
+                if let Some(row) = self.decode(&ticket.flight.key, &fill, sent) {
+                    return NextStep::Answer(Ok(row));
+                }
+                earlier.undecodable += 1;
+                earlier.failures_seen = None;
+                if earlier.undecodable < MAX_UNDECODABLE {
+                    NextStep::Wait(Duration::ZERO)
+                } else {
+                    NextStep::Load
+                }
+            }
+            Ok(Claimed::Leased) => {
+                let _ = ticket.flight.lease.set(lease);
+                NextStep::Load
+            }
+            Ok(Claimed::Busy { token, remaining, failures }) => {
+                if earlier.last_token != token {
+                    earlier.last_token = token;
+                    earlier.leases_met = earlier.leases_met.saturating_add(1);
+                }
+                earlier.failures_seen = Some(failures);
+                let starving = earlier.leases_met >= MAX_LEASES_MET
+                    && self.contents.flights().is_outdated(&ticket.flight);
+                // The store counts in whole milliseconds.
+                let lease_end = remaining + Duration::from_millis(1);
+                if starving { NextStep::Load } else { NextStep::Wait(lease_end) }
+            }
+            Ok(Claimed::Failed(error)) => NextStep::Answer(Err(shared_error::decode(&error))),
+            Err(_) if !failed_before => NextStep::Wait(Duration::ZERO),
+            Err(error) => {
+                let cache = self.contents.name();
+                tracing::debug!(cache, %error, "loading without the shared tier");
+                NextStep::Load
+            }
+        }
+    }
+
+    /// `None` if the value won't decode.
+    fn decode(&self, key: &KeyBuf, fill: &Fill, sent: Time) -> Option<Row> {
+        let (value, size) = match &fill.value {
+            Some(bytes) => (Some(self.loader.decode(key, bytes)?), bytes.len()),
+            None => (None, 0),
+        };
+        Some(Row { value, size, expires: sent + micros(fill.life), fixed_end: fill.firm })
+    }
+
+    /// Gives what was loaded its life, and ends the flights' leases with it, which wakes the nodes that
+    /// wait. The store is written in the background. `tickets` are all of one period.
+    pub fn fill(
+        &self,
+        tickets: Vec<Ticket>,
+        outcomes: Vec<LoadOutcome>,
+    ) -> Vec<(Ticket, Result<Row, Error>)> {
+        let (now, offset) = (self.host.clock.now(), self.store_clock.offset());
+        let period_end = tickets.first().and_then(|first| self.periods.end_of(first.flight.period));
+        let period_end = period_end.map(|end| offset.window(end).1);
+        let mut settlements = Vec::with_capacity(tickets.len());
+        let mut finished = Vec::with_capacity(tickets.len());
+        for (ticket, outcome) in tickets.into_iter().zip(outcomes) {
+            let (found, ending, keep) = match outcome {
+                LoadOutcome::Loaded(fresh) => {
+                    let keep = fresh.value.is_some() || self.expiry.may_share_absence(now);
+                    let valid_until = fresh.until.map(|until| offset.window(until).0);
+                    let (row, ending) = self.with_life(fresh, now, valid_until, period_end);
+                    (Ok(row), ending, keep)
+                }
+                LoadOutcome::Failed(error) => {
+                    let ending = Ending::Fail(shared_error::encode(&error));
+                    (Err(error), ending, true)
+                }
+                LoadOutcome::TurnedAway(error) if ticket.flight.purpose == Purpose::Caller => {
+                    let ending = Ending::Fail(shared_error::encode(&error));
+                    (Err(error), ending, false)
+                }
+                // A caller on another node has priority there, and may yet get a permit.
+                LoadOutcome::TurnedAway(error) => (Err(error), Ending::Release, false),
+            };
+            if let Some(lease) = ticket.flight.lease.get().cloned() {
+                let for_waiters = !(keep && self.has_peers);
+                settlements.push(Settlement { lease, ending, for_waiters });
+            }
+            finished.push((ticket, found));
+        }
+        self.leases.settle(settlements);
+        finished
+    }
+
+    /// A fresh row as the local tier keeps it, and as the shared tier does.
+    fn with_life(
+        &self,
+        fresh: FreshRow,
+        now: Time,
+        valid_until: Option<Time>,
+        period_end: Option<Time>,
+    ) -> (Row, Ending) {
+        let (value, bytes) = fresh.value.unzip();
+        let (life, fixed_end) =
+            self.expiry.life(value.is_some(), now, valid_until, period_end, &self.host.random);
+        let size = bytes.as_ref().map_or(0, Vec::len);
+        let row = Row { value, size, expires: now + micros(life), fixed_end };
+        (row, Ending::Fill(Fill { value: bytes, life, firm: fixed_end }, fresh.until))
+    }
+}

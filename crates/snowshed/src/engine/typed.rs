@@ -1,0 +1,112 @@
+//! The user's loader with its key and value types hidden, so that the engine is compiled only once.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+
+use crate::base::{
+    BadKey, BoxError, Call, Error, Key, KeyBuf, Loaded, Loader, MAX_VALUE_BYTES, Value,
+};
+use crate::local::{AnyCached, Cached};
+
+const MAX_BATCH: usize = 10_000;
+
+/// A row or an absence, as the origin has just given it.
+pub(crate) struct FreshRow {
+    /// The value, and its encoding for the shared tier.
+    pub value: Option<(AnyCached, Vec<u8>)>,
+    /// The instant from which it must not be served.
+    pub until: Option<Timestamp>,
+}
+
+type FreshRows = Result<Vec<Result<FreshRow, Error>>, BoxError>;
+
+pub(crate) trait AnyLoader: Send + Sync {
+    /// One outcome for each key.
+    fn load<'a>(&'a self, keys: &'a [&'a KeyBuf], call: &'a Call) -> BoxFuture<'a, FreshRows>;
+
+    /// The value with this encoding, if there is one.
+    fn decode(&self, key: &KeyBuf, bytes: &[u8]) -> Option<AnyCached>;
+
+    /// Whether these bytes are a key of the cache's type that keeps its rule.
+    fn accepts(&self, key: &KeyBuf) -> bool;
+
+    fn batch_size(&self) -> usize;
+}
+
+pub(crate) type KeyCheck<K> = Arc<dyn Fn(&<K as Key>::Ref) -> bool + Send + Sync>;
+pub(crate) type ValidUntil<V> = Box<dyn Fn(&V) -> Option<Timestamp> + Send + Sync>;
+
+pub(crate) struct TypedLoader<K: Key, V, L> {
+    pub loader: L,
+    pub key_check: Option<KeyCheck<K>>,
+    pub valid_until: Option<ValidUntil<V>>,
+    pub types: PhantomData<fn(K) -> V>,
+}
+
+impl<K: Key, V: Value, L: Loader<K, V>> TypedLoader<K, V, L> {
+    /// Halves a batch that has a bad key, until that key is alone.
+    async fn load_keys(&self, keys: &[K], call: &Call) -> Result<Vec<Loaded<V>>, BoxError> {
+        let mut rows = Vec::with_capacity(keys.len());
+        let mut parts = vec![keys];
+        while let Some(part) = parts.pop() {
+            match self.loader.load(part, call).await.map_err(|error| error.downcast::<BadKey>()) {
+                Ok(loaded) if loaded.len() == part.len() => rows.extend(loaded),
+                Ok(loaded) => {
+                    let (rows, keys) = (loaded.len(), part.len());
+                    return Err(format!("the loader gave {rows} rows for {keys} keys").into());
+                }
+                Err(Ok(bad)) if part.len() == 1 => rows.push(Loaded::Failed(bad.0)),
+                Err(Ok(_)) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
+                Err(Err(error)) => return Err(error),
+            }
+        }
+        Ok(rows)
+    }
+
+    fn fresh_row(&self, key: &KeyBuf, loaded: Loaded<V>) -> Result<FreshRow, Error> {
+        let (row, until) = match loaded {
+            Loaded::Row(row) => (row, None),
+            Loaded::RowUntil(row, until) => (row, Some(until)),
+            Loaded::Absent => return Ok(FreshRow { value: None, until: None }),
+            Loaded::AbsentUntil(until) => return Ok(FreshRow { value: None, until: Some(until) }),
+            Loaded::Failed(error) => return Err(Error::origin(error)),
+        };
+        let by_setting = self.valid_until.as_ref().and_then(|of| of(&row));
+        let until = until.into_iter().chain(by_setting).min();
+        let bytes = row.encode().map_err(Error::origin)?.into_owned();
+        if bytes.len() > MAX_VALUE_BYTES {
+            let size = bytes.len();
+            return Err(Error::origin(format!(
+                "the value has {size} bytes, over the limit of {MAX_VALUE_BYTES}"
+            )));
+        }
+        Ok(FreshRow { value: Some((Cached::erase(key, row), bytes)), until })
+    }
+}
+
+impl<K: Key, V: Value, L: Loader<K, V>> AnyLoader for TypedLoader<K, V, L> {
+    fn load<'a>(&'a self, keys: &'a [&'a KeyBuf], call: &'a Call) -> BoxFuture<'a, FreshRows> {
+        Box::pin(async move {
+            let typed: Option<Vec<K>> = keys.iter().map(|key| key.to_key()).collect();
+            let typed = typed.ok_or("the key type can't read its own bytes back")?;
+            let rows = keys.iter().zip(self.load_keys(&typed, call).await?);
+            Ok(rows.map(|(key, row)| self.fresh_row(key, row)).collect())
+        })
+    }
+
+    fn decode(&self, key: &KeyBuf, bytes: &[u8]) -> Option<AnyCached> {
+        Some(Cached::erase(key, V::decode(bytes).ok()?))
+    }
+
+    fn accepts(&self, key: &KeyBuf) -> bool {
+        let keeps_rule = |key: K| self.key_check.as_ref().is_none_or(|check| check(key.borrow()));
+        !key.bytes().is_too_long() && key.to_key::<K>().is_some_and(keeps_rule)
+    }
+
+    fn batch_size(&self) -> usize {
+        self.loader.batch_size().clamp(1, MAX_BATCH)
+    }
+}

@@ -1,0 +1,125 @@
+//! Takes, extends and ends leases. A lease is the fleet-wide right to load one key, or to do one job.
+//! It lasts for `liveness` and is extended only while its holder lives, so a dead node's soon runs out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Presence, Standing};
+use crate::base::{BatchQueue, Error, Host, SendsBatches, Turn, until, weight_of};
+use crate::store::{Claim, Claimed, Ending, Lease, Settlement, Store, StoreKey};
+
+/// Extensions in each `liveness`. With ten, a stall of most of `liveness` loses no lease.
+pub(crate) const EXTENSIONS: u32 = 10;
+
+/// While fills of more weight than this wait or are on the wire, no new leases are asked for.
+const BACKLOG: usize = 4000;
+/// The weight of fills that may wait all the same, for leases already held: 256 MiB of large values.
+/// Past it, leases end without their values.
+const MAX_WAITING: usize = 65_536;
+
+pub(crate) struct Leases {
+    host: Arc<Host>,
+    store: Arc<dyn Store>,
+    presence: Arc<Presence>,
+    settlements: BatchQueue<Settlement>,
+}
+
+impl Leases {
+    pub(super) fn new(host: Arc<Host>, store: Arc<dyn Store>, presence: Arc<Presence>) -> Self {
+        Self { settlements: BatchQueue::new(host.clone()), host, store, presence }
+    }
+
+    /// Ends once the store has nearly caught up with this node's fills.
+    pub async fn fills_caught_up(&self) {
+        while self.settlements.weight() > BACKLOG {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    /// Reads each key or takes its lease. `None` if the node is detached, or becomes so meanwhile.
+    pub async fn claim(&self, claims: &[Claim]) -> Option<Vec<Result<Claimed, Error>>> {
+        if self.presence.standing() == Standing::Detached {
+            return None;
+        }
+        until(self.presence.detached(), self.store.claim(claims, self.presence.liveness())).await
+    }
+
+    /// Whether each lease was still held.
+    pub async fn extend(&self, leases: &[Lease]) -> Vec<Result<bool, Error>> {
+        self.store.extend(leases, self.presence.liveness()).await
+    }
+
+    /// Ends leases in the background, leaving their outcomes in the shared tier.
+    pub fn settle(self: &Arc<Self>, mut settlements: Vec<Settlement>) {
+        if self.settlements.weight() > MAX_WAITING {
+            let large = settlements.iter_mut().filter(|settlement| self.weight(settlement) > 1);
+            large.for_each(|settlement| settlement.ending = Ending::Release);
+        }
+        self.submit(settlements);
+    }
+
+    /// Runs `work` as the only node of the fleet that does. `None` if another holds the lease on
+    /// `key`, or takes it over meanwhile.
+    pub async fn lead<T>(
+        self: &Arc<Self>,
+        key: StoreKey,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Error> {
+        let liveness = self.presence.liveness();
+        let lease = Lease { key, stamp: 0, token: self.host.random.next() };
+        let claim = Claim { lease: lease.clone(), fresh_for: Duration::ZERO, failures_seen: None };
+        if self.store.claim(&[claim], liveness).await.remove(0)? != Claimed::Leased {
+            return Ok(None);
+        }
+        let held = ReleaseOnDrop { leases: self, lease };
+        let lost = async {
+            while !matches!(self.extend(std::slice::from_ref(&held.lease)).await[0], Ok(false)) {
+                sleep(liveness / EXTENSIONS).await;
+            }
+        };
+        Ok(until(lost, work).await)
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.settlements.is_idle()
+    }
+}
+
+impl SendsBatches for Leases {
+    type Item = Settlement;
+    /// A lease is not extended while its fill waits here, so a whole sweep goes out at once.
+    const TURNS: usize = 16;
+
+    fn queue(&self) -> &BatchQueue<Settlement> {
+        &self.settlements
+    }
+
+    fn weight(&self, settlement: &Settlement) -> usize {
+        match &settlement.ending {
+            Ending::Fill(fill, _) => weight_of(fill.value.as_ref().map_or(0, Vec::len)),
+            _ => 1,
+        }
+    }
+
+    async fn send(self: Arc<Self>, settlements: Vec<Settlement>, _turn: Turn<Self>) {
+        // A lease that can't be ended runs out by itself.
+        let answers = until(self.presence.detached(), self.store.settle(&settlements)).await;
+        if let Some(Err(error)) = answers.into_iter().flatten().find(Result::is_err) {
+            tracing::debug!(%error, "a fill was not stored");
+        }
+    }
+}
+
+struct ReleaseOnDrop<'a> {
+    leases: &'a Arc<Leases>,
+    lease: Lease,
+}
+
+impl Drop for ReleaseOnDrop<'_> {
+    fn drop(&mut self) {
+        let lease = self.lease.clone();
+        self.leases.settle(vec![Settlement { lease, ending: Ending::Release, for_waiters: true }]);
+    }
+}

@@ -1,0 +1,118 @@
+//! This node's place in the fleet's log. Records are applied to the caches in order and each once. If
+//! some can't be had any more, every cache drops all that it holds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Change, Record, Subscriber};
+use crate::base::Registry;
+use crate::store::{Position, Records};
+
+#[derive(Default)]
+pub(crate) struct Log {
+    progress: Mutex<Progress>,
+    caches: Registry<dyn Subscriber>,
+}
+
+/// How far the node has got.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub at: Position,
+    /// The size of all the records applied so far.
+    pub bytes: u64,
+    generations: BTreeMap<String, u64>,
+    /// The writers of records that are applied but not acknowledged.
+    owed: BTreeSet<u64>,
+}
+
+impl Progress {
+    /// The index of the cache's last cutover in this epoch, or zero.
+    pub fn generation(&self, cache: &str) -> u64 {
+        self.generations.get(cache).copied().unwrap_or_default()
+    }
+}
+
+impl Log {
+    pub fn position(&self) -> Position {
+        self.progress.lock().at
+    }
+
+    /// Runs `look` while no record is being applied.
+    pub fn between_records<T>(&self, look: impl FnOnce(&Progress) -> T) -> T {
+        look(&self.progress.lock())
+    }
+
+    pub(super) fn caches(&self) -> &Registry<dyn Subscriber> {
+        &self.caches
+    }
+
+    pub(super) fn subscribe(&self, cache: &Arc<dyn Subscriber>) {
+        let progress = self.progress.lock();
+        cache.reset(progress.at.epoch, progress.generation(cache.cache_name()));
+        self.caches.add(cache.cache_name(), cache);
+    }
+
+    /// Applies the records that follow `from`, unless they would leave a gap. Returns the position then.
+    pub(super) fn follow(&self, from: Position, records: &[Vec<u8>]) -> Position {
+        let progress = &mut *self.progress.lock();
+        for (record, index) in records.iter().zip(from.index + 1..) {
+            if from.epoch == progress.at.epoch && index == progress.at.index + 1 {
+                progress.at.index = index;
+                progress.bytes += record.len() as u64;
+                self.apply(progress, record);
+            }
+        }
+        progress.at
+    }
+
+    /// Applies what the store gave when it was asked for the records between `from` and its `head`.
+    pub(super) fn catch_up(&self, from: Position, head: Position, records: Records) -> Position {
+        let generations = match records {
+            Records::Following(records) => return self.follow(from, &records),
+            Records::Gap(generations) => generations,
+        };
+        let progress = &mut *self.progress.lock();
+        if !progress.at.has_reached(head) {
+            progress.at = head;
+            progress.generations = generations.into_iter().collect();
+            self.reset_all(progress);
+        }
+        progress.at
+    }
+
+    /// The position, and the writers that have not been told of it.
+    pub(super) fn take_owed(&self) -> (Position, Vec<u64>) {
+        let mut progress = self.progress.lock();
+        (progress.at, std::mem::take(&mut progress.owed).into_iter().collect())
+    }
+
+    /// Applies the record at `progress.at`.
+    fn apply(&self, progress: &mut Progress, bytes: &[u8]) {
+        let Position { epoch, index } = progress.at;
+        let Some(record) = Record::decode(bytes) else {
+            // It may have been a cutover. Under a generation of its own, this node trusts no entry.
+            tracing::error!("a record of the log can't be read, so all that is cached is dropped");
+            for cache in self.caches.all() {
+                progress.generations.insert(cache.cache_name().into(), index);
+            }
+            return self.reset_all(progress);
+        };
+        for (name, change) in &record.changes {
+            if let Change::Cutover = change {
+                progress.generations.insert(name.clone(), index);
+                self.caches.named(name).iter().for_each(|cache| cache.reset(epoch, index));
+            } else {
+                self.caches.named(name).iter().for_each(|cache| cache.apply(change));
+            }
+        }
+        progress.owed.insert(record.writer);
+    }
+
+    fn reset_all(&self, progress: &Progress) {
+        for cache in self.caches.all() {
+            cache.reset(progress.at.epoch, progress.generation(cache.cache_name()));
+        }
+    }
+}

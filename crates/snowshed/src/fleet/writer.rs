@@ -1,0 +1,239 @@
+//! Writes changes to the fleet. A change succeeds only once no node can answer from before it, and an
+//! invalidation that fails is retried until it does succeed. [`Writer::publish`] is the whole story.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+use tracing::Instrument;
+
+use super::confirm::Confirmations;
+use super::retries::{Retries, Retry};
+use super::{Change, Log, Presence, Record, Roster};
+use crate::base::{BatchQueue, Error, Host, KeyBuf, SendsBatches, Turn, micros, until};
+use crate::store::{Append, Receipt, Store};
+
+/// Keys in one change, which keeps a record well within the log's size.
+const KEYS_PER_CHANGE: usize = 500;
+/// Changes of one call that are under way at once.
+const CHANGES_PER_ROUND: usize = 200;
+/// Keys that may wait for the store. Past this, a call fails at once.
+const MAX_QUEUED: usize = 1_000_000;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+pub(crate) struct Writer {
+    node: u64,
+    host: Arc<Host>,
+    store: Arc<dyn Store>,
+    presence: Arc<Presence>,
+    roster: Arc<Roster>,
+    log: Arc<Log>,
+    confirmations: Arc<Confirmations>,
+    /// Changes that wait here together become one record.
+    queue: BatchQueue<QueuedChange>,
+    retries: Retries,
+}
+
+pub(crate) struct QueuedChange {
+    cache: String,
+    change: Change,
+    caller: oneshot::Sender<Result<(), Error>>,
+}
+
+impl Writer {
+    pub(super) fn new(
+        node: u64,
+        host: Arc<Host>,
+        store: Arc<dyn Store>,
+        presence: Arc<Presence>,
+        roster: Arc<Roster>,
+        log: Arc<Log>,
+        confirmations: Arc<Confirmations>,
+    ) -> Self {
+        let (queue, retries) = (BatchQueue::new(host.clone()), Retries::default());
+        Self { node, host, store, presence, roster, log, confirmations, queue, retries }
+    }
+
+    /// An invalidation, from its start to its success.
+    async fn publish(&self, record: &Record, turn: Turn<Self>) -> Result<(), Error> {
+        let receipt = self
+            .keep_trying(async || {
+                // 1. Delete the keys in the shared tier. That also ends their leases, so a load that
+                //    began earlier can't store its value there.
+                let entries = record.entry_keys();
+                if !entries.is_empty() {
+                    self.store.delete(&entries).await?;
+                }
+                // 2. Only then tell the nodes. One that heard sooner could drop its own copy, and
+                //    read the old value back from the shared tier.
+                let longest = self.roster.longest_liveness();
+                let append =
+                    Append { record: record.encode(), cutovers: record.cutovers(), longest };
+                self.store.append(&append).await
+            })
+            .await
+            .inspect_err(|_| {
+                record.changes.iter().for_each(|(cache, change)| self.retry_later(cache, change))
+            })?;
+        drop(turn);
+
+        // 3. Wait until each node has dropped its copy, or has lost the right to answer.
+        self.confirmations.wait_for(&receipt).await;
+        Ok(())
+    }
+
+    /// Tries for as long as `liveness`, which rides out a restart or a quick failover.
+    async fn keep_trying<F: Future<Output = Result<Receipt, Error>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<Receipt, Error> {
+        let (clock, presence) = (&self.host.clock, &self.presence);
+        if !presence.is_listening() {
+            // Without pushes the wait for the fleet would be a long one.
+            until(sleep(presence.liveness() / 3), presence.first_contact()).await;
+        }
+        let give_up = clock.now() + micros(presence.liveness());
+        loop {
+            let known_down = presence.is_wanted() && !presence.wait_out_lapse().await;
+            match attempt().await {
+                Err(Error::Store(_)) if !known_down && clock.now() < give_up => {
+                    sleep(RETRY_AFTER).await
+                }
+                Err(Error::Invalid(cause)) => return Err(Error::Store(cause)),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub async fn invalidate(
+        self: &Arc<Self>,
+        cache: &str,
+        keys: impl Iterator<Item = KeyBuf>,
+    ) -> Result<(), Error> {
+        let keys = keys.filter(|key| !key.bytes().is_too_long());
+        self.write_all(cache, keys, Change::Invalidate).await
+    }
+
+    pub async fn cutover(self: &Arc<Self>, cache: &str) -> Result<(), Error> {
+        self.write(cache, Change::Cutover).await
+    }
+
+    /// Writes any number of items, as changes of a bounded size.
+    pub async fn write_all<T>(
+        self: &Arc<Self>,
+        cache: &str,
+        mut items: impl Iterator<Item = T>,
+        change_of: impl Fn(Vec<T>) -> Change,
+    ) -> Result<(), Error> {
+        let next_change = || {
+            let items: Vec<_> = items.by_ref().take(KEYS_PER_CHANGE).collect();
+            (!items.is_empty()).then(|| change_of(items))
+        };
+        let changes = std::iter::from_fn(next_change).collect::<Vec<_>>().into_iter();
+        let mut unsent = Unsent { writer: self, cache, changes };
+        while unsent.changes.len() > 0 {
+            let round = unsent.changes.by_ref().take(CHANGES_PER_ROUND);
+            let writes: Vec<_> = round.map(|change| self.write(cache, change)).collect();
+            join_all(writes).await.into_iter().collect::<Result<(), _>>()?;
+        }
+        Ok(())
+    }
+
+    /// Starts to write at once, and goes on even if the returned future is dropped.
+    pub fn write(
+        self: &Arc<Self>,
+        cache: &str,
+        change: Change,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (caller, outcome) = oneshot::channel();
+        if self.host.closed.is_set() {
+            let _ = caller.send(Err(Error::Closed));
+        } else if self.queue.weight() > MAX_QUEUED {
+            self.retry_later(cache, &change);
+            let _ = caller.send(Err(Error::store("too many invalidations are waiting for it")));
+        } else {
+            self.submit([QueuedChange { cache: cache.into(), change, caller }]);
+        }
+        async { outcome.await.unwrap_or(Err(Error::Closed)) }
+    }
+
+    /// Keeps a failed invalidation for another try. This node drops its own copies now, so that
+    /// `stale_for` can't serve them meanwhile.
+    fn retry_later(&self, name: &str, change: &Change) {
+        let caches = self.log.caches().named(name);
+        if let Change::Cutover = change {
+            caches.iter().for_each(|cache| cache.forget_all());
+            self.retries.add(name, Retry::Cutover);
+        } else if !change.dropped().is_empty() {
+            caches.iter().for_each(|cache| cache.apply(change));
+            self.retries.add(name, Retry::Keys(change.dropped().into()));
+        }
+    }
+
+    pub(super) async fn keep_retrying(self: &Arc<Self>) {
+        loop {
+            self.retries.added().await;
+            sleep(RETRY_AFTER).await;
+            while !self.presence.is_listening() {
+                sleep(RETRY_AFTER).await;
+            }
+            // Whatever fails again goes back on the list.
+            join_all(self.retries.take().into_iter().map(async |(cache, retry)| match retry {
+                Retry::Keys(keys) => self.invalidate(&cache, keys.into_iter()).await,
+                Retry::Cutover => self.cutover(&cache).await,
+            }))
+            .await;
+            self.retries.tried();
+        }
+    }
+
+    /// The number of keys and cutovers that failed, and will be tried again.
+    pub fn awaiting_retry(&self) -> usize {
+        self.retries.count()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.queue.is_idle() && self.awaiting_retry() == 0
+    }
+}
+
+impl SendsBatches for Writer {
+    type Item = QueuedChange;
+    const TURNS: usize = 2;
+
+    fn queue(&self) -> &BatchQueue<QueuedChange> {
+        &self.queue
+    }
+
+    fn weight(&self, queued: &QueuedChange) -> usize {
+        queued.change.len()
+    }
+
+    async fn send(self: Arc<Self>, batch: Vec<QueuedChange>, turn: Turn<Self>) {
+        let split = |queued: QueuedChange| ((queued.cache, queued.change), queued.caller);
+        let (changes, callers): (Vec<_>, Vec<_>) = batch.into_iter().map(split).unzip();
+        let span = tracing::debug_span!("invalidate", changes = changes.len());
+        let record = Record { writer: self.node, changes };
+        let outcome = self.publish(&record, turn).instrument(span).await;
+        for caller in callers {
+            let _ = caller.send(outcome.clone());
+        }
+    }
+}
+
+/// The changes that a call has not sent yet. If it fails or is dropped, they are retried.
+struct Unsent<'a> {
+    writer: &'a Writer,
+    cache: &'a str,
+    changes: std::vec::IntoIter<Change>,
+}
+
+impl Drop for Unsent<'_> {
+    fn drop(&mut self) {
+        for change in &mut self.changes {
+            self.writer.retry_later(self.cache, &change);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What a cache does without being asked. Each task runs until its cache is dropped or its node closes.
+
+mod background;
+mod changes;
+mod filter;
+mod pins;
+mod refresh;
+mod schedule;
+mod sweep;
+mod watchdog;
+
+use std::sync::Arc;
+
+use self::background::Background;
+pub use self::changes::Changes;
+pub(crate) use self::changes::PollSettings;
+use self::filter::FilterKeeper;
+pub(crate) use self::filter::remove;
+use self::pins::PinKeeper;
+use crate::base::{Host, Latch, until};
+use crate::engine::{AnyLoader, Contents, Expiry, Misses, Periods, RefreshQueue};
+use crate::fleet::Fleet;
+use crate::origin::Budget;
+
+/// The parts of a cache from which its tasks take what they need.
+pub(crate) struct CacheParts {
+    pub fleet: Fleet,
+    pub version: String,
+    pub budget: Arc<Budget>,
+    pub loader: Arc<dyn AnyLoader>,
+    pub contents: Arc<Contents>,
+    pub periods: Arc<Periods>,
+    pub expiry: Arc<Expiry>,
+    pub misses: Arc<Misses>,
+    pub refreshes: Arc<RefreshQueue>,
+}
+
+/// One cache's running tasks. Dropping this ends them.
+pub(crate) struct Tasks {
+    host: Arc<Host>,
+    dropped: Arc<Latch>,
+    pub background: Arc<Background>,
+    pub pins: Arc<PinKeeper>,
+    pub filter: Option<Arc<FilterKeeper>>,
+}
+
+impl Tasks {
+    pub fn start(parts: &CacheParts, changes: Option<PollSettings>) -> Self {
+        let background = Arc::new(Background::new(parts));
+        let pins = Arc::new(PinKeeper::new(parts, background.clone()));
+        let filter = FilterKeeper::new(parts).map(Arc::new);
+        let host = parts.fleet.host.clone();
+        let tasks = Self { host, dropped: Arc::default(), background, pins, filter };
+
+        tasks.spawn(watchdog::extend_leases(parts));
+        tasks.spawn(refresh::keep_refreshing(parts, tasks.background.clone()));
+        tasks.spawn(sweep::keep_sweeping(parts, tasks.background.clone()));
+        tasks.spawn(tasks.pins.clone().keep_loaded());
+        tasks.spawn(tasks.pins.clone().keep_stored());
+        if parts.periods.schedule().is_some() {
+            tasks.spawn(schedule::keep_periods(parts));
+            tasks.spawn(schedule::keep_staging(parts, tasks.background.clone()));
+        }
+        if let Some(filter) = &tasks.filter {
+            tasks.spawn(filter.clone().run());
+        }
+        if let Some(changes) = changes {
+            tasks.spawn(changes::keep_polling(parts, changes));
+        }
+        tasks
+    }
+
+    fn spawn(&self, task: impl Future + Send + 'static) {
+        let (host, dropped) = (self.host.clone(), self.dropped.clone());
+        self.host.spawn(async move {
+            until(until(host.closing.wait(), dropped.wait()), task).await;
+        });
+    }
+
+    /// Ends once the cache has its pins, and has a filter or has failed to make one.
+    pub async fn ready(&self) {
+        self.pins.loaded.wait().await;
+        if let Some(filter) = &self.filter {
+            filter.settled.wait().await;
+        }
+    }
+}
+
+impl Drop for Tasks {
+    fn drop(&mut self) {
+        self.dropped.set();
+    }
+}
