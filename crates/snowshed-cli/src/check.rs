@@ -19,7 +19,7 @@ const CUTOVERS_SHOWN: usize = 3;
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   snowshed check --config snowshed.toml && systemctl restart snowshed")]
-pub struct Args {
+pub struct CheckArgs {
     /// The config file
     #[arg(long, short, value_name = "FILE")]
     config: PathBuf,
@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct CheckReport {
     ok: bool,
     checks: Vec<Check>,
 }
@@ -54,7 +54,7 @@ impl Check {
     }
 }
 
-pub async fn run(args: Args) -> Result<(), BoxError> {
+pub async fn run(args: CheckArgs) -> Result<(), BoxError> {
     let mut checks = vec![Check { subject: "config".into(), ..Check::default() }];
     match Config::read(&args.config).and_then(|config| config.try_building().map(|()| config)) {
         Ok(config) => {
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
         1 => first.detail.clone(),
         count => format!("{count} checks failed, first {}", first.detail),
     });
-    args.output.print(&Report { ok: verdict.is_none(), checks })?;
+    args.output.print(&CheckReport { ok: verdict.is_none(), checks })?;
     verdict.map_or(Ok(()), |verdict| Err(one_line(&verdict).into()))
 }
 
@@ -145,7 +145,7 @@ async fn try_cache(cache: &CacheConfig, deadline: Deadline) -> Vec<Check> {
     checks
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Check { subject, ok, detail, warnings, next_cutovers } in &self.checks {
             writeln!(f, "{} {subject}: {}", if *ok { "ok  " } else { "FAIL" }, one_line(detail))?;

@@ -5,9 +5,10 @@ use std::fmt;
 use hyper::StatusCode;
 use serde::Serialize;
 use snowshed::BoxError;
+use snowshed_server::NeededPermission;
 
 use crate::output::{Output, progress};
-use crate::remote::{Need, RemoteArgs};
+use crate::remote::RemoteArgs;
 
 /// Invalidate a whole cache at once; each node then reloads its hot keys in batches
 ///
@@ -15,7 +16,7 @@ use crate::remote::{Need, RemoteArgs};
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   psql -f new-rates.sql && snowshed cutover rate --config snowshed.toml")]
-pub struct Args {
+pub struct CutoverArgs {
     /// The cache's name
     cache: String,
     #[command(flatten)]
@@ -25,21 +26,21 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Outcome<'a> {
+struct CutoverReport<'a> {
     ok: bool,
     cache: &'a str,
     error: Option<String>,
 }
 
-pub async fn run(args: Args) -> Result<(), BoxError> {
+pub async fn run(args: CutoverArgs) -> Result<(), BoxError> {
     let cutover = cut_over(&args).await;
     let error = cutover.as_ref().err().map(ToString::to_string);
-    args.output.print(&Outcome { ok: cutover.is_ok(), cache: &args.cache, error })?;
+    args.output.print(&CutoverReport { ok: cutover.is_ok(), cache: &args.cache, error })?;
     cutover
 }
 
-async fn cut_over(Args { cache, remote, .. }: &Args) -> Result<(), BoxError> {
-    let remote = remote.open(Some(Need { permission: "admin", cache }))?;
+async fn cut_over(CutoverArgs { cache, remote, .. }: &CutoverArgs) -> Result<(), BoxError> {
+    let remote = remote.open(Some(NeededPermission { permission: "admin", cache }))?;
     let _spinner = progress(None).with_message("waiting for every node");
     match remote.admin(cache, "cutover", Vec::new(), StatusCode::NO_CONTENT).await {
         Ok(_) => Ok(()),
@@ -47,7 +48,7 @@ async fn cut_over(Args { cache, remote, .. }: &Args) -> Result<(), BoxError> {
     }
 }
 
-impl fmt::Display for Outcome<'_> {
+impl fmt::Display for CutoverReport<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.ok { writeln!(f, "{}: cut over on every node", self.cache) } else { Ok(()) }
     }

@@ -2,9 +2,10 @@
 
 use snowshed::BoxError;
 
+use crate::bulk::Bulk;
 use crate::keys::KeyArgs;
 use crate::output::Output;
-use crate::remote::{Bulk, RemoteArgs};
+use crate::remote::RemoteArgs;
 
 /// Drop keys from every node and from Redis, after their rows have changed
 ///
@@ -14,7 +15,7 @@ use crate::remote::{Bulk, RemoteArgs};
 #[command(after_help = "Examples:
   snowshed invalidate product 42 43
   snowshed invalidate product --file changed.txt --config snowshed.toml")]
-pub struct Args {
+pub struct InvalidateArgs {
     #[command(flatten)]
     keys: KeyArgs,
     #[command(flatten)]
@@ -23,7 +24,7 @@ pub struct Args {
     remote: RemoteArgs,
 }
 
-pub async fn run(args: Args) -> Result<(), BoxError> {
+pub async fn run(args: InvalidateArgs) -> Result<(), BoxError> {
     let bulk = Bulk {
         operation: "invalidate",
         done: "invalidated",

@@ -1,5 +1,6 @@
 //! The `snowshed` command.
 
+mod bulk;
 mod check;
 mod cutover;
 mod deadline;
@@ -37,14 +38,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Init(init::Args),
-    Check(check::Args),
-    Serve(serve::Args),
-    Status(status::Args),
-    Warm(warm::Args),
-    Invalidate(invalidate::Args),
-    Cutover(cutover::Args),
-    Drill(drill::Args),
+    Init(init::InitArgs),
+    Check(check::CheckArgs),
+    Serve(serve::ServeArgs),
+    Status(status::StatusArgs),
+    Warm(warm::WarmArgs),
+    Invalidate(invalidate::InvalidateArgs),
+    Cutover(cutover::CutoverArgs),
+    Drill(drill::DrillArgs),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(snowshed completions bash)")]
     Completions {

@@ -13,7 +13,7 @@ use crate::signals::Signals;
 /// Serve RESP and HTTP until SIGTERM or SIGINT, then drain and leave the fleet
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
-pub struct Args {
+pub struct ServeArgs {
     /// The config file
     #[arg(long, short, value_name = "FILE", group = "what")]
     config: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub struct Args {
     http_port: Option<u16>,
 }
 
-pub fn run(args: Args) -> Result<(), BoxError> {
+pub fn run(args: ServeArgs) -> Result<(), BoxError> {
     let config = args.config.as_deref().map(Config::read).transpose()?;
     let mut runtime = Builder::new_multi_thread();
     if let Some(config) = &config {
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<(), BoxError> {
     served
 }
 
-async fn serve(args: &Args, config: Option<Config>) -> Result<(), BoxError> {
+async fn serve(args: &ServeArgs, config: Option<Config>) -> Result<(), BoxError> {
     let mut signals = Signals::listen(&[SignalKind::terminate(), SignalKind::interrupt()])?;
     let (mut config, demo) = match config {
         Some(config) => (config, None),

@@ -18,7 +18,7 @@ use crate::remote::RemoteArgs;
 #[command(after_help = "Examples:
   snowshed status --config snowshed.toml
   snowshed status --url https://cache-1.internal:8380 --json | jq .attached")]
-pub struct Args {
+pub struct StatusArgs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -28,30 +28,33 @@ pub struct Args {
 /// The node's whole answer, and the parts of it that the text shows.
 #[derive(Serialize)]
 #[serde(transparent)]
-struct Report {
+struct StatusReport {
     whole: Value,
     #[serde(skip)]
-    node: Node,
+    node: ShownStatus,
 }
 
 #[derive(Deserialize)]
-struct Node {
+struct ShownStatus {
     #[serde(flatten)]
     status: Status,
     version: String,
     uptime_seconds: f64,
 }
 
-pub async fn run(args: Args) -> Result<(), BoxError> {
+pub async fn run(args: StatusArgs) -> Result<(), BoxError> {
     let body = args.remote.open(None)?.get("/status").await?;
-    let strange = |error| format!("the answer is not a snowshed node's status: {error}");
-    let whole: Value = serde_json::from_slice(&body).map_err(strange)?;
-    args.output.print(&Report { node: Node::deserialize(&whole).map_err(strange)?, whole })
+    let not_a_status = |error| format!("the answer is not a snowshed node's status: {error}");
+    let whole: Value = serde_json::from_slice(&body).map_err(not_a_status)?;
+    args.output.print(&StatusReport {
+        node: ShownStatus::deserialize(&whole).map_err(not_a_status)?,
+        whole,
+    })
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Node { status, version, uptime_seconds } = &self.node;
+        let ShownStatus { status, version, uptime_seconds } = &self.node;
         let uptime = humantime::format_duration(Duration::from_secs(*uptime_seconds as u64));
         writeln!(
             f,

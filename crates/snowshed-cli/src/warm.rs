@@ -2,9 +2,10 @@
 
 use snowshed::BoxError;
 
+use crate::bulk::Bulk;
 use crate::keys::KeyArgs;
 use crate::output::Output;
-use crate::remote::{Bulk, RemoteArgs};
+use crate::remote::RemoteArgs;
 
 /// Load keys ahead of their readers, behind callers' loads and within the origin's budget
 ///
@@ -14,7 +15,7 @@ use crate::remote::{Bulk, RemoteArgs};
   snowshed warm product 1 2 3
   snowshed warm product --pin --file bestsellers.txt
   psql -Atc 'SELECT id FROM products' | snowshed warm product --config snowshed.toml")]
-pub struct Args {
+pub struct WarmArgs {
     #[command(flatten)]
     keys: KeyArgs,
     /// Also keep the keys loaded on every node, until they are unpinned
@@ -29,7 +30,7 @@ pub struct Args {
     remote: RemoteArgs,
 }
 
-pub async fn run(args: Args) -> Result<(), BoxError> {
+pub async fn run(args: WarmArgs) -> Result<(), BoxError> {
     let (operation, done) = match (args.pin, args.unpin) {
         (true, _) => ("pin", "pinned"),
         (_, true) => ("unpin", "unpinned"),

@@ -37,6 +37,7 @@ impl Body {
     /// Brings the start of the value into the processor's cache.
     #[inline]
     pub fn prefetch(&self) {
+        // Reads a byte from each of its first cache lines.
         let byte = |at: usize| self.plain().get(at).copied().unwrap_or_default();
         std::hint::black_box(
             byte(0) ^ byte(64) ^ byte(self.plain().len().min(192).wrapping_sub(1)),
@@ -76,6 +77,7 @@ impl Body {
         )
     }
 
+    /// Works something out from the bytes: once for a large value, and each time for a small one.
     fn remembered<T: Copy>(&self, cell: fn(&Large) -> &OnceLock<T>, of: fn(&[u8]) -> T) -> T {
         match self {
             Self::Small(bytes) => of(bytes),

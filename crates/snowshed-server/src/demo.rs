@@ -6,7 +6,7 @@ use snowshed::BoxError;
 use snowshed_origins::Origin;
 use tempfile::TempDir;
 
-use crate::Config;
+use crate::config::{Config, ConfigError};
 
 /// The demo's database and config. Dropping it deletes them.
 pub struct Demo {
@@ -34,7 +34,7 @@ impl Demo {
     }
 
     /// The config, read from that file.
-    pub fn config(&self) -> Result<Config, crate::ConfigError> {
+    pub fn config(&self) -> Result<Config, ConfigError> {
         Config::read(&self.config_file())
     }
 }

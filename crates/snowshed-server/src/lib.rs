@@ -41,8 +41,8 @@ mod stream;
 mod workers;
 
 pub use config::{
-    CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig, OriginConfig,
-    Place, ServerConfig, StoreConfig, expand, read_text,
+    CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig, NeededPermission,
+    NodeAddress, OriginConfig, Place, ServerConfig, StoreConfig, read_token,
 };
 pub use demo::Demo;
 pub use server::{Server, StartError};

@@ -7,7 +7,7 @@ use snowshed::{CacheStatus, FilterStatus, OriginStatus};
 
 use crate::app::{App, PortCounters};
 use crate::histogram::Histogram;
-use crate::status::Report;
+use crate::status::NodeReport;
 
 /// A metric's name, its help, and how to read it. A name that ends in `_total` is a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
@@ -18,7 +18,7 @@ macro_rules! metrics {
     };
 }
 
-const NODE: &[Metric<Report>] = metrics! { report;
+const NODE: &[Metric<NodeReport>] = metrics! { report;
     "snowshed_ready", "1 once the node has started, until it drains", u8::from(report.ready);
     "snowshed_attached", "1 while the node has presence", u8::from(report.node.attached);
     "snowshed_nodes", "Attached nodes in the fleet", report.node.nodes;
@@ -82,7 +82,7 @@ fn spared(cache: &CacheStatus) -> u64 {
 }
 
 /// The text exposition format, version 0.0.4.
-pub fn render(app: &App, report: &Report) -> String {
+pub fn render(app: &App, report: &NodeReport) -> String {
     let mut text = Exposition::default();
     let caches = report.node.caches.iter().map(|cache| (label("cache", &cache.name), cache));
     let caches: Vec<_> = caches.collect();

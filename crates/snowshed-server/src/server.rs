@@ -19,7 +19,6 @@ use crate::callers::Callers;
 use crate::config::{Config, ConfigError, NEEDS_CALLERS};
 use crate::limits::DRAIN;
 use crate::port::{self, Port, Protocol};
-use crate::routes::Routes;
 use crate::workers::Workers;
 
 /// Why the server could not start.
@@ -55,7 +54,7 @@ impl Server {
         let (http_listener, http) = listen(&config, config.server.http, "HTTP")?;
         let workers = Arc::new(Workers::start(config.server.threads).map_err(StartError::Threads)?);
         let shed = config.store.open_with(config.server.memory)?;
-        let routes = match routes(&config, &shed) {
+        let routes = match config.build_routes(&shed) {
             Ok(routes) => routes,
             Err(error) => {
                 shed.close().await;
@@ -148,13 +147,6 @@ fn listen(
         listener.local_addr().map(|bound| (listener, bound))
     };
     bind().map_err(|error| StartError::Listen(address, protocol, error))
-}
-
-fn routes(config: &Config, shed: &Shed) -> Result<Routes, ConfigError> {
-    let budgets: Vec<_> = config.origins.iter().map(|origin| origin.budget(shed)).collect();
-    let routes = (config.caches.iter().enumerate())
-        .map(|(index, cache)| cache.route(index, shed, &budgets[cache.origin]));
-    Ok(Routes::new(routes.collect::<Result<_, _>>()?))
 }
 
 async fn become_ready(app: Arc<App>) {

@@ -12,7 +12,7 @@ use crate::callers::{Identity, Permission};
 const HOT_KEYS: usize = 10;
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct NodeReport {
     #[serde(flatten)]
     pub node: Status,
     pub version: &'static str,
@@ -26,7 +26,7 @@ pub struct Report {
     pub hot_keys: BTreeMap<String, Vec<String>>,
 }
 
-impl Report {
+impl NodeReport {
     pub fn new(app: &App, identity: &Identity) -> Self {
         let mut node = app.shed.status();
         node.caches.retain_mut(|cache| {

@@ -7,10 +7,11 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use snowshed::{BoxError, Call};
 
-use super::contender::{DEADLINE, Midnight};
+use super::baseline_store::BaselineStore;
 use super::meter::Meter;
-use super::shelf::Shelf;
-use super::site::Row;
+use super::midnight::Midnight;
+use super::sandbox::Row;
+use super::workload::DEADLINE;
 
 /// The share of `ttl` over which the textbook spreads expiry. snowshed's default is a tenth.
 pub const JITTER: f64 = 0.3;
@@ -29,7 +30,7 @@ pub enum Style {
 pub struct Baseline {
     pub style: Style,
     /// One for each node.
-    pub shelves: Vec<Shelf>,
+    pub stores: Vec<BaselineStore>,
     pub prefix: String,
     pub meter: Meter,
     pub ttl: Duration,
@@ -38,44 +39,41 @@ pub struct Baseline {
 
 impl Baseline {
     pub async fn warm(&self, ids: &[u64]) -> Result<(), BoxError> {
-        let batches = ids.chunks(BATCH).map(|ids| self.load(&self.shelves[0], ids));
+        let batches = ids.chunks(BATCH).map(|ids| self.load(&self.stores[0], ids));
         try_join_all(batches).await.map(drop)
     }
 
     pub async fn get(&self, node: usize, id: u64) -> Result<Option<Row>, BoxError> {
-        let (shelf, key) = (&self.shelves[node], self.key(id, self.now()));
+        let (store, key) = (&self.stores[node], self.key(id, self.now()));
         loop {
-            if let Some(row) = cached(shelf, &key).await? {
+            if let Some(row) = cached(store, &key).await? {
                 return Ok(row);
             }
             if self.style == Style::Plain {
-                return Ok(self.load(shelf, &[id]).await?[0]);
+                return Ok(self.load(store, &[id]).await?[0]);
             }
             let (lock, token) = (format!("{key}:lock"), fastrand::u64(..).to_string());
-            if shelf.lock(&lock, &token, DEADLINE).await? {
+            if store.lock(&lock, &token, DEADLINE).await? {
                 // The last holder may have stored the row since the read above.
-                let row = match cached(shelf, &key).await {
+                let row = match cached(store, &key).await {
                     Ok(Some(row)) => Ok(row),
-                    _ => self.load(shelf, &[id]).await.map(|rows| rows[0]),
+                    _ => self.load(store, &[id]).await.map(|rows| rows[0]),
                 };
-                shelf.unlock(&lock, &token).await?;
+                store.unlock(&lock, &token).await?;
                 return row;
             }
             tokio::time::sleep(POLL).await;
         }
     }
 
-    async fn load(&self, shelf: &Shelf, ids: &[u64]) -> Result<Vec<Option<Row>>, BoxError> {
+    async fn load(&self, store: &BaselineStore, ids: &[u64]) -> Result<Vec<Option<Row>>, BoxError> {
         let as_of = self.now();
         let rows = self.meter.query(ids, &Call::new(as_of, ())).await?;
-        let stores =
-            ids.iter().zip(&rows).filter_map(|(&id, row)| {
-                let life = self.life(row.is_some(), as_of)?;
-                Some(async move {
-                    shelf.set(&self.key(id, as_of), serde_json::to_string(row)?, life).await
-                })
-            });
-        try_join_all(stores).await?;
+        let writes = ids.iter().zip(&rows).map(|(&id, row)| async move {
+            let Some(life) = self.life(row.is_some(), as_of) else { return Ok(()) };
+            store.set(&self.key(id, as_of), serde_json::to_string(row)?, life).await
+        });
+        try_join_all(writes).await?;
         Ok(rows)
     }
 
@@ -105,6 +103,6 @@ impl Baseline {
 }
 
 /// `Some(None)` is a cached absence.
-async fn cached(shelf: &Shelf, key: &str) -> Result<Option<Option<Row>>, BoxError> {
-    Ok(shelf.get(key).await?.map(|text| serde_json::from_str(&text)).transpose()?)
+async fn cached(store: &BaselineStore, key: &str) -> Result<Option<Option<Row>>, BoxError> {
+    Ok(store.get(key).await?.map(|text| serde_json::from_str(&text)).transpose()?)
 }

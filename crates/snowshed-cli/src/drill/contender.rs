@@ -1,37 +1,14 @@
 //! Asks a contender for a row, and judges its answer against what the table held.
 
-use std::time::Duration;
-
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use snowshed::{BoxError, Cache};
 use tokio::time::{Instant, timeout_at};
 
 use super::baseline::Baseline;
 use super::figures::{Answer, Verdict};
-use super::site::{NEW_RATE, OLD_RATE, Row, product};
-
-/// A request with no answer this long after it was due is an error.
-pub const DEADLINE: Duration = Duration::from_secs(3);
-
-/// The instant at which the rate changes, by the store's clock.
-#[derive(Clone, Copy)]
-pub struct Midnight {
-    pub instant: Timestamp,
-    /// The least and the most by which that clock is ahead of this machine's.
-    pub lead: [SignedDuration; 2],
-}
-
-impl Midnight {
-    pub fn earliest_now(&self) -> Timestamp {
-        Timestamp::now() + self.lead[0]
-    }
-
-    /// A read that spans the instant may give either rate.
-    fn allows(&self, rate: u64, started: Timestamp, ended: Timestamp) -> bool {
-        (rate == OLD_RATE && started + self.lead[0] < self.instant)
-            || (rate == NEW_RATE && ended + self.lead[1] >= self.instant)
-    }
-}
+use super::midnight::Midnight;
+use super::sandbox::{Row, product};
+use super::workload::DEADLINE;
 
 pub enum Contender {
     Baseline(Baseline),
@@ -88,6 +65,9 @@ fn judge(
 
 #[cfg(test)]
 mod tests {
+    use jiff::SignedDuration;
+
+    use super::super::sandbox::{NEW_RATE, OLD_RATE};
     use super::*;
 
     #[test]

@@ -3,26 +3,30 @@
 
 use snowshed::{BoxError, Cache, Cutover, Filter, Scan, Shed};
 
-use super::contender::Midnight;
 use super::meter::Meter;
+use super::midnight::Midnight;
+use super::sandbox::{Row, Sandbox};
 use super::scene::{Plan, Scene};
-use super::site::{Row, Site};
 
-pub fn node(site: &Site, scene: Scene) -> Result<Shed, BoxError> {
-    let builder = Shed::builder().namespace(format!("{}:{}:snowshed", site.name, scene.name()));
-    Ok(site.redis.iter().fold(builder, |builder, url| builder.redis(&url.0.url)).build()?)
+pub fn node(sandbox: &Sandbox, scene: Scene) -> Result<Shed, BoxError> {
+    let mut builder =
+        Shed::builder().namespace(format!("{}:{}:snowshed", sandbox.name, scene.name()));
+    if let Some(url) = &sandbox.redis {
+        builder = builder.redis(&url.0.url);
+    }
+    Ok(builder.build()?)
 }
 
 pub fn cache(
     node: &Shed,
-    site: &Site,
+    sandbox: &Sandbox,
     plan: &Plan,
     meter: &Meter,
     midnight: Option<Midnight>,
 ) -> Result<Cache<u64, Row>, BoxError> {
     let mut cache = node.cache("row").ttl(plan.ttl);
     if plan.scene == Scene::Penetration {
-        let (meter, query) = (meter.clone(), site.scan_query());
+        let (meter, query) = (meter.clone(), sandbox.scan_query());
         cache = cache.filter(Filter::new(move |keys: Scan<u64>, call| {
             meter.clone().scan(query.clone(), keys, call)
         }));

@@ -12,11 +12,11 @@ pub struct Measure {
     pub name: &'static str,
     pub unit: &'static str,
     pub of: fn(&Figures) -> f64,
-    kind: Kind,
+    kind: MeasureKind,
 }
 
 #[derive(PartialEq)]
-enum Kind {
+enum MeasureKind {
     Count,
     /// It depends on timing, so a difference up to this, or up to `NOISE`, is a tie.
     Timed(f64),
@@ -27,35 +27,35 @@ enum Kind {
 const fn measure(
     name: &'static str,
     unit: &'static str,
-    kind: Kind,
+    kind: MeasureKind,
     of: fn(&Figures) -> f64,
 ) -> Measure {
     Measure { name, unit, of, kind }
 }
 
 pub static MEASURES: [Measure; 11] = [
-    measure("peak origin load", "busy connections", Kind::Timed(0.2), |of| of.peak_load),
-    measure("peak query rate", "a second", Kind::Count, |of| of.peak_queries_per_second),
-    measure("peak concurrency", "", Kind::Count, |of| of.peak_concurrency as f64),
-    measure("queries", "", Kind::Count, |of| of.queries as f64),
-    measure("of those, in advance", "", Kind::Part, |of| of.queries_in_advance as f64),
-    measure("rows asked for", "", Kind::Count, |of| of.rows as f64),
-    measure("of those, in advance", "", Kind::Part, |of| of.rows_in_advance as f64),
-    measure("wrong or stale answers", "", Kind::Count, |of| of.wrong as f64),
-    measure("errors", "", Kind::Count, |of| of.errors as f64),
-    measure("p50 latency", "ms", Kind::Timed(1.0), |of| of.p50_ms),
-    measure("p99 latency", "ms", Kind::Timed(1.0), |of| of.p99_ms),
+    measure("peak origin load", "busy connections", MeasureKind::Timed(0.2), |of| of.peak_load),
+    measure("peak query rate", "a second", MeasureKind::Count, |of| of.peak_queries_per_second),
+    measure("peak concurrency", "", MeasureKind::Count, |of| of.peak_concurrency as f64),
+    measure("queries", "", MeasureKind::Count, |of| of.queries as f64),
+    measure("of those, in advance", "", MeasureKind::Part, |of| of.queries_in_advance as f64),
+    measure("rows asked for", "", MeasureKind::Count, |of| of.rows as f64),
+    measure("of those, in advance", "", MeasureKind::Part, |of| of.rows_in_advance as f64),
+    measure("wrong or stale answers", "", MeasureKind::Count, |of| of.wrong as f64),
+    measure("errors", "", MeasureKind::Count, |of| of.errors as f64),
+    measure("p50 latency", "ms", MeasureKind::Timed(1.0), |of| of.p50_ms),
+    measure("p99 latency", "ms", MeasureKind::Timed(1.0), |of| of.p99_ms),
 ];
 pub static PEAK_LOAD: &Measure = &MEASURES[0];
 
 impl Measure {
     pub fn is_part(&self) -> bool {
-        self.kind == Kind::Part
+        self.kind == MeasureKind::Part
     }
 
     pub fn show(&self, figures: &Figures) -> String {
         match ((self.of)(figures), &self.kind) {
-            (value @ ..100.0, Kind::Timed(_)) => format!("{value:.1}"),
+            (value @ ..100.0, MeasureKind::Timed(_)) => format!("{value:.1}"),
             (value, _) => count(value),
         }
     }
@@ -64,9 +64,9 @@ impl Measure {
     pub fn compare(&self, one: &Figures, other: &Figures) -> Option<Ordering> {
         let (one, other) = ((self.of)(one), (self.of)(other));
         let slack = match self.kind {
-            Kind::Count => 0.0,
-            Kind::Timed(least) => least.max(NOISE * one.max(other)),
-            Kind::Part => return None,
+            MeasureKind::Count => 0.0,
+            MeasureKind::Timed(least) => least.max(NOISE * one.max(other)),
+            MeasureKind::Part => return None,
         };
         Some(if (one - other).abs() <= slack { Ordering::Equal } else { one.total_cmp(&other) })
     }

@@ -11,7 +11,7 @@ use snowshed_origins::{KeyRule, KeySettings, KeyType, Origin, Source, SourceSett
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::site::{PRODUCTS, Row};
+use super::sandbox::{PRODUCTS, Row};
 
 /// The connections of one contender, over all its nodes: snowshed's default `max_concurrency`.
 pub const POOL: usize = 16;
@@ -47,9 +47,9 @@ pub struct Query {
 }
 
 #[derive(Clone)]
-pub struct Meter(Arc<Shared>);
+pub struct Meter(Arc<MeterState>);
 
-struct Shared {
+struct MeterState {
     source: Source,
     cost: Cost,
     pool: Semaphore,
@@ -57,13 +57,13 @@ struct Shared {
 }
 
 /// A query's hold on a connection.
-struct Running<'a> {
-    meter: &'a Shared,
+struct RunningQuery<'a> {
+    meter: &'a MeterState,
     index: usize,
     _connection: SemaphorePermit<'a>,
 }
 
-impl Drop for Running<'_> {
+impl Drop for RunningQuery<'_> {
     fn drop(&mut self) {
         self.meter.queries.lock()[self.index].end = Some(Instant::now());
     }
@@ -75,7 +75,7 @@ impl Meter {
             KeyRule::new(&KeySettings { kind: Some(KeyType::Int), ..KeySettings::default() })?;
         let settings = SourceSettings { query: Some(query), key, ..SourceSettings::default() };
         let (source, pool) = (database.source(&settings)?, Semaphore::new(POOL));
-        Ok(Self(Arc::new(Shared { source, cost, pool, queries: Mutex::default() })))
+        Ok(Self(Arc::new(MeterState { source, cost, pool, queries: Mutex::default() })))
     }
 
     pub async fn query(&self, ids: &[u64], call: &Call) -> Result<Vec<Option<Row>>, BoxError> {
@@ -102,15 +102,20 @@ impl Meter {
         self.0.queries.lock().clone()
     }
 
-    async fn start(&self, rows: u64, row_ms: f64, call: &Call) -> Result<Running<'_>, BoxError> {
-        let Shared { pool, queries, cost, .. } = &*self.0;
+    async fn start(
+        &self,
+        rows: u64,
+        row_ms: f64,
+        call: &Call,
+    ) -> Result<RunningQuery<'_>, BoxError> {
+        let MeterState { pool, queries, cost, .. } = &*self.0;
         let connection = timeout(POOL_WAIT, pool.acquire()).await;
         let _connection = connection.map_err(|_| "no connection came free in time")??;
         let running = {
             let (mut queries, concurrency) = (queries.lock(), POOL - pool.available_permits());
             let (start, as_of) = (Instant::now(), call.as_of());
             queries.push(Query { start, end: None, rows, as_of, concurrency });
-            Running { meter: &self.0, index: queries.len() - 1, _connection }
+            RunningQuery { meter: &self.0, index: queries.len() - 1, _connection }
         };
         if cost.query_ms > 0.0 {
             sleep(Duration::from_secs_f64((cost.query_ms + rows as f64 * row_ms) / 1e3)).await;

@@ -2,20 +2,22 @@
 //! and counts what reaches the origin. However it ends, it removes the tables and keys that it made.
 
 mod baseline;
+mod baseline_store;
 mod contender;
 mod figures;
 mod fleet;
 mod measure;
 mod meter;
+mod midnight;
 mod outcome;
 mod play;
 mod plot;
 mod redis;
 mod report;
+mod sandbox;
 mod scene;
-mod shelf;
-mod site;
 mod table;
+mod workload;
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -23,15 +25,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::value_parser;
-use serde::Serialize;
 use snowshed::BoxError;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::SignalKind;
 
 use self::outcome::Outcome;
-use self::play::Stage;
+use self::play::Player;
+use self::sandbox::Sandbox;
 use self::scene::Scene;
-use self::site::Site;
+use self::workload::Workload;
 use crate::output::progress;
 use crate::signals::Signals;
 
@@ -40,7 +42,7 @@ const INTERRUPTIONS: &[SignalKind] =
 
 /// Runs the disasters against a real database, undefended and defended
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DrillArgs {
     /// breakdown (hot-key, front-page), penetration or avalanche (mass-expiry, midnight); all if left out
     #[arg(value_name = "NAME")]
     names: Vec<String>,
@@ -63,27 +65,10 @@ pub struct Args {
     #[arg(long, requires = "redis", value_parser = value_parser!(u32).range(1..=16))]
     nodes: Option<u32>,
     #[command(flatten)]
-    load: Load,
+    load: Workload,
 }
 
-/// The settings that shape the load, which are the same for every contender.
-#[derive(clap::Args, Clone, Copy, Serialize)]
-struct Load {
-    /// Requests a second to each contender, from 100 to 20,000
-    #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(100..=20_000))]
-    rate: u32,
-    /// The length of each scene, up to 60
-    #[arg(long, default_value_t = 6, value_parser = value_parser!(u32).range(1..=60))]
-    seconds: u32,
-    /// Milliseconds added to each query, and a fortieth of that to each row; from 0 to 100
-    #[arg(long, value_name = "MS", default_value_t = 20, value_parser = value_parser!(u32).range(..=100))]
-    query_cost: u32,
-    /// Decides the requests and their times
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
-}
-
-pub fn run(args: Args) -> Result<(), BoxError> {
+pub fn run(args: DrillArgs) -> Result<(), BoxError> {
     let scenes = Scene::named(&args.names)?;
     check_writable(&args.report).map_err(cannot_write(&args.report))?;
     if let Some(folder) = &args.plots {
@@ -111,35 +96,35 @@ pub fn run(args: Args) -> Result<(), BoxError> {
     }
 }
 
-fn run_and_clean_up(args: &Args, scenes: &[Scene]) -> Result<Outcome, BoxError> {
-    let keeper = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let mut signals = keeper.block_on(async { Signals::listen(INTERRUPTIONS) })?;
-    let mut site = Site::new(args.database.as_deref(), args.redis.as_deref())?;
+fn run_and_clean_up(args: &DrillArgs, scenes: &[Scene]) -> Result<Outcome, BoxError> {
+    let outer_runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let mut signals = outer_runtime.block_on(async { Signals::listen(INTERRUPTIONS) })?;
+    let mut sandbox = Sandbox::new(args.database.as_deref(), args.redis.as_deref())?;
 
     // The drill has a runtime of its own, so that no task of it can write after the clean-up.
     let runtime = Runtime::new()?;
     let outcome = runtime.block_on(async {
-        signals.or(site.check()).await?;
+        signals.or(sandbox.check()).await?;
         // Not interrupted: a `CREATE TABLE` still on its way could outlast the `DROP`.
-        site.create().await?;
+        sandbox.create().await?;
         let nodes = args.nodes.unwrap_or(if args.redis.is_some() { 3 } else { 1 });
-        let mut stage = Stage::new(&site, args.load, nodes as usize)?;
-        let outcome = signals.or(stage.play_all(scenes, &progress(Some(0)))).await;
-        stage.close().await;
+        let mut player = Player::new(&sandbox, args.load, nodes as usize)?;
+        let outcome = signals.or(player.play_all(scenes, &progress(Some(0)))).await;
+        player.close().await;
         outcome
     });
     runtime.shutdown_timeout(Duration::from_secs(2));
 
-    let cleaned = keeper.block_on(clean_up(&site));
-    keeper.shutdown_background();
+    let cleaned = outer_runtime.block_on(clean_up(&sandbox));
+    outer_runtime.shutdown_background();
     let Err(cause) = cleaned else { return outcome };
     let before = outcome.err().map(|error| format!("{error}; then ")).unwrap_or_default();
-    Err(format!("{before}the clean-up failed ({cause}): remove {}", site.belongings()).into())
+    Err(format!("{before}the clean-up failed ({cause}): remove {}", sandbox.leftovers()).into())
 }
 
 /// Signals often come in twos, so only a clean-up that is slow can be cut short.
-async fn clean_up(site: &Site) -> Result<(), BoxError> {
-    let mut cleaning = std::pin::pin!(site.clean_up());
+async fn clean_up(sandbox: &Sandbox) -> Result<(), BoxError> {
+    let mut cleaning = std::pin::pin!(sandbox.clean_up());
     if let Ok(cleaned) = tokio::time::timeout(Duration::from_secs(10), &mut cleaning).await {
         return cleaned;
     }

@@ -5,12 +5,12 @@ use std::cmp::Ordering;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Load;
 use super::figures::{Figures, STEP, Timeline};
 use super::measure::{MEASURES, count};
 use super::meter::{Cost, POOL};
+use super::sandbox::Sandbox;
 use super::scene::{Plan, Scene};
-use super::site::Site;
+use super::workload::Workload;
 
 pub const NAMES: [&str; 3] = ["Plain cache-aside", "Textbook remedy", "snowshed"];
 pub const SNOWSHED: usize = 2;
@@ -27,7 +27,7 @@ pub struct Outcome {
     pub cores: usize,
     pub pool: usize,
     #[serde(flatten)]
-    pub load: Load,
+    pub load: Workload,
     pub scenes: Vec<SceneOutcome>,
 }
 
@@ -51,12 +51,12 @@ pub struct SceneOutcome {
 }
 
 impl Outcome {
-    pub fn new(site: &Site, load: Load, nodes: usize) -> Self {
+    pub fn new(sandbox: &Sandbox, load: Workload, nodes: usize) -> Self {
         Self {
             version: env!("CARGO_PKG_VERSION"),
             started: Timestamp::now(),
-            database: site.database_kind(),
-            store: site.redis.as_ref().map_or("the embedded store", |url| url.kind()),
+            database: sandbox.database_kind(),
+            store: sandbox.redis.as_ref().map_or("the embedded store", |url| url.kind()),
             nodes,
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             pool: POOL,

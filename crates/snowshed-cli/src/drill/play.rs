@@ -13,21 +13,23 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::baseline::{Baseline, Style};
-use super::contender::{Contender, Midnight};
+use super::baseline_store::BaselineStore;
+use super::contender::Contender;
 use super::figures::{Figures, Timeline};
+use super::fleet;
 use super::meter::{Meter, POOL};
+use super::midnight::Midnight;
 use super::outcome::{Outcome, SceneOutcome};
 use super::redis::Redis;
+use super::sandbox::Sandbox;
 use super::scene::{Plan, Scene};
-use super::shelf::Shelf;
-use super::site::Site;
-use super::{Load, fleet};
+use super::workload::Workload;
 
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Stage<'a> {
-    site: &'a Site,
-    load: Load,
+pub struct Player<'a> {
+    sandbox: &'a Sandbox,
+    load: Workload,
     nodes: usize,
     /// Each contender's connections.
     pools: [Origin; 3],
@@ -35,10 +37,10 @@ pub struct Stage<'a> {
     fleet: Vec<Shed>,
 }
 
-impl<'a> Stage<'a> {
-    pub fn new(site: &'a Site, load: Load, nodes: usize) -> Result<Self, BoxError> {
-        let pools = [site.open_database()?, site.open_database()?, site.open_database()?];
-        Ok(Self { site, load, nodes, pools, fleet: Vec::new() })
+impl<'a> Player<'a> {
+    pub fn new(sandbox: &'a Sandbox, load: Workload, nodes: usize) -> Result<Self, BoxError> {
+        let pools = [sandbox.open_database()?, sandbox.open_database()?, sandbox.open_database()?];
+        Ok(Self { sandbox, load, nodes, pools, fleet: Vec::new() })
     }
 
     pub async fn play_all(
@@ -47,7 +49,7 @@ impl<'a> Stage<'a> {
         progress: &ProgressBar,
     ) -> Result<Outcome, BoxError> {
         progress.set_length(scenes.len() as u64 * u64::from(self.load.rate * self.load.seconds));
-        let mut outcome = Outcome::new(self.site, self.load, self.nodes);
+        let mut outcome = Outcome::new(self.sandbox, self.load, self.nodes);
         progress.set_message("Connecting");
         timeout(SET_UP_TIMEOUT, self.fill_pools()).await.map_err(too_slow)??;
         for scene in scenes {
@@ -80,8 +82,8 @@ impl<'a> Stage<'a> {
     ) -> Result<SceneOutcome, BoxError> {
         let requests = plan.requests();
         let (midnight, query) = match plan.scene {
-            Scene::Midnight => (Some(self.set_midnight(plan).await?), self.site.rate_query()),
-            _ => (None, self.site.product_query()),
+            Scene::Midnight => (Some(self.set_midnight(plan).await?), self.sandbox.rate_query()),
+            _ => (None, self.sandbox.product_query()),
         };
         let [plain, textbook, snowshed] =
             self.pools.each_ref().map(|pool| Meter::new(pool, query.clone(), plan.cost));
@@ -127,13 +129,13 @@ impl<'a> Stage<'a> {
 
     /// Puts midnight on a whole second, about halfway through the load.
     async fn set_midnight(&self, plan: &Plan) -> Result<Midnight, BoxError> {
-        let lead = match &self.site.redis {
+        let lead = match &self.sandbox.redis {
             Some(url) => Redis::connect(url).await?.clock_lead().await?,
             None => [SignedDuration::ZERO; 2],
         };
         let halfway = Timestamp::now() + lead[0] + plan.length / 2;
         let instant = Timestamp::from_second(halfway.as_second() + 1)?;
-        self.site.change_rates_at(instant, plan.warm).await?;
+        self.sandbox.change_rates_at(instant, plan.warm).await?;
         Ok(Midnight { instant, lead })
     }
 
@@ -146,19 +148,19 @@ impl<'a> Stage<'a> {
     ) -> Result<[Arc<Contender>; 3], BoxError> {
         let mut caches = Vec::new();
         for _ in 0..self.nodes {
-            let node = fleet::node(self.site, plan.scene)?;
+            let node = fleet::node(self.sandbox, plan.scene)?;
             self.fleet.push(node.clone());
-            caches.push(fleet::cache(&node, self.site, plan, &meters[2], midnight)?);
+            caches.push(fleet::cache(&node, self.sandbox, plan, &meters[2], midnight)?);
         }
         try_join_all(self.fleet.iter().map(Shed::ready)).await?;
 
         let baseline = async |style, name, meter: &Meter| {
-            let shelves = try_join_all((0..self.nodes).map(|_| self.shelf())).await?;
-            let prefix = format!("{}:{}:{name}", self.site.name, plan.scene.name());
+            let stores = try_join_all((0..self.nodes).map(|_| self.store())).await?;
+            let prefix = format!("{}:{}:{name}", self.sandbox.name, plan.scene.name());
             let (meter, ttl) = (meter.clone(), plan.ttl);
             Ok::<_, BoxError>(Contender::Baseline(Baseline {
                 style,
-                shelves,
+                stores,
                 prefix,
                 meter,
                 ttl,
@@ -174,10 +176,10 @@ impl<'a> Stage<'a> {
         Ok(contenders.map(Arc::new))
     }
 
-    async fn shelf(&self) -> Result<Shelf, BoxError> {
-        Ok(match &self.site.redis {
-            Some(url) => Shelf::Redis(Redis::connect(url).await?),
-            None => Shelf::Memory(Default::default()),
+    async fn store(&self) -> Result<BaselineStore, BoxError> {
+        Ok(match &self.sandbox.redis {
+            Some(url) => BaselineStore::Redis(Redis::connect(url).await?),
+            None => BaselineStore::Memory(Default::default()),
         })
     }
 }

@@ -5,12 +5,12 @@ use std::cmp::Ordering;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::baseline::{JITTER, POLL};
-use super::contender::DEADLINE;
 use super::figures::{Figures, STEP, WINDOW};
 use super::measure::{MEASURES, Measure, PEAK_LOAD, count};
 use super::meter::{POOL, POOL_WAIT};
 use super::outcome::{NAMES, Outcome, SNOWSHED, SceneOutcome};
 use super::plot::{self, CLASSES};
+use super::workload::DEADLINE;
 
 pub fn render(outcome: &Outcome) -> String {
     let page = html! {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use snowshed::BoxError;
 
-use super::Load;
 use super::measure::count;
 use super::meter::Cost;
-use super::site::{ID_STEP, PRODUCTS, ids};
+use super::sandbox::{ID_STEP, PRODUCTS, ids};
+use super::workload::Workload;
 
 /// The missing ids that a flood asks for again and again.
 const DELETED: u64 = 100;
@@ -34,7 +34,7 @@ pub struct Request {
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub scene: Scene,
-    pub load: Load,
+    pub load: Workload,
     pub length: Duration,
     /// How many rows, from the first, are cached before the load starts.
     pub warm: u64,
@@ -90,7 +90,7 @@ impl Scene {
         }
     }
 
-    pub fn plan(self, load: Load) -> Plan {
+    pub fn plan(self, load: Workload) -> Plan {
         let length = Duration::from_secs(load.seconds.into());
         let (many, usual) =
             (u64::from(load.rate / 2), Duration::from_millis(load.query_cost.into()));
@@ -128,8 +128,9 @@ impl Plan {
     }
 
     fn pick(&self, due: Duration, random: &mut Rng) -> u64 {
-        let (flooded, dice) = (self.flood().contains(&due), random.u8(..100));
-        let (rows, offset) = match (self.scene, dice) {
+        let (flooded, percentile) = (self.flood().contains(&due), random.u8(..100));
+        // How many real ids to choose from, and how far past the chosen one to ask.
+        let (rows, offset) = match (self.scene, percentile) {
             (Scene::Penetration, 0) => (PRODUCTS, 0),
             (Scene::Penetration, 1..=30) if flooded => (DELETED, 1),
             (Scene::Penetration, 31..=60) if flooded => (PRODUCTS, random.u64(1..ID_STEP)),
@@ -175,7 +176,8 @@ mod tests {
     #[test]
     fn a_seed_always_gives_the_same_requests() {
         let requests = |seed| -> Vec<_> {
-            let plan = Scene::Penetration.plan(Load { rate: 100, seconds: 3, query_cost: 0, seed });
+            let plan =
+                Scene::Penetration.plan(Workload { rate: 100, seconds: 3, query_cost: 0, seed });
             plan.requests().iter().map(|request| (request.due, request.id)).collect()
         };
         assert_eq!(requests(1).len(), 300);

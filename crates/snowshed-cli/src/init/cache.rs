@@ -6,9 +6,9 @@ use std::fmt;
 use serde::Serialize;
 use snowshed::BoxError;
 use snowshed_origins::{Case, KeyRule, KeySettings, KeyType, Origin, SourceSettings, Table};
-use toml_writer::ToTomlKey;
+use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::{quoted, secrets};
+use super::secrets;
 use crate::output::one_line;
 
 /// Leaves room for a number within the 128 bytes of a name.
@@ -111,6 +111,11 @@ impl Cache {
     pub fn example(&self) -> String {
         format!("GET {}:<{}>", self.name, self.key_columns.join(">:<"))
     }
+}
+
+/// A TOML string that the config's reader takes back unchanged.
+pub fn quoted(text: &str) -> String {
+    text.replace("${", "$${").to_toml_value()
 }
 
 impl fmt::Display for Cache {

@@ -8,9 +8,8 @@ use std::fmt;
 use serde::Serialize;
 use snowshed::BoxError;
 use snowshed_origins::{Kind, Origin, Table, anchor_url};
-use toml_writer::ToTomlValue;
 
-use self::cache::{Cache, Names};
+use self::cache::{Cache, Names, quoted};
 use crate::deadline::Deadline;
 use crate::output::{Output, counted, one_line, progress};
 
@@ -45,7 +44,7 @@ const ZONE_COMMENT: &str = "\
 
   export DATABASE_URL=postgres://app:PASSWORD@db/shop
   snowshed init > snowshed.toml && snowshed serve --config snowshed.toml")]
-pub struct Args {
+pub struct InitArgs {
     /// A postgres://, mysql:// or sqlite:// URL
     #[arg(env = "DATABASE_URL", hide_env_values = true)]
     url: String,
@@ -73,7 +72,7 @@ struct Skipped {
     reason: String,
 }
 
-pub async fn run(args: Args) -> Result<(), BoxError> {
+pub async fn run(args: InitArgs) -> Result<(), BoxError> {
     // A config reads a relative path from its own folder, and nobody knows where it will be saved.
     let url = anchor_url(args.url.trim(), &std::env::current_dir()?);
     let origin = Origin::from_url(&url)?;
@@ -104,7 +103,7 @@ pub async fn run(args: Args) -> Result<(), BoxError> {
     args.output.print(&Draft { config, caches, skipped, variable })
 }
 
-async fn caches(origin: &Origin, args: &Args) -> Result<(Vec<Cache>, Vec<Skipped>), BoxError> {
+async fn caches(origin: &Origin, args: &InitArgs) -> Result<(Vec<Cache>, Vec<Skipped>), BoxError> {
     let spinner = progress(None).with_message("reading the tables");
     let tables = chosen(args.deadline.run(origin.tables()).await?, &args.tables)?;
     drop(spinner);
@@ -148,11 +147,6 @@ fn variable_for(url: &str) -> String {
     note("The URL has a password, so it is not in the config. Before `snowshed serve`, run:");
     note(&format!("  export {name}='THE URL THAT YOU GAVE TO INIT'"));
     name
-}
-
-/// A TOML string that the config's reader takes back unchanged.
-fn quoted(text: &str) -> String {
-    text.replace("${", "$${").to_toml_value()
 }
 
 fn note(text: &str) {

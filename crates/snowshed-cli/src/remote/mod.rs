@@ -1,7 +1,5 @@
 //! The way to a running fleet: the HTTP API of any one of its nodes.
 
-mod bulk;
-mod config;
 mod tls;
 
 use std::error::Error;
@@ -18,10 +16,8 @@ use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use snowshed::BoxError;
-use snowshed_server::ServerConfig;
+use snowshed_server::{NeededPermission, NodeAddress, ServerConfig, read_token};
 
-pub use self::bulk::Bulk;
-use self::config::NodeConfig;
 use self::tls::Trust;
 use crate::deadline::Deadline;
 use crate::output::one_line;
@@ -48,13 +44,6 @@ pub struct RemoteArgs {
     deadline: Deadline,
 }
 
-/// What a command's caller must be allowed to do.
-#[derive(Clone, Copy)]
-pub struct Need<'a> {
-    pub permission: &'static str,
-    pub cache: &'a str,
-}
-
 pub struct Remote {
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     base: String,
@@ -63,18 +52,20 @@ pub struct Remote {
 }
 
 impl RemoteArgs {
-    pub fn open(&self, need: Option<Need>) -> Result<Remote, BoxError> {
-        let config = self.config.as_deref().map(NodeConfig::read).transpose()?;
-        let (url, certificate) = match (&self.url, &config) {
+    pub fn open(&self, needed: Option<NeededPermission>) -> Result<Remote, BoxError> {
+        let (url, certificate) = match (&self.url, &self.config) {
             (Some(url), _) => (Some(url.clone()), None),
-            (None, Some(config)) => (Some(config.url()?), config.certificate()?),
+            (None, Some(config)) => {
+                let NodeAddress { url, certificate } = NodeAddress::read(config)?;
+                (Some(url), certificate)
+            }
             (None, None) => (variable("SNOWSHED_URL"), None),
         };
-        let base = base(&url.unwrap_or_else(|| ServerConfig::default().http.to_string()))?;
+        let base = base_url(&url.unwrap_or_else(|| ServerConfig::default().http.to_string()))?;
 
-        let token = match (&self.token, &config) {
+        let token = match (&self.token, &self.config) {
             (Some(token), _) => Some(token.clone()),
-            (None, Some(config)) => match config.token(need) {
+            (None, Some(config)) => match read_token(config, needed) {
                 Ok(token) => token,
                 Err(error) => Some(variable("SNOWSHED_TOKEN").ok_or(error)?),
             },
@@ -135,7 +126,9 @@ impl Remote {
         };
         match self.deadline.run(exchange).await {
             Ok((status, body)) if status == expected => Ok(body),
-            Ok((status, body)) => Err(format!("{base} answered {status}{}", why(&body)).into()),
+            Ok((status, body)) => {
+                Err(format!("{base} answered {status}{}", explain_refusal(&body)).into())
+            }
             Err(error) => {
                 let cause = std::iter::successors(Some(&*error as &dyn Error), |e| (*e).source());
                 let cause = cause.last().unwrap_or(&*error);
@@ -145,7 +138,7 @@ impl Remote {
     }
 }
 
-fn why(body: &[u8]) -> String {
+fn explain_refusal(body: &[u8]) -> String {
     #[derive(Deserialize)]
     struct Problem {
         code: String,
@@ -163,7 +156,7 @@ fn why(body: &[u8]) -> String {
 }
 
 /// The address with a scheme, and no final slash. Errors don't quote it, in case it holds a password.
-fn base(address: &str) -> Result<String, BoxError> {
+fn base_url(address: &str) -> Result<String, BoxError> {
     let address = address.trim().trim_end_matches('/');
     let scheme = if address.contains("://") { "" } else { "http://" };
     let base = format!("{scheme}{address}");

@@ -8,9 +8,9 @@ use snowshed_origins::{
 };
 
 use super::defences::{ChangesConfig, CutoverConfig, FilterConfig};
-use super::reader::{Place, Result, Setting, Table};
+use super::origin::OriginConfig;
+use super::reader::{Place, Result, Setting, Table, configure};
 use super::store::check_name;
-use super::{OriginConfig, configure};
 use crate::body::Body;
 use crate::routes::{Key, Route};
 

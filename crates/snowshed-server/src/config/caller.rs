@@ -2,7 +2,7 @@
 
 use snowshed::MissBudget;
 
-use super::CacheConfig;
+use super::cache::CacheConfig;
 use super::reader::{Result, Setting, Table};
 use crate::callers::{Caller, Credential, Digest, Jwt, Permission};
 use crate::limits::TOKEN_BYTES;

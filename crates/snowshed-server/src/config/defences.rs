@@ -6,8 +6,7 @@ use jiff::tz::TimeZone;
 use snowshed::{Changes, Cutover, Filter, FilterKind};
 use snowshed_origins::{ChangeFeed, KeyScan, ReadyCheck, Source};
 
-use super::configure;
-use super::reader::{Place, Result, Setting};
+use super::reader::{Place, Result, Setting, configure};
 use crate::routes::Key;
 
 /// A cache's filter.

@@ -4,6 +4,7 @@
 
 mod cache;
 mod caller;
+mod contact;
 mod defences;
 mod origin;
 mod reader;
@@ -17,27 +18,16 @@ use std::path::Path;
 use snowshed::Shed;
 
 use crate::callers::{Caller, Credential};
+use crate::routes::Routes;
 pub use cache::CacheConfig;
+pub use contact::{NeededPermission, NodeAddress, read_token};
 pub use defences::{ChangesConfig, CutoverConfig, FilterConfig};
 pub use origin::OriginConfig;
 pub use reader::{ConfigError, Place};
-use reader::{Document, Result};
+use reader::{Result, Setting, from_environment, read_file};
 pub(crate) use server::NEEDS_CALLERS;
 pub use server::ServerConfig;
 pub use store::StoreConfig;
-pub use text::{expand, read_text};
-
-/// Calls each builder method for which the config has a value.
-macro_rules! configure {
-    ($builder:expr, $config:expr, [$($setting:ident),+]) => {{
-        let mut builder = $builder;
-        $(if let Some(value) = &$config.$setting {
-            builder = builder.$setting(Clone::clone(value));
-        })+
-        builder
-    }};
-}
-use configure;
 
 /// A checked config.
 pub struct Config {
@@ -55,18 +45,16 @@ pub struct Config {
 impl Config {
     /// Reads `file`, taking `${NAME}` from the process's environment.
     pub fn read(file: &Path) -> Result<Self> {
-        Self::read_with(file, &|name| std::env::var(name).ok())
+        Self::read_with(file, &from_environment)
     }
 
     /// Reads `file`, taking `${NAME}` from `env`.
     pub fn read_with(file: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        let text = text::read_text(file).map_err(|cause| Place::file(file).error(cause))?;
-        // A multi-line query must not get another `version` from the way its file was saved.
-        let document = Document { file, text: &text.replace("\r\n", "\n"), env };
-        let parsed = document.parse()?;
-        let root =
-            document.root(&parsed).table(&["server", "store", "origin", "cache", "caller"])?;
+        read_file(file, env, |root| Self::from_root(file, root))
+    }
 
+    fn from_root(file: &Path, root: &Setting) -> Result<Self> {
+        let root = root.table(&["server", "store", "origin", "cache", "caller"])?;
         let origins = (root.named("origin")?.iter())
             .map(|(name, table)| OriginConfig::read(name, table))
             .collect::<Result<Vec<_>>>()?;
@@ -85,6 +73,16 @@ impl Config {
         Ok(Self { server: server.unwrap_or_default(), store, origins, caches, callers })
     }
 
+    /// Builds the origins and caches on `shed`.
+    pub(crate) fn build_routes(&self, shed: &Shed) -> Result<Routes> {
+        let budgets: Vec<_> = self.origins.iter().map(|origin| origin.budget(shed)).collect();
+        let mut routes = Vec::new();
+        for (index, cache) in self.caches.iter().enumerate() {
+            routes.push(cache.route(index, shed, &budgets[cache.origin])?);
+        }
+        Ok(Routes::new(routes))
+    }
+
     /// Finds the settings that the library would refuse when a server starts. It does no I/O, since
     /// the caches are built on a runtime that never runs.
     pub fn try_building(&self) -> Result<()> {
@@ -92,12 +90,7 @@ impl Config {
         let runtime = runtime.map_err(|error| self.store.place.error(error))?;
         let built = {
             let _context = runtime.enter();
-            let shed = Shed::embedded();
-            let budgets: Vec<_> = self.origins.iter().map(|origin| origin.budget(&shed)).collect();
-            let mut caches = self.caches.iter().enumerate();
-            caches.try_for_each(|(index, cache)| {
-                cache.route(index, &shed, &budgets[cache.origin]).map(drop)
-            })
+            self.build_routes(&Shed::embedded()).map(drop)
         };
         runtime.shutdown_background();
         built

@@ -5,8 +5,7 @@ use std::time::Duration;
 use snowshed::Shed;
 use snowshed_origins::{Origin, OriginSettings, anchor_url};
 
-use super::configure;
-use super::reader::{Place, Result, Setting};
+use super::reader::{Place, Result, Setting, configure};
 use super::store::check_name;
 
 /// An origin and its budget.

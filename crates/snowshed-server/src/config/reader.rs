@@ -58,24 +58,39 @@ impl Display for Place {
     }
 }
 
-pub struct Document<'a> {
-    pub file: &'a Path,
-    pub text: &'a str,
-    pub env: &'a dyn Fn(&str) -> Option<String>,
+/// Looks up the `NAME` of a `${NAME}`.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub fn from_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Parses `file`, and gives the whole of it to `read`.
+pub fn read_file<T>(
+    file: &Path,
+    env: Variables<'_>,
+    read: impl FnOnce(&Setting<'_>) -> Result<T>,
+) -> Result<T> {
+    let text = read_text(file).map_err(|cause| Place::file(file).error(cause))?;
+    // A multi-line query must not get another `version` from the way its file was saved.
+    let document = Document { file, text: &text.replace("\r\n", "\n"), env };
+    read(&Setting { document: &document, value: &document.parse()?, path: String::new() })
+}
+
+struct Document<'a> {
+    file: &'a Path,
+    text: &'a str,
+    env: Variables<'a>,
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(&self) -> Result<Spanned<DeValue<'a>>> {
+    fn parse(&self) -> Result<Spanned<DeValue<'a>>> {
         let table = DeTable::parse(self.text).map_err(|error| {
             let place = self.place(error.span().map(|span| span.start), "");
             let line = place.line.and_then(|line| self.text.lines().nth(line - 1));
             place.error(format_args!("{}{}", error.message(), lookalike(line.unwrap_or_default())))
         })?;
         Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
-    }
-
-    pub fn root(&'a self, value: &'a Spanned<DeValue<'a>>) -> Setting<'a> {
-        Setting { document: self, value, path: String::new() }
     }
 
     fn place(&self, offset: Option<usize>, setting: &str) -> Place {
@@ -136,7 +151,8 @@ impl<'a> Setting<'a> {
 
     pub fn number<T: FromStr + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Result<T> {
         let what = format!("a number from {} to {}", range.start(), range.end());
-        Some(self.parsed(&what)?).filter(|n| range.contains(n)).ok_or_else(|| self.expected(what))
+        let number = self.parsed(&what)?;
+        if range.contains(&number) { Ok(number) } else { Err(self.expected(what)) }
     }
 
     pub fn flag(&self) -> Result<bool> {
@@ -150,9 +166,11 @@ impl<'a> Setting<'a> {
     }
 
     pub fn duration(&self) -> Result<Duration> {
-        Some(self.duration_or_zero()?)
-            .filter(|duration| *duration >= Duration::from_millis(1))
-            .ok_or_else(|| self.error("must be 1ms or more"))
+        let duration = self.duration_or_zero()?;
+        if duration < Duration::from_millis(1) {
+            return Err(self.error("must be 1ms or more"));
+        }
+        Ok(duration)
     }
 
     /// One of `choices`, by name.
@@ -206,6 +224,15 @@ impl<'a> Setting<'a> {
         Ok(entries)
     }
 
+    /// The setting at `path` below this one, whatever else the tables on the way hold.
+    pub fn at(&self, path: &[&str]) -> Option<Self> {
+        path.iter().try_fold(self.clone(), |table, wanted| {
+            let (_, setting) =
+                table.entries().ok()?.into_iter().find(|(name, _)| name == wanted)?;
+            Some(setting)
+        })
+    }
+
     /// A table that may hold only the settings in `known`.
     pub fn table(&self, known: &'static [&'static str]) -> Result<Table<'a>> {
         let entries = self.entries()?;
@@ -247,3 +274,15 @@ impl<'a> Table<'a> {
         Ok(self.get(name, Setting::entries)?.unwrap_or_default())
     }
 }
+
+/// Calls each builder method for which the config has a value.
+macro_rules! configure {
+    ($builder:expr, $config:expr, [$($setting:ident),+]) => {{
+        let mut builder = $builder;
+        $(if let Some(value) = &$config.$setting {
+            builder = builder.$setting(Clone::clone(value));
+        })+
+        builder
+    }};
+}
+pub(super) use configure;

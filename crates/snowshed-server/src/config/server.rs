@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use rustls::pki_types::CertificateDer;
 use tokio_rustls::TlsAcceptor;
 
 use super::reader::{Result, Setting};
@@ -54,7 +55,10 @@ impl ServerConfig {
             "client_timeout",
         ])?;
         let default = Self::default();
-        let address = |setting: &Setting| address(setting, has_callers);
+        let address = |setting: &Setting| match address(setting)? {
+            address if has_callers || address.ip().is_loopback() => Ok(address),
+            _ => Err(setting.error(NEEDS_CALLERS)),
+        };
         let server = Self {
             resp: table.get("resp", address)?.unwrap_or(default.resp),
             http: table.get("http", address)?.unwrap_or(default.http),
@@ -78,16 +82,16 @@ impl ServerConfig {
     }
 }
 
-fn address(setting: &Setting, has_callers: bool) -> Result<SocketAddr> {
+pub(super) fn address(setting: &Setting) -> Result<SocketAddr> {
     let text = setting.word().map(|text| text.replacen("localhost:", "127.0.0.1:", 1));
-    let address: SocketAddr = match text.ok().and_then(|text| text.parse().ok()) {
-        Some(address) => address,
-        None => setting.parsed(r#"an IP address and a port, such as "127.0.0.1:6380""#)?,
-    };
-    match has_callers || address.ip().is_loopback() {
-        true => Ok(address),
-        false => Err(setting.error(NEEDS_CALLERS)),
+    match text.ok().and_then(|text| text.parse().ok()) {
+        Some(address) => Ok(address),
+        None => setting.parsed(r#"an IP address and a port, such as "127.0.0.1:6380""#),
     }
+}
+
+pub(super) fn certificates(setting: &Setting) -> Result<Vec<CertificateDer<'static>>> {
+    tls::certificates(&setting.pem()?).map_err(|cause| setting.error(cause))
 }
 
 fn memory(setting: &Setting) -> Result<usize> {
@@ -99,7 +103,7 @@ fn memory(setting: &Setting) -> Result<usize> {
 fn acceptor(setting: &Setting) -> Result<TlsAcceptor> {
     let table = setting.table(&["cert", "key"])?;
     let (cert, key) = (table.need("cert")?, table.need("key")?);
-    let chain = tls::certificates(&cert.pem()?).map_err(|cause| cert.error(cause))?;
+    let chain = certificates(cert)?;
     let key = tls::private_key(&key.pem()?).map_err(|cause| key.error(cause))?;
     tls::acceptor(chain, key).map_err(|error| {
         setting.error(format_args!("`cert` and `key` do not make a usable pair: {error}"))

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use snowshed::Shed;
 
-use super::configure;
-use super::reader::{Place, Result, Setting};
+use super::reader::{Place, Result, Setting, configure};
 
 /// How a node reaches its fleet.
 pub struct StoreConfig {
@@ -78,8 +77,12 @@ impl StoreConfig {
     }
 
     pub(crate) fn open_with(&self, memory: Option<usize>) -> Result<Shed> {
+        let mut builder = Shed::builder();
+        if let Some(bytes) = memory {
+            builder = builder.memory(bytes);
+        }
         let builder = configure!(
-            memory.into_iter().fold(Shed::builder(), |builder, bytes| builder.memory(bytes)),
+            builder,
             self,
             [redis, username, password, sentinel_password, ca_file, cert, key, namespace, liveness]
         );

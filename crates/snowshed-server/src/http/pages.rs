@@ -12,7 +12,7 @@ use super::problem::Problem;
 use super::response::{JSON, Response, ok};
 use crate::app::{App, VERSION};
 use crate::metrics;
-use crate::status::Report;
+use crate::status::NodeReport;
 
 const PAGE: &str = include_str!("../../assets/status.html");
 const SCRIPT: &str = include_str!("../../assets/status.js");
@@ -52,13 +52,13 @@ fn readiness(app: &App, _: &Parts) -> Result<Response, Problem> {
 
 fn prometheus(app: &App, head: &Parts) -> Result<Response, Problem> {
     let identity = access::identify(app, &head.headers)?;
-    let report = Report::new(app, &identity);
+    let report = NodeReport::new(app, &identity);
     text("text/plain; version=0.0.4; charset=utf-8", metrics::render(app, &report))
 }
 
 fn status(app: &App, head: &Parts) -> Result<Response, Problem> {
     let identity = access::identify(app, &head.headers)?;
-    Ok(ok(JSON, json!(Report::new(app, &identity).with_hot_keys(app, &identity)).to_string()))
+    Ok(ok(JSON, json!(NodeReport::new(app, &identity).with_hot_keys(app, &identity)).to_string()))
 }
 
 fn openapi(app: &App, _: &Parts) -> Result<Response, Problem> {

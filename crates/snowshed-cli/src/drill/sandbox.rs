@@ -38,7 +38,7 @@ pub fn product(id: u64) -> Option<Row> {
     exists.then_some(Row { id, amount: 199 + id % 9973 })
 }
 
-pub struct Site {
+pub struct Sandbox {
     pub name: String,
     pub redis: Option<RedisUrl>,
     pub database: Origin,
@@ -49,7 +49,7 @@ pub struct Site {
     used: bool,
 }
 
-impl Site {
+impl Sandbox {
     pub fn new(database: Option<&str>, redis: Option<&str>) -> Result<Self, BoxError> {
         let redis = redis.map(RedisUrl::parse).transpose()?;
         let (url, folder) = match database {
@@ -144,7 +144,7 @@ impl Site {
     }
 
     /// What to remove by hand if the clean-up fails.
-    pub fn belongings(&self) -> String {
+    pub fn leftovers(&self) -> String {
         format!("any tables and Redis keys whose names start with {}", self.name)
     }
 

@@ -11,12 +11,12 @@ use super::redis::Redis;
 
 const UNLOCK: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
 
-pub enum Shelf {
+pub enum BaselineStore {
     Redis(Redis),
     Memory(Mutex<HashMap<String, (String, Instant)>>),
 }
 
-impl Shelf {
+impl BaselineStore {
     pub async fn get(&self, key: &str) -> Result<Option<String>, BoxError> {
         match self {
             Self::Redis(redis) => redis.run(key, cmd("GET").arg(key)).await,

@@ -5,10 +5,11 @@ use std::fmt;
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use snowshed::BoxError;
+use snowshed_server::NeededPermission;
 
-use super::{Need, Remote, RemoteArgs};
 use crate::keys::{Key, KeyArgs};
 use crate::output::{Output, counted, one_line, progress};
+use crate::remote::{Remote, RemoteArgs};
 
 pub struct Bulk {
     /// The last segment of the API's path.
@@ -69,7 +70,7 @@ impl Bulk {
         tally: &mut Tally<'_>,
     ) -> Result<(), BoxError> {
         let cache = tally.cache;
-        let remote = remote.open(Some(Need { permission: self.permission, cache }))?;
+        let remote = remote.open(Some(NeededPermission { permission: self.permission, cache }))?;
         // A wrong address, token or cache shows at once, however slow or empty the input.
         self.send(&remote, cache, &[]).await?;
         let mut keys = keys.open(self.batch_size)?;
