@@ -1,8 +1,8 @@
 //! Invalidation by polling, for writers that never call `DEL`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use testkit::{Postgres, Redis, eventually};
+use testkit::{MariaDb, Postgres, Redis, eventually};
 
 use crate::client::Reply;
 use crate::node::fleet;
@@ -48,4 +48,30 @@ fn rows_changed_in_postgresql_are_invalidated_on_every_node() {
         assert_eq!(client.call("GET item:2").number("price"), 20);
     }
     println!("a change showed on every node after {:.2?}", changed.elapsed());
+}
+
+#[test]
+fn a_later_commit_that_gives_a_row_the_same_whole_second_is_seen() {
+    let (redis, database) = (Redis::start(), MariaDb::shared().database());
+    database.execute("CREATE TABLE items (id int PRIMARY KEY, price int, changed timestamp NULL)");
+    // The overlap is long only so that a busy machine can't make the second commit too late for it.
+    let config = format!(
+        "origin.shop.url = '{}'
+         [cache.item]
+         origin = 'shop'
+         key.type = 'int'
+         ttl = '1h'
+         query = 'SELECT id, price FROM items WHERE id IN (:keys)'
+         changes.query = 'SELECT id, changed FROM items WHERE changed >= :since'
+         changes.overlap = '60s'",
+        database.url()
+    );
+    let [node] = fleet::<1>(&redis.url(), &config);
+    database.execute("INSERT INTO items VALUES (1, 10, now())");
+    eventually("a poll finds the row", || node.cache("item")["invalidations"] != 0);
+    std::thread::sleep(Duration::from_secs(3));
+    assert_eq!(node.call("GET item:1").number("price"), 10);
+
+    database.execute("UPDATE items SET price = 11");
+    eventually("the second change shows", || node.call("GET item:1").number("price") == 11);
 }

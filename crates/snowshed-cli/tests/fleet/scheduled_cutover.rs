@@ -246,3 +246,31 @@ fn with_ready_and_a_batch_that_commits_late_yesterdays_rate_is_never_cached_as_t
     }
     read(&bank, 0..100);
 }
+
+#[test]
+fn a_filter_hides_no_row_that_is_valid_from_the_cutover() {
+    let (redis, database) = (Redis::start(), Postgres::shared().database());
+    let instant = Timestamp::from_second((Timestamp::now().as_second() / 2 + 4) * 2).unwrap();
+    database.execute(&format!(
+        "CREATE TABLE offers (id int PRIMARY KEY, starts timestamptz);
+         INSERT INTO offers VALUES (0, '2020-01-01');
+         INSERT INTO offers SELECT id, '{instant}' FROM generate_series(1, 100) id"
+    ));
+    let config = format!(
+        "origin.shop.url = '{}'
+         [cache.offer]
+         origin = 'shop'
+         key.type = 'int'
+         query = 'SELECT id FROM offers WHERE id IN (:keys) AND starts <= :as_of'
+         filter.keys = 'SELECT id FROM offers WHERE starts <= :as_of'
+         cutover = {{ schedule = '*/2 * * * * *', timezone = 'UTC' }}",
+        database.url()
+    );
+    let nodes = crate::node::fleet::<2>(&redis.url(), &config);
+    sleep_until(instant);
+    for node in &nodes {
+        let offers = node.call(&command("MGET", "offer", 1..=100)).items();
+        assert!(offers.iter().map(|offer| offer.number("id")).eq(1..=100));
+        eventually("the new period has a filter", || node.cache("offer")["filter"]["keys"] == 101);
+    }
+}
