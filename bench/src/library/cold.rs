@@ -32,12 +32,24 @@ pub async fn instant() {
 pub async fn postgres() {
     let database = Database::with(0..30_000).await;
     let (redis, origin, ids) = (redis(), Origin::postgres(&database), shuffled(0..30_000));
-    let [ours, locked] = medians(3, async || {
-        [ours(&redis, &origin, &ids, Origin::in_batches).await, theirs(&redis, &origin, &ids).await]
+    let query = "SELECT body FROM items WHERE id = :key";
+    let simple = Origin::query(&database, query);
+    let limited = Origin::query(&database, &format!("{query} LIMIT 1"));
+    let [closure, simple, limited, locked] = medians(5, async || {
+        [
+            ours(&redis, &origin, &ids, Origin::in_batches).await,
+            ours(&redis, &simple, &ids, Origin::by_query).await,
+            ours(&redis, &limited, &ids, Origin::by_query).await,
+            theirs(&redis, &origin, &ids).await,
+        ]
     })
     .await;
-    let what = "Cold keys, PostgreSQL";
-    Row::new(what, PerSecond, ours).beside(Locked::NAME, locked).times(5.0).print();
+    for (how, ours) in
+        [("", closure), (" by `:key`", simple), (" by `:key` with a `LIMIT`", limited)]
+    {
+        let what = format!("Cold keys{how}, PostgreSQL");
+        Row::new(what, PerSecond, ours).beside(Locked::NAME, locked).times(5.0).print();
+    }
 }
 
 async fn ours(

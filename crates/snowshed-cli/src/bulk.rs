@@ -34,6 +34,14 @@ struct Tally<'a> {
     done: &'static str,
 }
 
+#[derive(Deserialize)]
+struct Receipt {
+    keys: usize,
+    refused: usize,
+    #[serde(default)]
+    keyless: bool,
+}
+
 impl Bulk {
     pub async fn run(
         &self,
@@ -72,16 +80,17 @@ impl Bulk {
         let cache = tally.cache;
         let remote = remote.open(Some(NeededPermission { permission: self.permission, cache }))?;
         // A wrong address, token or cache shows at once, however slow or empty the input.
-        self.send(&remote, cache, &[]).await?;
-        let mut keys = keys.open(self.batch_size)?;
+        let Receipt { keyless, .. } = self.send(&remote, cache, &[]).await?;
+        let mut keys = keys.open(self.batch_size, keyless)?;
         let (bar, unit) = (progress(keys.length), keys.unit);
         loop {
             bar.set_message(format!("{} {}", counted(tally.confirmed, "key"), self.done));
             let batch = keys.batch().await?;
             let (Some(first), Some(last)) = (batch.first(), batch.last()) else { return Ok(()) };
-            let refused = self.send(&remote, cache, &batch).await.map_err(|error| {
-                format!("nothing from {unit} {} on is confirmed: {error}", first.number)
-            })?;
+            let Receipt { refused, .. } =
+                self.send(&remote, cache, &batch).await.map_err(|error| {
+                    format!("nothing from {unit} {} on is confirmed: {error}", first.number)
+                })?;
             tally.confirmed += batch.len() - refused;
             tally.refused += refused;
             if refused > 0 && tally.first_refused.is_none() {
@@ -92,18 +101,12 @@ impl Bulk {
         }
     }
 
-    /// Returns how many of the keys the node refused.
-    async fn send(&self, remote: &Remote, cache: &str, keys: &[Key]) -> Result<usize, BoxError> {
-        #[derive(Deserialize)]
-        struct Receipt {
-            keys: usize,
-            refused: usize,
-        }
+    async fn send(&self, remote: &Remote, cache: &str, keys: &[Key]) -> Result<Receipt, BoxError> {
         let body = serde_json::to_vec(&keys.iter().map(|key| &key.text).collect::<Vec<_>>())?;
         let reply = remote.admin(cache, self.operation, body, StatusCode::OK).await?;
         let receipt = serde_json::from_slice::<Receipt>(&reply).ok();
         let receipt = receipt.filter(|got| got.keys == keys.len() && got.refused <= got.keys);
-        Ok(receipt.ok_or("the answer is not a snowshed node's receipt for these keys")?.refused)
+        Ok(receipt.ok_or("the answer is not a snowshed node's receipt for these keys")?)
     }
 
     /// The node only counts refusals, but every operation can be repeated, so halving finds the key.
@@ -115,7 +118,7 @@ impl Bulk {
     ) -> Result<&'k Key, BoxError> {
         while keys.len() > 1 {
             let (front, back) = keys.split_at(keys.len() / 2);
-            keys = if self.send(remote, cache, front).await? > 0 { front } else { back };
+            keys = if self.send(remote, cache, front).await?.refused > 0 { front } else { back };
         }
         Ok(&keys[0])
     }

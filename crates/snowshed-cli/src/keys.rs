@@ -17,7 +17,8 @@ const MAX_LINE_BYTES: usize = 4 * MAX_KEY_BYTES;
 pub struct KeyArgs {
     /// The cache's name
     pub cache: String,
-    /// Keys, without the cache's name. With none and no --file, standard input has one a line
+    /// Keys, without the cache's name. With none and no --file, standard input has one a line.
+    /// A cache with no key takes none
     #[arg(value_name = "KEY", allow_negative_numbers = true)]
     keys: Vec<String>,
     /// A UTF-8 file with one key a line; - is standard input
@@ -48,14 +49,15 @@ pub struct Keys {
 }
 
 impl KeyArgs {
-    pub fn open(&self, batch_size: usize) -> Result<Keys, BoxError> {
+    pub fn open(&self, batch_size: usize, is_keyless: bool) -> Result<Keys, BoxError> {
         let (sender, receiver) = channel(batch_size);
         let reader = Reader { sender, prefix: format!("{}:", self.cache), exact: self.exact };
         let mut keys = Keys { receiver, batch_size, failure: None, unit: "line", length: None };
         match &self.file {
-            None if !self.keys.is_empty() => {
+            None if is_keyless || !self.keys.is_empty() => {
                 keys.unit = "argument";
-                let arguments = self.keys.clone();
+                let arguments =
+                    if self.keys.is_empty() { vec![String::new()] } else { self.keys.clone() };
                 std::thread::spawn(move || reader.run(|reader| reader.arguments(arguments)));
             }
             None if io::stdin().is_terminal() => {

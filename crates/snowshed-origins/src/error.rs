@@ -19,6 +19,10 @@ pub(crate) enum Fault {
     Lost,
     /// Some key or row of the batch is the cause, and the others may load without it.
     Key,
+    /// As `Key`, where the cause is a character that the column or the database can't hold.
+    Character,
+    /// The database refuses the statement's syntax, names or types.
+    Invalid,
     /// The reader has all the rows it wants.
     Enough,
 }

@@ -20,7 +20,7 @@ const VALUE_FORMAT: u32 = 1;
 /// How one cache loads its rows.
 #[derive(Clone, Debug, Default)]
 pub struct SourceSettings {
-    /// SQL: a query with `IN (:keys)`, whose first columns are the key.
+    /// SQL: one key's query, with `:key`, each part's `:name`, or `IN (:keys)`.
     pub query: Option<String>,
     /// HTTP: a path with `{key}`.
     pub path: Option<String>,
@@ -106,8 +106,8 @@ impl Source {
         }
     }
 
-    /// Another key to invalidate with this one, since its row may be cached there: `7` for the text
-    /// key `007` on a column of integers.
+    /// Another key to invalidate with this one, since its row may be cached there: the plain spelling
+    /// of a text key that the database may match loosely, such as `7` for `007` or `jose` for `José`.
     pub fn row_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
         match &self.0 {
             Lookup::Sql(lookup) => lookup.row_spelling(key),
@@ -155,12 +155,16 @@ impl Loader<Vec<u8>, Vec<u8>> for Source {
     }
 
     fn batch_size(&self) -> usize {
-        if matches!(self.0, Lookup::Sql(_)) { sql::BATCH_SIZE } else { 1 }
+        match &self.0 {
+            Lookup::Sql(lookup) => lookup.pace.batch_size(),
+            #[cfg(feature = "http")]
+            Lookup::Http(_) => 1,
+        }
     }
 
     fn takes_as_of(&self) -> bool {
         match &self.0 {
-            Lookup::Sql(lookup) => lookup.query.takes_time(),
+            Lookup::Sql(lookup) => lookup.query.template.takes_time(),
             #[cfg(feature = "http")]
             Lookup::Http(lookup) => lookup.path.takes_as_of(),
         }

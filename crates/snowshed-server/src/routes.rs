@@ -89,6 +89,11 @@ impl Route {
         &self.cache
     }
 
+    /// Whether the cache has one value, whose key is empty.
+    pub fn is_keyless(&self) -> bool {
+        self.rule.is_keyless()
+    }
+
     pub fn is_json(&self, body: &Body) -> bool {
         self.is_sql || body.is_json()
     }
@@ -215,14 +220,18 @@ impl Routes {
         Some(&self.all[*index])
     }
 
-    /// Splits `CACHE:KEY` at the longest cache name that fits.
+    /// Splits `CACHE:KEY` at the longest cache name that fits. A keyless cache's name is enough.
     #[inline]
     pub fn split<'k>(&self, full: &'k [u8]) -> Option<(&Route, &'k [u8])> {
         let stem = stem(full);
         self.by_stem.get(stem)?.iter().find_map(|(name, index)| {
-            let fits = full.get(name.len()) == Some(&b':')
-                && (name.len() == stem.len() || full.starts_with(name));
-            fits.then(|| (&self.all[*index], &full[name.len() + 1..]))
+            let route = &self.all[*index];
+            let key = match full.get(name.len()..)? {
+                [b':', key @ ..] => key,
+                none @ [] if route.is_keyless() => none,
+                _ => return None,
+            };
+            (name.len() == stem.len() || full.starts_with(name)).then_some((route, key))
         })
     }
 }

@@ -1,5 +1,7 @@
-//! MariaDB with TLS and a password.
+//! MariaDB with TLS and a password. `SNOWSHED_TEST_MYSQL` names a folder of MySQL's programs, to run
+//! in its place.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -9,9 +11,10 @@ use crate::server::{Server, program};
 use crate::sql::{Dialect, SqlServer};
 use crate::{Certificates, Folder, PASSWORD, USER};
 
-const STORAGE: &str = "--no-defaults --innodb-log-file-size=8M --innodb-buffer-pool-size=32M \
-    --innodb-flush-log-at-trx-commit=0 --innodb-flush-method=nosync --innodb-doublewrite=0 --debug-no-sync \
-    --innodb-use-native-aio=0";
+const STORAGE: &str = "--no-defaults --innodb-buffer-pool-size=32M --innodb-flush-log-at-trx-commit=0 \
+    --innodb-flush-method=nosync --innodb-doublewrite=0 --innodb-use-native-aio=0";
+const MARIADB: &str = "--innodb-log-file-size=8M --debug-no-sync";
+const MYSQL: &str = "--innodb-redo-log-capacity=8M --mysqlx=OFF --skip-log-bin --user=root";
 // `--user=root` lets root run the server; for anyone else it is a warning.
 const SETTINGS: &str = "--user=root --bind-address=127.0.0.1 --skip-name-resolve --max-connections=300 \
     --character-set-server=utf8mb4 --collation-server=utf8mb4_general_ci --default-time-zone=+00:00 \
@@ -37,29 +40,43 @@ impl MariaDb {
 
     /// The same, with certificates of the test's own.
     pub fn start_with(certificates: &Certificates) -> SqlServer {
-        let version = run(Command::new(program("mariadbd")).arg("--version"));
-        let folder = Folder::from_template((version, STORAGE), |folder| {
-            run(Command::new(program("mariadb-install-db"))
-                .args(STORAGE.split(' '))
-                .args([
-                    "--skip-test-db",
-                    "--skip-name-resolve",
-                    "--auth-root-authentication-method=normal",
-                ])
+        let (server, own) = match mysql_program("mysqld") {
+            Some(mysqld) => (mysqld, MYSQL),
+            None => (program("mariadbd"), MARIADB),
+        };
+        let storage = || STORAGE.split(' ').chain(own.split(' '));
+        let version = run(Command::new(&server).arg("--version"));
+        let folder = Folder::from_template((version, STORAGE, own), |folder| {
+            let (installer, options) = match Self::is_mysql() {
+                true => (server.clone(), "--initialize-insecure"),
+                false => (
+                    program("mariadb-install-db"),
+                    "--skip-test-db --skip-name-resolve --auth-root-authentication-method=normal",
+                ),
+            };
+            run(Command::new(installer)
+                .args(storage())
+                .args(options.split(' '))
                 .args(paths(folder)));
         });
         certificates.copy_to(&folder);
         let port = Port::claim();
-        let mut command = Command::new(program("mariadbd"));
-        command.args(STORAGE.split(' ')).args(SETTINGS.split(' ')).args(paths(&folder));
+        let mut command = Command::new(&server);
+        command.args(storage()).args(SETTINGS.split(' ')).args(paths(&folder));
         command.arg(format!("--port={}", port.number)).arg(socket(&folder));
         let mariadb =
             SqlServer::once_ready(Server::spawn(command, Signal::KILL, folder, port), &DIALECT);
         mariadb.system().execute(&format!(
             "DROP USER IF EXISTS root@'127.0.0.1';
-             GRANT ALL ON *.* TO {USER}@'%' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION"
+             CREATE USER {USER}@'%' IDENTIFIED BY '{PASSWORD}';
+             GRANT ALL ON *.* TO {USER}@'%' WITH GRANT OPTION"
         ));
         mariadb
+    }
+
+    /// Whether the servers are MySQL.
+    pub fn is_mysql() -> bool {
+        mysql_program("mysqld").is_some()
     }
 
     /// The one server that this process's tests share.
@@ -67,6 +84,10 @@ impl MariaDb {
         static SHARED: LazyLock<SqlServer> = LazyLock::new(MariaDb::start);
         &SHARED
     }
+}
+
+fn mysql_program(name: &str) -> Option<PathBuf> {
+    std::env::var_os("SNOWSHED_TEST_MYSQL").map(|folder| PathBuf::from(folder).join(name))
 }
 
 /// A starting server deletes the temporary tables it finds, so each needs a `tmpdir` of its own.
@@ -80,7 +101,7 @@ fn socket(folder: &Folder) -> String {
 }
 
 fn client(server: &Server, database: &str) -> Command {
-    let mut client = Command::new(program("mariadb"));
+    let mut client = Command::new(mysql_program("mysql").unwrap_or_else(|| program("mariadb")));
     client.args(
         "--no-defaults --user=root --batch --skip-column-names --default-character-set=utf8mb4"
             .split(' '),

@@ -1,4 +1,5 @@
-//! PostgreSQL with TLS, a password, and its own count of queries.
+//! PostgreSQL with TLS, a password, and its own count of queries. `SNOWSHED_TEST_POSTGRES` names
+//! the folder of another version's programs.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;

@@ -52,8 +52,12 @@ pub(crate) fn program(name: &str) -> PathBuf {
     let postgres = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let newest_postgres = postgres.map(|version| version.path().join("bin")).max();
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders =
-        newest_postgres.into_iter().chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    let chosen = std::env::var_os("SNOWSHED_TEST_POSTGRES").map(PathBuf::from);
+    let folders = chosen
+        .or(newest_postgres)
+        .into_iter()
+        .chain(std::env::split_paths(&path))
+        .chain(["/usr/sbin".into()]);
     folders
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())

@@ -65,8 +65,11 @@ impl Cache {
         };
         let (keys, from) = (list(&key_columns), &table.quoted);
         let selected = list(&[&key_columns[..], &values].concat());
-        let matched = if key_columns.len() > 1 { format!("({keys})") } else { keys.clone() };
-        let query = format!("SELECT {selected} FROM {from} WHERE {matched} IN (:keys)");
+        let condition = match key_columns.len() {
+            1 => format!("{keys} = :key"),
+            _ => format!("({keys}) IN (:keys)"),
+        };
+        let query = format!("SELECT {selected} FROM {from} WHERE {condition}");
 
         let settings = SourceSettings {
             query: Some(query.clone()),

@@ -5,4 +5,5 @@ mod check;
 mod clients;
 mod init;
 mod operate;
+mod recipes;
 mod store;

@@ -43,7 +43,11 @@ impl Lookup {
         if *many || valid_until.is_some() || *big_numbers != BigNumbers::Number {
             bail!("`many`, `valid_until` and `big_numbers` are only for SQL origins");
         }
-        Ok(Self { service: service.clone(), path: Path::with_key(path)?, rule: key.clone() })
+        if key.is_keyless() && path.contains("{key}") {
+            bail!("the key has no parts, so the path can't have {{key}}");
+        }
+        let path = if key.is_keyless() { Path::without_key(path) } else { Path::with_key(path) }?;
+        Ok(Self { service: service.clone(), path, rule: key.clone() })
     }
 
     pub(crate) fn shape(&self) -> String {

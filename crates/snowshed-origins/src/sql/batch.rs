@@ -1,5 +1,5 @@
-//! Gathers the rows of one query into values. A bad row fails only its own key, and memory is
-//! bounded for each key and for the batch.
+//! Gathers the rows of one statement into its keys' values. A bad row fails only its own key, and
+//! memory is bounded for each key and for the batch.
 
 use std::sync::Arc;
 
@@ -7,30 +7,35 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use snowshed::Loaded;
 
+use super::description::Description;
 use super::json::Writer;
 use super::row::Row;
 use super::time::Zone;
-use super::{Description, Lookup, Sink, spelling};
+use super::{Lookup, Sink};
 use crate::error::{Fault, bail};
 use crate::{Error, MAX_VALUE_BYTES};
 
 const MAX_ROWS_PER_KEY: usize = 100_000;
 const MAX_BATCH_BYTES: usize = 256 << 20;
 
-/// The end of life of a row that the database matched under another spelling than its own. An
-/// invalidation would name the row's spelling and miss this one.
-pub(super) const NEVER_KEPT: Timestamp = Timestamp::UNIX_EPOCH;
+/// What says which key a row is for.
+pub(super) enum Owners {
+    /// The statement has one key.
+    Single,
+    /// The row ends with its key's number.
+    Numbered,
+    /// The mark of the row's key columns. No two keys have the same.
+    Marked(HashMap<Vec<u8>, usize>),
+}
 
-/// The rows of the keys that fold alike.
+/// One key's rows.
 #[derive(Default)]
-pub(super) struct Group {
-    /// Keys of the query that are in this group.
-    pub(super) keys: Vec<usize>,
-    /// The canonical form of the first of them.
+pub(super) struct Value {
     key: Vec<u8>,
-    pub(super) rows: usize,
-    /// Whether some row spells its key in another way than `key`.
-    pub(super) respelt: bool,
+    rows: usize,
+    /// Whether it has rows with a simple query's key columns, and whether any spells the key otherwise.
+    pub(super) shows_spelling: bool,
+    pub(super) is_respelt: bool,
     json: Vec<u8>,
     until: Option<Timestamp>,
     error: Option<Error>,
@@ -39,85 +44,92 @@ pub(super) struct Group {
 pub(super) struct Batch {
     lookup: Arc<Lookup>,
     description: Arc<Description>,
-    pub(super) groups: Vec<Group>,
-    by_fold: HashMap<Vec<u8>, usize>,
-    /// Whether some row folds like none of the keys.
-    pub(super) strays: bool,
-    /// Whether [`spelling::fold`] may have missed that some row is equal to some key.
-    pub(super) unusual: bool,
+    owners: Owners,
+    pub(super) values: Vec<Value>,
+    /// Whether some row's mark is no key's. It may then belong to any of them.
+    pub(super) has_strays: bool,
+    /// The number of the user's own columns.
+    width: usize,
     writer: Writer,
     valid_until: Option<usize>,
     bytes: usize,
     /// Buffers for the row at hand.
     spelt: Vec<u8>,
-    folded: Vec<u8>,
+    mark: Vec<u8>,
     object: Vec<u8>,
 }
 
 impl Batch {
-    pub(super) fn new(lookup: &Arc<Lookup>, description: &Arc<Description>) -> Self {
+    pub(super) fn new<'a>(
+        lookup: &Arc<Lookup>,
+        description: &Arc<Description>,
+        keys: impl Iterator<Item = &'a [u8]>,
+        owners: Owners,
+    ) -> Self {
         Self {
             lookup: lookup.clone(),
             description: description.clone(),
-            groups: Vec::new(),
-            by_fold: HashMap::default(),
-            strays: false,
-            unusual: false,
+            owners,
+            values: keys.map(|key| Value { key: key.into(), ..Value::default() }).collect(),
+            has_strays: false,
+            width: 0,
             writer: Writer::default(),
             valid_until: None,
             bytes: 0,
             spelt: Vec::new(),
-            folded: Vec::new(),
+            mark: Vec::new(),
             object: Vec::new(),
         }
     }
 
-    pub(super) fn expect(&mut self, index: usize, key: &[u8], folded: &[u8]) {
-        let group = *self.by_fold.entry(folded.to_vec()).or_insert(self.groups.len());
-        if group == self.groups.len() {
-            self.groups.push(Group { key: key.to_vec(), ..Group::default() });
-        }
-        self.groups[group].keys.push(index);
+    fn key_columns(&self) -> usize {
+        self.description.all_keys.as_ref().map_or(0, |_| self.description.slots.len())
     }
 
-    /// Finds the row's group, and leaves its key in `spelt`.
-    fn group_of(&mut self, row: &Row) -> Option<usize> {
-        let rule = &self.lookup.rule;
-        self.folded.clear();
-        if row.spell_key(&rule.parts, &mut self.spelt) {
-            for (column, part) in self.description.keys.iter().zip(rule.split(&self.spelt)) {
-                spelling::fold(part, &mut self.folded);
-                self.unusual |= !spelling::is_plain(column.scalar, part);
+    /// Finds the row's key, and leaves its key columns in `spelt`.
+    fn owner_of(&mut self, row: &Row) -> Option<usize> {
+        self.spelt.clear();
+        self.mark.clear();
+        for (index, slot) in self.description.slots[..self.key_columns()].iter().enumerate() {
+            let text = row.get(self.width + index).spelling(&slot.rule, &self.writer.zone);
+            self.spelt.extend((index > 0).then_some(b':'));
+            self.spelt.extend_from_slice(&text);
+            if let Owners::Marked(_) = self.owners {
+                slot.mark(self.lookup.database.kind, &text, &mut self.mark)?;
             }
         }
-        let group = self.by_fold.get(&self.folded).copied();
-        self.strays |= group.is_none();
-        // The rows of a query for one key are that key's, however they spell it.
-        group.or(matches!(&self.groups[..], [only] if only.keys.len() == 1).then_some(0))
+        match &self.owners {
+            Owners::Single => Some(0),
+            Owners::Numbered => {
+                let number = str::from_utf8(row.get(row.len() - 1).text).ok()?;
+                number.parse::<usize>().ok()?.checked_sub(1)
+            }
+            Owners::Marked(keys) => keys.get(&self.mark).copied(),
+        }
     }
 
     fn add(&mut self, index: usize, row: &Row) -> Result<(), Error> {
-        let (group, many) = (&mut self.groups[index], self.lookup.many);
-        if !many && group.rows > 1 {
+        let (value, many) = (&mut self.values[index], self.lookup.many);
+        if !many && value.rows > 1 {
             bail!(
                 "the query returned more than one row for this key; set `many = true` to get them all"
             );
         }
         self.object.clear();
         if many {
-            self.object.push(if group.rows == 1 { b'[' } else { b',' });
+            self.object.push(if value.rows == 1 { b'[' } else { b',' });
         }
         self.writer.object(row, &mut self.object)?;
-        if group.rows > MAX_ROWS_PER_KEY || group.json.len() + self.object.len() >= MAX_VALUE_BYTES
+        if value.rows > MAX_ROWS_PER_KEY || value.json.len() + self.object.len() >= MAX_VALUE_BYTES
         {
             bail!("the value has more than {MAX_ROWS_PER_KEY} rows or is larger than 16 MiB");
         }
         if let Some(column) = self.valid_until {
             let until = self.writer.zone.instant(row.get(column));
             let until = until.map_err(|error| error.context("`valid_until`"))?;
-            group.until = group.until.into_iter().chain(until).min();
+            value.until = value.until.into_iter().chain(until).min();
         }
-        group.json.extend_from_slice(&self.object);
+        value.json.extend_from_slice(&self.object);
         self.bytes += self.object.len();
         Ok(())
     }
@@ -125,26 +137,32 @@ impl Batch {
 
 impl Sink for Batch {
     fn start(&mut self, names: &[String], zone: &Zone) -> Result<(), Error> {
-        self.valid_until = self.lookup.check_columns(names)?;
-        self.writer = Writer::new(names, zone, self.lookup.big_numbers);
+        let added = self.key_columns() + usize::from(matches!(self.owners, Owners::Numbered));
+        self.width = names.len() - added;
+        self.valid_until = self.lookup.check_columns(&names[..self.width])?;
+        self.writer = Writer::new(&names[..self.width], zone, self.lookup.big_numbers);
         self.bytes = 0;
-        for group in self.groups.iter_mut().filter(|group| group.rows > 0) {
-            *group = Group { keys: group.keys.clone(), key: group.key.clone(), ..Group::default() };
+        for value in self.values.iter_mut().filter(|value| value.rows > 0) {
+            *value = Value { key: std::mem::take(&mut value.key), ..Value::default() };
         }
         Ok(())
     }
 
     fn row(&mut self, row: &Row) -> Result<(), Error> {
-        let Some(index) = self.group_of(row) else { return Ok(()) };
-        let group = &mut self.groups[index];
-        group.rows += 1;
-        group.respelt |= self.spelt != group.key
-            && self.lookup.rule.canonical(&self.spelt).is_none_or(|key| *key != *group.key);
-        if group.error.is_none()
+        let Some(index) = self.owner_of(row) else {
+            self.has_strays = true;
+            return Ok(());
+        };
+        let has_key_columns = self.key_columns() > 0;
+        let value = &mut self.values[index];
+        value.rows += 1;
+        value.shows_spelling = has_key_columns;
+        value.is_respelt |= has_key_columns && !self.lookup.spells(&self.spelt, &value.key);
+        if value.error.is_none()
             && let Err(error) = self.add(index, row)
         {
-            self.bytes -= std::mem::take(&mut self.groups[index].json).len();
-            self.groups[index].error = Some(error);
+            self.bytes -= std::mem::take(&mut self.values[index].json).len();
+            self.values[index].error = Some(error);
         }
         if self.bytes > MAX_BATCH_BYTES {
             return Err(Error::with_fault(Fault::Key, "the batch's rows are larger than 256 MiB"));
@@ -153,7 +171,7 @@ impl Sink for Batch {
     }
 }
 
-impl Group {
+impl Value {
     pub(super) fn into_outcome(mut self, many: bool) -> Loaded<Vec<u8>> {
         if let Some(error) = self.error {
             return Loaded::Failed(error.into());
@@ -164,7 +182,7 @@ impl Group {
         if many {
             self.json.push(b']');
         }
-        match if self.respelt { Some(NEVER_KEPT) } else { self.until } {
+        match self.until {
             Some(until) => Loaded::RowUntil(self.json, until),
             None => Loaded::Row(self.json),
         }

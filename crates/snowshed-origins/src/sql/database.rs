@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::TryFutureExt;
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use snowshed::Call;
@@ -11,7 +10,7 @@ use super::pool::Pool;
 use super::row::{Row, Scalar};
 use super::template::Template;
 use super::time::Zone;
-use super::{Access, Description, Driver, Sink, Statement};
+use super::{Access, Driver, KeyColumn, Prepared, Sink, Slot, Statement};
 use crate::error::Fault;
 use crate::source::unbudgeted;
 use crate::{Error, Kind};
@@ -36,23 +35,22 @@ impl Database {
         Self { kind, name, zone, driver, pool }
     }
 
-    pub(super) async fn describe(
-        self: &Arc<Self>,
-        query: &Arc<Template>,
-        parts: usize,
+    pub(super) async fn describe_column(
+        &self,
+        select: Arc<str>,
         call: &Call,
-    ) -> Result<Description, Error> {
+    ) -> Result<KeyColumn, Error> {
+        self.pool.run(Access::Read, call, move |on| on.describe_column(select.clone())).await
+    }
+
+    pub(super) async fn describe(
+        &self,
+        query: &Arc<Template>,
+        slots: Vec<Slot>,
+        call: &Call,
+    ) -> Result<Prepared, Error> {
         let query = query.clone();
-        self.pool
-            .run(Access::Read, call, move |connection| {
-                let describing = connection.describe(query.clone(), parts);
-                // A database's own words for a key of the wrong width are obscure.
-                let context = format!("the query, with a key of {parts} part(s), was refused");
-                Box::pin(describing.map_err(|error| {
-                    if error.fault == Fault::Lost { error } else { error.context(context) }
-                }))
-            })
-            .await
+        self.pool.run(Access::Read, call, move |on| on.describe(query.clone(), slots.clone())).await
     }
 
     /// Runs `statement`, and returns the sink that took its rows.

@@ -1,208 +1,329 @@
-//! Loads a batch of keys. It takes one query, unless the answer leaves in doubt which key a row is
-//! for, or the database refuses some key. Those keys are asked for again in smaller sets, a bounded
-//! number of times. A key in doubt is never reported absent.
+//! Loads a batch, and gives each key what the query gives for that key alone. Keys share a statement
+//! in two ways only: a simple query takes keys that the database can't confuse in one `IN`, and
+//! PostgreSQL repeats any query for each key of an array. Every other key has a statement to itself.
+//!
+//! An answer is kept only if invalidating its rows would reach it. That is so if they spell the key as
+//! it was asked for; or, where no row shows a spelling, if it is the plain one, which is invalidated
+//! with each of the others.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Instant;
 
+use foldhash::HashMap;
+use jiff::Timestamp;
 use snowshed::{Call, Loaded};
 
-use super::batch::Batch;
+use super::batch::{Batch, Owners};
+use super::comparison::MAX_SPELLINGS;
+use super::description::Description;
 use super::row::{Row, Scalar};
-use super::{Description, Lookup, Statement, spelling};
+use super::template::Template;
+use super::time::Zone;
+use super::{Ignores, Lookup, Sink, Statement, spelling};
 use crate::Error;
 use crate::error::Fault;
 use crate::key::Part;
 
-/// The most queries for one batch.
-const MAX_QUERIES: usize = 32;
+/// The end of life of an answer that an invalidation could miss.
+const NEVER_KEPT: Timestamp = Timestamp::UNIX_EPOCH;
 
-pub(super) const NOT_THE_KEY: &str =
-    "the query's first column is not the key that it was asked for";
+type Outcome = Loaded<Vec<u8>>;
 
 impl Lookup {
     pub(crate) async fn load(
         self: &Arc<Self>,
         keys: &[Vec<u8>],
         call: &Call,
-    ) -> Result<Vec<Loaded<Vec<u8>>>, Error> {
-        let mut load = Load::new(self, self.describe(call).await?, keys);
-        for _ in 0..MAX_QUERIES {
-            let Some(set) = load.open.pop_front() else { break };
-            let (statement, batch) = load.prepare(&set, call);
-            match self.database.query(statement, batch, call).await {
-                Ok(batch) => load.settle(&set, batch),
-                Err(error) if error.fault == Fault::Key => load.refused(set, error),
-                Err(error) => {
-                    self.forget_description();
-                    return Err(error);
+    ) -> Result<Vec<Outcome>, Error> {
+        let started = Instant::now();
+        let mut description = self.describe(call).await?;
+        loop {
+            // A column's type may have changed. The database says so if it can't take the old one,
+            // but not if that type makes us refuse or respell a key.
+            let is_fresh = description.asked >= started;
+            let load = Load::new(self, description, keys, call);
+            if is_fresh || load.keys.iter().all(|key| key.fit == Fit::AsItIs) {
+                match load.run().await {
+                    Err(error) if error.fault == Fault::Invalid && !is_fresh => {}
+                    outcomes => return outcomes,
                 }
             }
+            description = self.describe_anew(call).await?;
         }
-        Ok(load.finish())
     }
 }
 
-/// A key that its columns can hold.
-struct Admitted {
-    /// Its place in the batch.
-    place: usize,
-    folded: Range<usize>,
-    plain: bool,
+/// How a key fits the types of the query's slots.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Ord, Eq)]
+enum Fit {
+    AsItIs,
+    /// Some slot can't take its part and gets a null, as for `tea` in `id = :key OR name = :key`.
+    Partly,
+    /// Some column writes its part in another way.
+    Respelt,
+    /// No slot can take one of its parts.
+    NotAtAll,
+}
+
+struct Key<'a> {
+    text: &'a [u8],
+    fit: Fit,
+    /// Its cell for each slot, as that slot's column writes it.
+    cells: Vec<Option<Cow<'a, [u8]>>>,
+    spelling: Spelling,
+    outcome: Outcome,
+}
+
+/// How the rows that the database matches to a key spell it.
+#[derive(Clone, Copy, PartialEq)]
+enum Spelling {
+    Same,
+    Other,
+    Unknown,
+}
+
+/// Keys that share a statement, by their places in the batch.
+struct Set {
+    places: Vec<usize>,
+    /// Whether they go in one `IN`.
+    is_listed: bool,
 }
 
 /// One batch on its way to an outcome for every key.
 struct Load<'a> {
     lookup: &'a Arc<Lookup>,
     description: Arc<Description>,
-    keys: &'a [Vec<u8>],
-    outcomes: Vec<Loaded<Vec<u8>>>,
-    admitted: Vec<Admitted>,
-    /// The parts of the admitted keys, as they are bound.
-    cells: Row,
-    folds: Vec<u8>,
-    /// Sets of admitted keys that still need a query.
-    open: VecDeque<Vec<usize>>,
-    refusal: Option<Error>,
+    call: &'a Call,
+    keys: Vec<Key<'a>>,
 }
 
 impl<'a> Load<'a> {
-    fn new(lookup: &'a Arc<Lookup>, description: Arc<Description>, keys: &'a [Vec<u8>]) -> Self {
-        let (mut admitted, mut cells, mut folds) = (Vec::new(), Row::default(), Vec::new());
-        let mut parts = Vec::new();
-        for (place, key) in keys.iter().enumerate() {
-            parts.clear();
-            parts.extend(description.keys.iter().zip(lookup.rule.split(key)).map_while(
-                |(column, part)| {
-                    Some((
-                        column.scalar,
-                        spelling::admit(lookup.database.kind, column.scalar, part)?,
-                    ))
-                },
-            ));
-            if parts.len() < lookup.rule.parts() {
+    fn new(
+        lookup: &'a Arc<Lookup>,
+        description: Arc<Description>,
+        keys: &'a [Vec<u8>],
+        call: &'a Call,
+    ) -> Self {
+        let keys = keys.iter().map(|key| Key::new(lookup, &description, key)).collect();
+        Self { lookup, description, call, keys }
+    }
+
+    async fn run(mut self) -> Result<Vec<Outcome>, Error> {
+        let mut sets = self.first_sets();
+        let _timer = match &sets[..] {
+            [] => None,
+            [Set { is_listed: true, .. }] => {
+                self.lookup.pace.allow_full_batches();
+                None
+            }
+            _ => Some(self.lookup.pace.time(sets.iter().map(|set| set.places.len()).sum())),
+        };
+        for place in 0..self.keys.len() {
+            self.keys[place].spelling = self.spelling_in_rows(place).await?;
+        }
+        while let Some(mut set) = sets.pop() {
+            if !self.settle(&set).await? {
+                let places = set.places.split_off(set.places.len() / 2);
+                sets.extend([Set { places, ..set }, set]);
+            }
+        }
+        Ok(self.keys.into_iter().map(|key| key.outcome).collect())
+    }
+
+    fn first_sets(&self) -> Vec<Set> {
+        let (mut marks, mut repeated, mut sets) = (HashMap::default(), Vec::new(), Vec::new());
+        let mut listed = Vec::new();
+        for (place, key) in self.keys.iter().enumerate().filter(|(_, key)| key.fit < Fit::NotAtAll)
+        {
+            let mark = self.description.all_keys.as_ref().and_then(|_| self.mark(key));
+            if mark.is_some_and(|mark| marks.insert(mark, ()).is_none()) {
+                listed.push(place);
+            } else if self.description.repeats && key.cells.iter().all(Option::is_some) {
+                repeated.push(place);
+            } else {
+                sets.push(Set { places: vec![place], is_listed: false });
+            }
+        }
+        sets.push(Set { places: repeated, is_listed: false });
+        sets.push(Set { places: listed, is_listed: true });
+        sets.retain(|set| !set.places.is_empty());
+        sets
+    }
+
+    fn mark(&self, key: &Key) -> Option<Vec<u8>> {
+        let mut mark = Vec::new();
+        for (slot, cell) in self.description.slots.iter().zip(&key.cells) {
+            slot.mark(self.lookup.database.kind, cell.as_ref()?, &mut mark)?;
+        }
+        Some(mark)
+    }
+
+    /// Gives each key of `set` its outcome, or returns `false` if the set has to be halved first.
+    async fn settle(&mut self, set: &Set) -> Result<bool, Error> {
+        let (lookup, description) = (self.lookup, &self.description);
+        let keys = || set.places.iter().map(|place| &self.keys[*place]);
+        let (query, owners) = match &description.all_keys {
+            _ if set.places.len() == 1 => (&description.one_key, Owners::Single),
+            Some(all_keys) if set.is_listed => {
+                (all_keys, Owners::Marked(keys().flat_map(|key| self.mark(key)).zip(0..).collect()))
+            }
+            _ => (&description.one_key, Owners::Numbered),
+        };
+        let batch = Batch::new(lookup, description, keys().map(|key| key.text), owners);
+        let statement = self.statement(query, &set.places);
+        let batch = match lookup.database.query(statement, batch, self.call).await {
+            Ok(batch) if batch.has_strays => return Ok(false),
+            Ok(batch) => batch,
+            Err(error) if !matches!(error.fault, Fault::Key | Fault::Character) => {
+                return Err(error);
+            }
+            Err(error) => {
+                let [place] = set.places[..] else { return Ok(false) };
+                // With a part in two slots, the other might have found a row.
+                let has_no_row = error.fault == Fault::Character
+                    && !self.keys[place].text.is_ascii()
+                    && description.slots.len() == lookup.rule.parts();
+                if !has_no_row {
+                    self.keys[place].outcome = Loaded::Failed(error.into());
+                }
+                return Ok(true);
+            }
+        };
+        for (place, value) in set.places.iter().zip(batch.values) {
+            let key = &mut self.keys[*place];
+            let is_kept = match key.spelling {
+                _ if value.is_respelt => false,
+                Spelling::Same => true,
+                Spelling::Other => false,
+                Spelling::Unknown => {
+                    value.shows_spelling
+                        || spelling::plain(&lookup.rule, key.text).is_some_and(|it| it == key.text)
+                }
+            };
+            key.outcome = match value.into_outcome(lookup.many) {
+                Loaded::Absent if !is_kept => Loaded::AbsentUntil(NEVER_KEPT),
+                Loaded::Row(json) | Loaded::RowUntil(json, _) if !is_kept => {
+                    lookup.warn_of_spelling();
+                    Loaded::RowUntil(json, NEVER_KEPT)
+                }
+                outcome => outcome,
+            };
+        }
+        Ok(true)
+    }
+
+    fn statement(&self, query: &Arc<Template>, places: &[usize]) -> Statement {
+        let Description { slots, zone, .. } = &*self.description;
+        let mut cells = Row::default();
+        let texts = places.iter().flat_map(|place| &self.keys[*place].cells);
+        for (slot, text) in slots.iter().cycle().zip(texts) {
+            match (text, slot.column.scalar) {
+                (None, _) => cells.push(Scalar::Null, b""),
+                (Some(text), Scalar::Time) => cells.push(Scalar::Time, &with_offset(text, zone)),
+                (Some(text), scalar) => cells.push(scalar, text),
+            }
+        }
+        Statement { query: query.clone(), time: self.call.as_of(), slots: slots.clone(), cells }
+    }
+
+    /// Asks how the key's rows spell it, where its columns leave that open. This comes before the
+    /// load, so that a row which goes in between is not overlooked.
+    async fn spelling_in_rows(&self, place: usize) -> Result<Spelling, Error> {
+        let (key, rule) = (&self.keys[place], &self.lookup.rule);
+        if key.fit >= Fit::Respelt {
+            return Ok(Spelling::Other);
+        }
+        let (mut asked, mut shown, mut is_sure) = (Vec::new(), Vec::new(), true);
+        for column in &self.description.columns {
+            let Some(query) = &column.spellings else { continue };
+            if column.column.ignores == Ignores::Nothing
+                && self.lookup.matches_only_itself(column, key.text)
+            {
                 continue;
             }
-            let start = folds.len();
-            for (scalar, part) in &parts {
-                cells.push(*scalar, part);
-                spelling::fold(part, &mut folds);
+            if self.description.all_keys.is_some() {
+                // A simple query's own rows will show it.
+                return Ok(Spelling::Unknown);
             }
-            let plain = parts.iter().all(|(scalar, part)| spelling::is_plain(*scalar, part));
-            admitted.push(Admitted { place, folded: start..folds.len(), plain });
-        }
-        let outcomes = keys.iter().map(|_| Loaded::Absent).collect();
-        let open =
-            (!admitted.is_empty()).then(|| (0..admitted.len()).collect()).into_iter().collect();
-        Self { lookup, description, keys, outcomes, admitted, cells, folds, open, refusal: None }
-    }
-
-    fn prepare(&self, set: &[usize], call: &Call) -> (Statement, Batch) {
-        let rule = &self.lookup.rule;
-        let mut statement = Statement::without_keys(&self.lookup.query, call.as_of());
-        statement.parts = rule.parts.iter().cloned().zip(self.description.keys.clone()).collect();
-        let mut batch = Batch::new(self.lookup, &self.description);
-        for &index in set {
-            let key = &self.admitted[index];
-            batch.expect(index, &self.keys[key.place], &self.folds[key.folded.clone()]);
-            for part in 0..rule.parts() {
-                let cell = self.cells.get(index * rule.parts() + part);
-                statement.cells.push(cell.kind, cell.text);
-            }
-        }
-        (statement, batch)
-    }
-
-    /// Gives an outcome to each key of `set` that the answer leaves in no doubt.
-    fn settle(&mut self, set: &[usize], batch: Batch) {
-        let Batch { groups, strays, unusual, .. } = batch;
-        let all_plain = !unusual && set.iter().all(|&index| self.admitted[index].plain);
-        if strays && all_plain && (set.len() == 1 || self.compares_exactly()) {
-            // A row that seems to be some key's may then be another's.
-            for &index in set {
-                self.outcomes[self.admitted[index].place] = Loaded::Failed(NOT_THE_KEY.into());
-            }
-            return;
-        }
-        let any_row = strays || groups.iter().any(|group| group.rows > 0);
-        let (mut unmatched, mut tangled) = (Vec::new(), Vec::new());
-        for group in groups {
-            let first = &self.admitted[group.keys[0]];
-            let plain = !unusual && group.keys.iter().all(|&index| self.admitted[index].plain);
-            if group.rows == 0 && strays {
-                tangled.extend(group.keys);
-            } else if group.rows == 0 && any_row && !plain {
-                // The database may have matched it to a row that another key has claimed.
-                unmatched.extend(group.keys);
-            } else if group.rows > 0
-                && set.len() > 1
-                && (group.keys.len() > 1 || strays && self.lookup.many)
-            {
-                tangled.extend(group.keys);
-            } else if group.rows > 0 {
-                if group.respelt {
-                    self.warn_of_spelling();
+            let found = Spellings::new(&rule.parts[column.part]);
+            let statement = self.statement(query, &[place]);
+            let found = match self.lookup.database.query(statement, found, self.call).await {
+                Ok(found) => found.texts,
+                Err(error) if matches!(error.fault, Fault::Final | Fault::Lost) => {
+                    return Err(error);
                 }
-                self.outcomes[first.place] = group.into_outcome(self.lookup.many);
-            }
-        }
-        if !unmatched.is_empty() {
-            self.open.push_front(unmatched);
-        }
-        // Dealing them out in turn parts the keys that fold alike.
-        let hands =
-            [0, 1].map(|first| tangled.iter().copied().skip(first).step_by(2).collect::<Vec<_>>());
-        self.open.extend(hands.into_iter().filter(|hand| !hand.is_empty()));
-    }
-
-    /// Whether no rounding or collation lets one caller's odd key fetch a row that folds otherwise.
-    fn compares_exactly(&self) -> bool {
-        let mut parts = self.lookup.rule.parts.iter().zip(&self.description.keys);
-        parts.all(|(part, column)| match column.scalar {
-            Scalar::Float => false,
-            Scalar::Decimal | Scalar::Other => matches!(part, Part::Int(_)),
-            _ => !column.loose,
-        })
-    }
-
-    fn refused(&mut self, set: Vec<usize>, error: Error) {
-        if let [only] = set[..] {
-            self.outcomes[self.admitted[only].place] = Loaded::Failed(error.into());
-            return;
-        }
-        self.refusal = Some(error);
-        // The usual cause is a character that the column's encoding lacks.
-        let is_ascii = |index: &usize| self.keys[self.admitted[*index].place].is_ascii();
-        let (mut first, mut second): (Vec<_>, Vec<_>) = set.into_iter().partition(is_ascii);
-        if first.is_empty() || second.is_empty() {
-            first.append(&mut second);
-            second = first.split_off(first.len() / 2);
-        }
-        self.open.extend([first, second]);
-    }
-
-    fn warn_of_spelling(&self) {
-        self.lookup.respelt_warning.call_once(|| {
-            tracing::warn!(
-                query = self.lookup.query.text,
-                "the database matched a key to a row that spells it differently; such rows are served \
-                 but not cached, unless the key's `type` or `case` makes the spellings one"
-            );
-        });
-    }
-
-    fn finish(mut self) -> Vec<Loaded<Vec<u8>>> {
-        for index in self.open.into_iter().flatten() {
-            let error = match &self.refusal {
-                Some(error) => error.clone().context("too many keys of this batch were refused"),
-                None => Error::new(
-                    "can't tell which rows of the batch are this key's; the query's first column must \
-                     be the key, spelt as callers spell it",
-                ),
+                Err(_) => return Ok(Spelling::Other),
             };
-            self.outcomes[self.admitted[index].place] = Loaded::Failed(error.into());
+            let mut parts: Vec<_> = rule.split(key.text).collect();
+            for text in &found {
+                parts[column.part] = text;
+                if !self.lookup.spells(&parts.join(&b':'), key.text) {
+                    return Ok(Spelling::Other);
+                }
+            }
+            is_sure &= found.len() <= MAX_SPELLINGS;
+            asked.push(column.part);
+            shown.extend(found.first().map(|_| column.part));
         }
-        self.outcomes
+        is_sure &= self.description.unseen.is_empty() && asked.iter().all(|it| shown.contains(it));
+        Ok(if is_sure { Spelling::Same } else { Spelling::Unknown })
+    }
+}
+
+impl<'a> Key<'a> {
+    fn new(lookup: &Lookup, description: &Description, text: &'a [u8]) -> Self {
+        let Description { slots, zone, .. } = description;
+        let (mut cells, mut fit, mut taken) = (Vec::with_capacity(slots.len()), Fit::AsItIs, 0u32);
+        for slot in slots.iter() {
+            let part = lookup.rule.split(text).nth(slot.part);
+            let admit =
+                |part| spelling::admit(lookup.database.kind, slot.column.scalar, zone, part);
+            let cell = part.and_then(admit);
+            fit = fit.max(match cell.as_deref() {
+                None => Fit::Partly,
+                written if written == part => Fit::AsItIs,
+                Some(_) => Fit::Respelt,
+            });
+            taken |= u32::from(cell.is_some()) << slot.part;
+            cells.push(cell);
+        }
+        if (taken.count_ones() as usize) < lookup.rule.parts() {
+            fit = Fit::NotAtAll;
+        }
+        Self { text, fit, cells, spelling: Spelling::Unknown, outcome: Loaded::Absent }
+    }
+}
+
+/// A time in the database's zone, with the offset: a column without a zone reads only the local part.
+fn with_offset(time: &[u8], zone: &Zone) -> Vec<u8> {
+    let (Ok(Some(time)), Ok(zone)) = (zone.parse(time), &zone.0) else { return time.into() };
+    time.display_with_offset(zone.to_offset(time)).to_string().into()
+}
+
+/// Takes each row's spelling of one part.
+struct Spellings {
+    part: Part,
+    zone: Zone,
+    texts: Vec<Vec<u8>>,
+}
+
+impl Spellings {
+    fn new(part: &Part) -> Self {
+        Self { part: part.clone(), zone: Zone::default(), texts: Vec::new() }
+    }
+}
+
+impl Sink for Spellings {
+    fn start(&mut self, _: &[String], zone: &Zone) -> Result<(), Error> {
+        self.zone.clone_from(zone);
+        self.texts.clear();
+        Ok(())
+    }
+
+    fn row(&mut self, row: &Row) -> Result<(), Error> {
+        let text = row.get(0).spelling(&self.part, &self.zone);
+        self.texts.push(text[..text.len().min(crate::MAX_KEY_BYTES + 1)].into());
+        Ok(())
     }
 }

@@ -1,15 +1,17 @@
 //! One cache's query on a database, and what the database says about its columns.
 
 use std::sync::{Arc, Once};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use snowshed::{Call, Loaded};
 
-use super::load::NOT_THE_KEY;
+use super::description::{ComparedColumn, Description};
+use super::pace::Pace;
+use super::query::Query;
 use super::row::Scalar;
 use super::template::{Template, Use};
-use super::{Database, Description, KeyColumn, key_columns, spelling};
+use super::{Database, spelling};
 use crate::error::bail;
 use crate::key::Part;
 use crate::source::unbudgeted;
@@ -21,15 +23,15 @@ const DESCRIPTION_LIFE: Duration = Duration::from_secs(30);
 /// One cache's query on a database.
 pub(crate) struct Lookup {
     pub(crate) database: Arc<Database>,
-    pub(crate) query: Arc<Template>,
+    pub(crate) query: Query,
     pub(crate) rule: KeyRule,
     pub(super) many: bool,
     valid_until: Option<String>,
     pub(super) big_numbers: BigNumbers,
-    description: Mutex<Option<(Arc<Description>, Instant)>>,
-    /// From the last description, and kept while the database can't give another.
-    key_columns: RwLock<Vec<KeyColumn>>,
-    pub(super) respelt_warning: Once,
+    /// The last one, which is kept while the database can't give another.
+    description: RwLock<Option<Arc<Description>>>,
+    pub(crate) pace: Pace,
+    respelt_warning: Once,
 }
 
 impl Lookup {
@@ -37,15 +39,17 @@ impl Lookup {
         let (Some(query), None) = (&settings.query, &settings.path) else {
             bail!("a cache on an SQL origin needs a `query`, and no `path`");
         };
+        let query = Query::new(query, database.kind, &settings.key)?;
+        let pace = Pace::new(query.simple.is_some(), database.kind);
         Ok(Self {
             database: database.clone(),
-            query: Template::parse(query, database.kind, Use::Load)?.into(),
+            query,
             rule: settings.key.clone(),
             many: settings.many,
             valid_until: settings.valid_until.clone(),
             big_numbers: settings.big_numbers,
-            description: Mutex::default(),
-            key_columns: RwLock::default(),
+            description: RwLock::default(),
+            pace,
             respelt_warning: Once::new(),
         })
     }
@@ -58,18 +62,15 @@ impl Lookup {
     pub(crate) fn shape(&self) -> String {
         let zone = self.database.zone.as_ref().and_then(|zone| zone.iana_name());
         let Self { many, valid_until, big_numbers, .. } = self;
-        let shape = (&self.query.text, self.rule.spelling(), many, valid_until, big_numbers, zone);
+        let query = (&self.query.template.text, &self.query.parts);
+        let shape = (query, self.rule.spelling(), many, valid_until, big_numbers, zone);
         serde_json::json!(shape).to_string()
     }
 
     /// Checks the names of the query's columns, and finds `valid_until` among them.
     pub(super) fn check_columns(&self, names: &[String]) -> Result<Option<usize>, Error> {
-        let parts = self.rule.parts();
-        if names.len() < parts {
-            bail!(
-                "the query must return the key's {parts} column(s) first, but returns {}",
-                names.len()
-            );
+        if names.is_empty() {
+            bail!("the query returns no column");
         }
         if let Some((_, name)) =
             names.iter().enumerate().find(|(at, name)| names[..*at].contains(name))
@@ -88,62 +89,75 @@ impl Lookup {
     }
 
     pub(super) async fn describe(&self, call: &Call) -> Result<Arc<Description>, Error> {
-        if let Some((description, learnt)) = &*self.description.lock()
-            && learnt.elapsed() < DESCRIPTION_LIFE
-        {
-            return Ok(description.clone());
+        let known = self.description.read().clone();
+        match known.filter(|known| known.asked.elapsed() < DESCRIPTION_LIFE) {
+            Some(known) => Ok(known),
+            None => self.describe_anew(call).await,
         }
-        let mut description = self.database.describe(&self.query, self.rule.parts(), call).await?;
-        self.check_columns(&description.names)?;
-        key_columns::check(&self.query, self.database.kind, &mut description)?;
-        let description = Arc::new(description);
-        self.key_columns.write().clone_from(&description.keys);
-        *self.description.lock() = Some((description.clone(), Instant::now()));
+    }
+
+    pub(super) async fn describe_anew(&self, call: &Call) -> Result<Arc<Description>, Error> {
+        let description = Arc::new(self.ask_for_description(call).await?);
+        *self.description.write() = Some(description.clone());
         Ok(description)
     }
 
-    /// Whether a row that the database matches to this canonical key would spell it the same way.
+    /// Whether a row's spelling of its key is `key`, to the rule.
+    pub(super) fn spells(&self, spelt: &[u8], key: &[u8]) -> bool {
+        spelt == key || self.rule.canonical(spelt).is_some_and(|canonical| *canonical == *key)
+    }
+
+    /// Whether a row that the database matches to this canonical key is sure to spell it the same way.
     pub(crate) fn is_spelt_as_its_row(&self, key: &[u8]) -> bool {
-        let (kind, columns) = (self.database.kind, self.key_columns.read());
-        self.rule.parts.iter().zip(self.rule.split(key)).enumerate().all(|(index, (part, text))| {
-            match (part, columns.get(index)) {
-                (Part::Int(_) | Part::Uuid, _) => true,
-                (_, Some(column)) => {
-                    let has_other_cases = column.caseless
-                        && !part.is_caseless()
-                        && text.iter().any(u8::is_ascii_alphabetic);
-                    let has_other_forms = column.loose && !text.is_ascii();
-                    !has_other_cases
-                        && !has_other_forms
-                        && spelling::is_exact(kind, column.scalar, text)
-                }
-                (_, None) => spelling::is_exact_in_usual_columns(kind, text),
-            }
-        })
+        let description = self.description.read();
+        let Some(description) = &*description else { return false };
+        description.unseen.is_empty()
+            && description.columns.iter().all(|column| self.matches_only_itself(column, key))
     }
 
-    /// How an integer or UUID column writes this text key, if differently and the column may be one.
+    pub(super) fn matches_only_itself(&self, compared: &ComparedColumn, key: &[u8]) -> bool {
+        let part = &self.rule.parts[compared.part];
+        let text = self.rule.split(key).nth(compared.part).unwrap_or_default();
+        !matches!(part, Part::Text { .. })
+            || compared.column.matches_only_itself(self.database.kind, part, text)
+    }
+
+    /// The plain spelling of a text key, if it is another and the database may take the two for one.
     pub(crate) fn row_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
-        let [Part::Text { .. }] = self.rule.parts[..] else { return None };
-        let column = self.key_columns.read().first().map(|column| column.scalar);
-        let written = [Scalar::Int, Scalar::Uuid]
-            .into_iter()
-            .filter(|scalar| column.is_none_or(|known| known == *scalar || known == Scalar::Other))
-            .find_map(|scalar| spelling::admit(self.database.kind, scalar, key))?;
-        self.rule.canonical(&written).filter(|written| **written != *key).map(Into::into)
+        let is_bytewise = |it: &ComparedColumn| {
+            !matches!(self.rule.parts[it.part], Part::Text { .. })
+                || it.spellings.is_none() && it.column.scalar == Scalar::Text
+        };
+        let tells_apart =
+            |it: &Arc<Description>| it.unseen.is_empty() && it.columns.iter().all(is_bytewise);
+        if !self.rule.has_text() || self.description.read().as_ref().is_some_and(tells_apart) {
+            return None;
+        }
+        spelling::plain(&self.rule, key).filter(|plain| plain != key)
     }
 
-    pub(super) fn forget_description(&self) {
-        self.description.lock().take();
+    pub(super) fn warn_of_spelling(&self) {
+        self.respelt_warning.call_once(|| {
+            tracing::warn!(
+                query = self.query.template.text,
+                "the database may have matched a key to a row that spells it differently; such rows \
+                 are served but not cached, unless the key's `type` or `case` makes the spellings one"
+            );
+        });
     }
 
     pub(crate) async fn check(self: &Arc<Self>) -> Result<Vec<String>, Error> {
         let call = unbudgeted();
-        let description = self.describe(&call).await?;
+        let description = self.describe_anew(&call).await?;
         let mut advice = Vec::new();
-        let columns = description.keys.iter().zip(&description.names);
-        for (part, (column, name)) in self.rule.parts.iter().zip(columns) {
+        for ComparedColumn { part, name, column, .. } in &description.columns {
+            let (is_alone, part) = (
+                self.query.parts.iter().filter(|it| *it == part).count() == 1,
+                &self.rule.parts[*part],
+            );
             let better = match (part, column.scalar) {
+                // No one type suits both columns of `id = :key OR name = :key`.
+                (_, Scalar::Int | Scalar::Uuid) if !is_alone => continue,
                 (Part::Int(_), Scalar::Uuid) | (Part::Uuid, Scalar::Int) => {
                     bail!(
                         "the key's `type` doesn't fit the column `{name}`, so no row can be found"
@@ -161,20 +175,30 @@ impl Lookup {
                  they share one entry and an invalidation of any reaches it"
             ));
         }
+        advice.dedup();
+        if !description.unseen.is_empty() {
+            advice.push(
+                "no column shows how the query matches its text key, so only keys in lower case, \
+                 without accents or outer spaces, are cached; compare it with a column, as in \
+                 `name = :key`, or set its `type` or `case`"
+                    .into(),
+            );
+        }
         // Some errors, such as a missing grant, show only when the query runs.
-        for example in (0..3).map(|number| self.rule.example(number)) {
-            let parts = description.keys.iter().zip(self.rule.split(&example));
-            let parts = parts.map(|(column, text)| match column.scalar {
-                Scalar::Uuid => b"00000000-0000-0000-0000-000000000000",
-                Scalar::Date => &b"2000-01-01"[..],
-                _ => text,
-            });
-            let key = parts.collect::<Vec<_>>().join(&b':');
-            if let [Loaded::Failed(error)] = &self.load(&[key], &call).await?[..]
-                && error.to_string() == NOT_THE_KEY
-            {
-                bail!("{NOT_THE_KEY}");
+        let example = self.rule.example(1);
+        let mut parts: Vec<_> = self.rule.split(&example).collect();
+        for slot in description.slots.iter() {
+            match slot.column.scalar {
+                Scalar::Uuid => parts[slot.part] = b"00000000-0000-0000-0000-000000000000",
+                Scalar::Date | Scalar::Time => parts[slot.part] = b"2000-01-01",
+                _ => {}
             }
+        }
+        if let [Loaded::Failed(error)] = &self.load(&[parts.join(&b':')], &call).await?[..] {
+            if self.rule.is_keyless() {
+                bail!("{error}");
+            }
+            advice.push(format!("for a made-up key, {error}"));
         }
         Ok(advice)
     }

@@ -4,21 +4,25 @@
 mod array;
 mod batch;
 mod changes;
+mod comparison;
 mod database;
+mod description;
 mod json;
-mod key_columns;
 mod load;
 mod lookup;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
+mod pace;
 mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod query;
 mod ready;
 mod row;
 pub(crate) mod row_security;
 mod scan;
 pub(crate) mod schema;
+mod simple;
 mod spelling;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
@@ -34,13 +38,13 @@ use parking_lot::Mutex;
 pub(crate) use self::changes::ChangeQuery;
 pub(crate) use self::database::Database;
 pub(crate) use self::lookup::Lookup;
-use self::row::{Row, Scalar};
-use self::template::Template;
+use self::row::{Cell, Row, Scalar};
+use self::template::{Piece, Template};
 use self::time::Zone;
 use crate::Error;
 use crate::key::Part;
 
-pub(crate) const BATCH_SIZE: usize = 1000;
+const BATCH_SIZE: usize = 1000;
 
 type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
@@ -77,8 +81,11 @@ trait Connection: Send {
         Box::pin(async { Ok(()) })
     }
 
-    /// Learns about a query with keys of `parts` columns, without running it.
-    fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description>;
+    /// Learns how the one column of `select` compares with keys, without reading any row.
+    fn describe_column(&mut self, select: Arc<str>) -> Pending<'_, KeyColumn>;
+
+    /// Learns about a query without running it.
+    fn describe(&mut self, query: Arc<Template>, slots: Vec<Slot>) -> Pending<'_, Prepared>;
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()>;
 
@@ -91,21 +98,49 @@ trait Connection: Send {
     fn canceller(&self) -> Cancel;
 }
 
-/// What a query returns, and what it compares keys with.
-struct Description {
+/// What a database says of a query.
+struct Prepared {
+    /// Of its columns.
     names: Vec<String>,
-    keys: Vec<KeyColumn>,
+    /// With the types that the database wants, where they had none.
+    slots: Vec<Slot>,
+    /// Whether one statement can run it for each of many keys. Each row then ends with its key's
+    /// number, from 1.
+    repeats: bool,
 }
 
+/// A place in a query for one part of a key.
 #[derive(Clone)]
+struct Slot {
+    part: usize,
+    rule: Part,
+    /// What the part is bound as: the column that it is compared with, if there is one.
+    column: KeyColumn,
+}
+
+#[derive(Clone, PartialEq)]
 struct KeyColumn {
     scalar: Scalar,
     /// Whether it is known to ignore case.
     caseless: bool,
-    /// Whether its collation, or the query, may ignore more than case: accents, widths, trailing spaces.
-    loose: bool,
-    /// PostgreSQL: the SQL name of the type.
+    ignores: Ignores,
+    /// The database's name for the type, where its driver needs one.
     type_name: String,
+}
+
+/// What a comparison of texts may ignore, besides case.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ignores {
+    Nothing,
+    /// Trailing spaces, and differences outside visible ASCII, such as accents.
+    Accents,
+    Anything,
+}
+
+impl KeyColumn {
+    fn exact(scalar: Scalar) -> Self {
+        Self { scalar, caseless: false, ignores: Ignores::Nothing, type_name: String::new() }
+    }
 }
 
 /// A query and its parameters.
@@ -113,19 +148,18 @@ struct Statement {
     query: Arc<Template>,
     /// `:as_of` or `:since`.
     time: Timestamp,
-    /// The rule and the column of each part of a key.
-    parts: Vec<(Part, KeyColumn)>,
-    /// Each key's parts, one key after another.
+    slots: Arc<[Slot]>,
+    /// Each key's cell for each slot, one key after another.
     cells: Row,
 }
 
 impl Statement {
     fn without_keys(query: &Arc<Template>, time: Timestamp) -> Self {
-        Self { query: query.clone(), time, parts: Vec::new(), cells: Row::default() }
+        Self { query: query.clone(), time, slots: Arc::default(), cells: Row::default() }
     }
 
     fn key_count(&self) -> usize {
-        self.cells.len() / self.parts.len().max(1)
+        self.cells.len() / self.slots.len().max(1)
     }
 
     /// For drivers with a placeholder for each key: how many to write. Few counts are used, so few
@@ -135,11 +169,15 @@ impl Statement {
         count.next_power_of_two().min(count.max(BATCH_SIZE))
     }
 
-    /// The cells for those placeholders, each with its column. Keys repeat to fill them.
-    fn padded_cells(&self) -> impl Iterator<Item = (&(Part, KeyColumn), &[u8])> {
-        let count = self.padded_key_count() * self.parts.len();
-        let cells = (0..count).map(|index| self.cells.get(index % self.cells.len()).text);
-        self.parts.iter().cycle().zip(cells)
+    /// The cells for a piece's placeholders, each with its slot. Keys repeat to fill a list.
+    fn cells_of(&self, piece: &Piece) -> impl Iterator<Item = (&Slot, Cell<'_>)> {
+        let indexes = match *piece {
+            Piece::Slot(slot) => slot..slot + 1,
+            Piece::Keys => 0..self.padded_key_count() * self.slots.len(),
+            Piece::Sql(_) | Piece::Time => 0..0,
+        };
+        indexes
+            .map(|at| (&self.slots[at % self.slots.len()], self.cells.get(at % self.cells.len())))
     }
 }
 

@@ -1,10 +1,12 @@
 //! A row as every driver hands it over: typed cells of text, in one buffer that is used again.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Write;
 
 use uuid::Uuid;
 
+use super::time::Zone;
 use crate::key::Part;
 
 /// How to read a cell's text.
@@ -55,9 +57,26 @@ pub(super) struct Cell<'a> {
     pub(super) text: &'a [u8],
 }
 
-impl Cell<'_> {
+impl<'a> Cell<'a> {
     pub(super) fn is(&self, scalar: Scalar) -> bool {
         self.kind == Type::Scalar(scalar)
+    }
+
+    /// This cell as a part of a key. A time is spelt as values print it.
+    pub(super) fn spelling(&self, part: &Part, zone: &Zone) -> Cow<'a, [u8]> {
+        let Type::Scalar(scalar) = self.kind else { return self.text.into() };
+        let printed = match (scalar, part) {
+            (Scalar::Padded, _) => return without_padding(self.text).into(),
+            (Scalar::Decimal | Scalar::Float, Part::Int(_)) => {
+                return without_trailing_zeros(self.text).into();
+            }
+            (Scalar::Bytes, Part::Uuid) => {
+                Uuid::from_slice(self.text).ok().map(|id| id.to_string())
+            }
+            (Scalar::Time, _) => zone.parse(self.text).ok().flatten().map(|time| time.to_string()),
+            _ => None,
+        };
+        printed.map_or(self.text.into(), |printed| printed.into_bytes().into())
     }
 }
 
@@ -103,23 +122,14 @@ impl Row {
     }
 
     /// Writes the key in the first cells, as the row spells it. A null is no key, and gives `false`.
-    pub(super) fn spell_key(&self, parts: &[Part], key: &mut Vec<u8>) -> bool {
+    pub(super) fn spell_key(&self, parts: &[Part], zone: &Zone, key: &mut Vec<u8>) -> bool {
         key.clear();
         for (index, (part, cell)) in parts.iter().zip(self.iter()).enumerate() {
-            if index > 0 {
-                key.push(b':');
+            if cell.is(Scalar::Null) {
+                return false;
             }
-            match (cell.kind, part, Uuid::from_slice(cell.text)) {
-                (Type::Scalar(Scalar::Null), ..) => return false,
-                (Type::Scalar(Scalar::Bytes), Part::Uuid, Ok(uuid)) => {
-                    key.extend(uuid.to_string().bytes())
-                }
-                (Type::Scalar(Scalar::Padded), ..) => key.extend(without_padding(cell.text)),
-                (Type::Scalar(Scalar::Decimal | Scalar::Float), Part::Int(_), _) => {
-                    key.extend(without_trailing_zeros(cell.text));
-                }
-                _ => key.extend_from_slice(cell.text),
-            }
+            key.extend((index > 0).then_some(b':'));
+            key.extend_from_slice(&cell.spelling(part, zone));
         }
         true
     }

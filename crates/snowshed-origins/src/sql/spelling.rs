@@ -1,18 +1,27 @@
 //! How a database may read a key's spelling. It can match `ALICE`, `alice ` and `álice` to the row
-//! `alice`, or `007` to 7, and its answer doesn't say which key a row is for.
+//! `alice`, or `007` to 7.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
 
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use unicode_normalization::UnicodeNormalization;
 
-use super::row::{Scalar, without_trailing_zeros};
-use crate::Kind;
-use crate::key::{canonical_int, canonical_uuid, lower};
+use super::row::{Scalar, without_padding};
+use super::time::Zone;
+use super::{Ignores, KeyColumn, Slot};
+use crate::key::{Part, canonical_int, canonical_uuid, lower};
+use crate::{KeyRule, Kind};
 
-/// One part of a key as its column takes it, or `None` if the column can hold no such value. Junk
+/// One part of a key as its column writes it, or `None` if the column can hold no such value. Junk
 /// is thus absent without a query, and can't make the database refuse a batch.
-pub(super) fn admit(kind: Kind, column: Scalar, part: &[u8]) -> Option<Cow<'_, [u8]>> {
+pub(super) fn admit<'a>(
+    kind: Kind,
+    column: Scalar,
+    zone: &Zone,
+    part: &'a [u8],
+) -> Option<Cow<'a, [u8]>> {
     let text = str::from_utf8(part).ok()?;
     let fits = match column {
         Scalar::Int => {
@@ -25,6 +34,13 @@ pub(super) fn admit(kind: Kind, column: Scalar, part: &[u8]) -> Option<Cow<'_, [
                 text.trim().parse::<jiff::civil::Date>().ok().filter(|date| date.year() > 0)?;
             return Some(date.to_string().into_bytes().into());
         }
+        Scalar::Time => {
+            let time =
+                zone.parse(part).ok()?.filter(|time| time.subsec_nanosecond() % 1000 == 0)?;
+            let is_common_era = Offset::UTC.to_datetime(time).year() > 0;
+            return is_common_era.then(|| time.to_string().into_bytes().into());
+        }
+        Scalar::Padded if !part.contains(&0) => return Some(without_padding(part).into()),
         Scalar::Decimal | Scalar::Float => {
             let exponent = text.split_once(['e', 'E']).map_or("", |(_, exponent)| exponent);
             text.trim().parse::<f64>().is_ok_and(f64::is_finite) && exponent.len() <= 3
@@ -39,67 +55,88 @@ pub(super) fn admit(kind: Kind, column: Scalar, part: &[u8]) -> Option<Cow<'_, [
     fits.then_some(Cow::Borrowed(part))
 }
 
-/// Adds to `out` a form of `part` without case, accents, outer spaces or idle zeros. Spellings that
-/// a database takes for equal nearly always have the same one.
-pub(super) fn fold(part: &[u8], out: &mut Vec<u8>) {
-    let part = part.trim_ascii();
-    if let Some(magnitude) = magnitude(part) {
-        let mut digits =
-            without_trailing_zeros(magnitude).iter().skip_while(|digit| **digit == b'0').peekable();
-        out.extend((part[0] == b'-' && digits.peek().is_some()).then_some(b'-'));
-        out.extend(digits);
-    } else if part.is_ascii() {
-        out.extend(part.iter().map(u8::to_ascii_lowercase));
-    } else {
-        out.extend(without_accents(part).chars().map(lower).collect::<String>().bytes());
+impl KeyColumn {
+    /// Whether each row that it matches to a part spells that part as [`admit`] does.
+    pub(super) fn is_exact(&self) -> bool {
+        use Scalar::*;
+        matches!(self.scalar, Int | Uuid | Date | Time | Label | Bytes | Text | Padded)
+            && !self.caseless
+            && self.ignores == Ignores::Nothing
     }
-    out.push(0);
-}
 
-pub(super) fn without_accents(text: &[u8]) -> String {
-    let accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
-    String::from_utf8_lossy(text).nfkd().filter(|letter| !accent(letter)).collect()
-}
-
-/// Whether [`fold`] is sure to see every equality between this part and another plain one.
-pub(super) fn is_plain(column: Scalar, part: &[u8]) -> bool {
-    match column {
-        Scalar::Int | Scalar::Uuid | Scalar::Date | Scalar::Label => true,
-        Scalar::Text | Scalar::Padded => part.iter().all(|byte| (b' '..=b'~').contains(byte)),
-        _ => magnitude(part).is_some(),
+    /// Whether each row that it matches to `text` spells it in that way, as far as `part` cares. A
+    /// scan makes sure that no row of a column that ignores accents has any.
+    pub(super) fn matches_only_itself(&self, kind: Kind, part: &Part, text: &[u8]) -> bool {
+        let written = |scalar| admit(kind, scalar, &Zone::default(), text);
+        let may_have_case = |byte: &u8| byte.is_ascii_alphabetic() || !byte.is_ascii();
+        let has_other_cases =
+            self.caseless && !part.is_caseless() && text.iter().any(may_have_case);
+        let has_other_forms = match self.ignores {
+            Ignores::Nothing => false,
+            Ignores::Accents => !text.iter().all(u8::is_ascii_graphic),
+            Ignores::Anything => true,
+        };
+        let has_one_value = match self.scalar {
+            // Such a column takes any text that looks like a number as that number.
+            Scalar::Other if kind == Kind::Sqlite => {
+                written(Scalar::Float).is_none() || written(Scalar::Int).as_deref() == Some(text)
+            }
+            scalar if Self::exact(scalar).is_exact() => {
+                written(scalar).is_none_or(|it| *it == *text)
+            }
+            scalar => written(scalar).is_none(),
+        };
+        has_one_value && !has_other_cases && !has_other_forms
     }
 }
 
-/// Whether a column matches `part` only to values that it writes in that way, its collation aside.
-pub(super) fn is_exact(kind: Kind, column: Scalar, part: &[u8]) -> bool {
-    match (column, kind) {
-        (Scalar::Int | Scalar::Uuid | Scalar::Date, _) => {
-            admit(kind, column, part).is_none_or(|written| *written == *part)
+impl Slot {
+    /// Adds to `out` a mark of `text` such that the column takes no two texts with different marks
+    /// for equal. `None` if only the database can say what `text` equals.
+    pub(super) fn mark(&self, kind: Kind, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        let KeyColumn { scalar, ignores, .. } = self.column;
+        let words = || str::from_utf8(text).ok();
+        let is_untyped = scalar == Scalar::Other && kind == Kind::Sqlite;
+        let is_number = scalar == Scalar::Decimal || is_untyped;
+        if self.column.is_exact() || is_number && matches!(self.rule, Part::Int(_)) {
+            out.extend_from_slice(text);
+        } else if is_number && let Ok(number) = words()?.trim().parse::<f64>() {
+            out.extend((number + 0.0).to_le_bytes());
+        } else if is_untyped || matches!(scalar, Scalar::Text | Scalar::Padded) {
+            // Collations equate some letters with others, but no two Chinese characters.
+            let is_distinct = |letter| matches!(letter, ' '..='~' | '\u{4e00}'..='\u{9fa5}');
+            let is_bytewise = ignores == Ignores::Nothing && !self.column.caseless;
+            if ignores == Ignores::Anything || !(is_bytewise || words()?.chars().all(is_distinct)) {
+                return None;
+            }
+            out.extend(without_padding(text).iter().map(u8::to_ascii_lowercase));
+        } else {
+            return None;
         }
-        (Scalar::Padded, _) => !part.ends_with(b" "),
-        (Scalar::Text | Scalar::Label | Scalar::Bytes, _) => true,
-        // Such a column takes any text that looks like a number as that number.
-        (Scalar::Other, Kind::Sqlite) => {
-            admit(kind, Scalar::Float, part).is_none()
-                || admit(kind, Scalar::Int, part).is_some_and(|written| *written == *part)
-        }
-        _ => admit(kind, column, part).is_none(),
+        // The length ends the mark, so that those of a key's parts can't run together.
+        out.extend(out.len().to_le_bytes());
+        Some(())
     }
 }
 
-/// The same, for a node that has not yet learnt the column's type from its first load.
-pub(super) fn is_exact_in_usual_columns(kind: Kind, part: &[u8]) -> bool {
-    let usual: &[_] = match kind {
-        Kind::Sqlite => &[Scalar::Other],
-        _ => &[Scalar::Int, Scalar::Uuid, Scalar::Padded],
+/// The key that `key` and its usual other spellings all lead to. Each text part is in lower case,
+/// or upper if the rule takes only that, with no accents or outer spaces; or else it is a number,
+/// UUID or time as we print one.
+pub(super) fn plain(rule: &KeyRule, key: &[u8]) -> Option<Vec<u8>> {
+    let in_case = |case: fn(&str) -> String| {
+        let parts = rule.split(key).map(|part| {
+            let text = String::from_utf8_lossy(part.trim_ascii());
+            let any = i128::MIN..=i128::MAX;
+            if let Some(id) = canonical_int(text.as_bytes(), &any).or_else(|| canonical_uuid(part))
+            {
+                return id.into_owned();
+            }
+            let is_accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
+            let bare = || text.nfkd().filter(|letter| !is_accent(letter)).nfc().map(lower);
+            let time = text.parse::<Timestamp>();
+            time.map_or_else(|_| case(&bare().collect::<String>()), |time| time.to_string()).into()
+        });
+        rule.canonical(&parts.collect::<Vec<_>>().join(&b':')).map(Cow::into_owned)
     };
-    usual.iter().all(|column| is_exact(kind, *column, part))
-}
-
-/// A plain decimal number without its sign.
-fn magnitude(text: &[u8]) -> Option<&[u8]> {
-    let unsigned = text.strip_prefix(b"+").or(text.strip_prefix(b"-")).unwrap_or(text);
-    let mut others = unsigned.iter().filter(|byte| !byte.is_ascii_digit());
-    let plain = others.next().is_none_or(|point| *point == b'.') && others.next().is_none();
-    (plain && !unsigned.is_empty()).then_some(unsigned)
+    in_case(str::to_owned).or_else(|| in_case(str::to_uppercase))
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::error::bail;
-use crate::{Error, Kind};
+use crate::{Error, KeyRule, Kind};
 
 /// What a query is for, which decides its parameters.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,13 +19,16 @@ pub(crate) enum Use {
     Plain,
 }
 
-#[derive(PartialEq)]
+/// SQL and parameters alternate, with SQL first and last.
+#[derive(Clone, PartialEq)]
 pub(super) enum Piece {
     Sql(String),
-    /// The whole of `IN (:keys)`.
-    Keys,
     /// `:as_of` or `:since`.
     Time,
+    /// A place for one part of one key. Slots are numbered in the order of the user's query.
+    Slot(usize),
+    /// An `IN` and its list of all the batch's keys.
+    Keys,
 }
 
 pub(crate) struct Template {
@@ -34,11 +37,8 @@ pub(crate) struct Template {
     pub(super) pieces: Vec<Piece>,
 }
 
-static BEFORE_KEYS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?i)(\bnot\s+)?\bin\s*\(\s*$").expect("a valid pattern"));
-
-static ROW_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)^(limit\s+\d|fetch\s+(first|next)\b)").expect("a valid pattern")
+static BEFORE_KEYS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)(?:(\bnot\s+|[<>!])?(?:\bin|=\s*any))\s*\(\s*$").expect("a valid pattern")
 });
 
 impl Template {
@@ -46,79 +46,164 @@ impl Template {
         Self { text: sql.into(), purpose: Use::Plain, pieces: vec![Piece::Sql(sql.into())] }
     }
 
+    /// A query that takes no key.
     pub(super) fn parse(text: &str, kind: Kind, purpose: Use) -> Result<Self, Error> {
-        let text = text.trim().replace("\r\n", "\n");
         let time = if purpose == Use::Changes { "since" } else { "as_of" };
-        let (mut pieces, mut start, mut at) = (Vec::new(), 0, 0);
-        // The parentheses still open, of those that were opened after `IN (:keys)`.
-        let mut depth = 0usize;
-        while at < text.len() {
-            let end = at + token_length(&text[at..], kind)?;
-            match &text[at..end] {
-                _ if !pieces.contains(&Piece::Keys) => {}
-                "(" => depth += 1,
-                ")" => depth = depth.saturating_sub(1),
-                _ if depth == 0 && ROW_LIMIT.is_match(&text[at..]) => bail!(
-                    "one query loads many keys, so a `LIMIT` or `FETCH` on it would make rows seem absent; \
-                     leave it out, or limit each key's rows in a subquery or with `row_number()`"
-                ),
-                _ => {}
-            }
-            let mut sql = &text[start..at];
-            let (piece, next) = match text[at..end].strip_prefix(':') {
-                Some(name) if name == time => (Piece::Time, end),
-                Some("keys") if purpose == Use::Load => {
-                    let before = BEFORE_KEYS.captures(sql).filter(|found| found.get(1).is_none());
-                    let after = text[end..].trim_start().strip_prefix(')');
-                    let (Some(before), Some(after)) = (before, after) else {
-                        bail!("`:keys` must stand as `IN (:keys)`");
-                    };
-                    sql = &sql[..sql.len() - before[0].len()];
-                    depth = 0;
-                    (Piece::Keys, text.len() - after.len())
-                }
-                // In PostgreSQL, `list[1:n]` is a slice.
-                Some(name) if name.starts_with(char::is_alphabetic) && !in_brackets(sql) => {
-                    let keys = if purpose == Use::Load { "`:keys` and " } else { "" };
-                    bail!("this query can use {keys}`:{time}`, but not `:{name}`");
-                }
-                _ => {
-                    at = end;
-                    continue;
-                }
-            };
-            pieces.extend([Piece::Sql(sql.into()), piece]);
-            (start, at) = (next, next);
+        let template = Self::cut(text, kind, purpose, &[(time.into(), Piece::Time)])?;
+        if purpose == Use::Changes && !template.takes_time() {
+            bail!(
+                "the query must choose its rows with `:since`, as in `WHERE updated_at >= :since`"
+            );
         }
-        pieces.push(Piece::Sql(text[start..].into()));
-        match purpose {
-            Use::Load if !pieces.contains(&Piece::Keys) => {
-                bail!(
-                    "the query must choose its rows with `IN (:keys)`, as in `WHERE id IN (:keys)`"
-                )
-            }
-            Use::Changes if !pieces.contains(&Piece::Time) => {
-                bail!(
-                    "the query must choose its rows with `:since`, as in `WHERE updated_at >= :since`"
-                )
-            }
-            _ if text.is_empty() => bail!("the query is empty"),
-            _ => Ok(Self { text, purpose, pieces }),
+        Ok(template)
+    }
+
+    /// A cache's query for one key, and the part of the key that goes in each of its slots.
+    /// `IN (:keys)` becomes an equality with that one key.
+    pub(super) fn for_one_key(
+        text: &str,
+        kind: Kind,
+        rule: &KeyRule,
+    ) -> Result<(Self, Vec<usize>), Error> {
+        let named = rule.names().iter().enumerate();
+        let mut parameters: Vec<_> =
+            named.filter_map(|(part, name)| Some((name.clone()?, Piece::Slot(part)))).collect();
+        parameters.extend((rule.parts() == 1).then(|| ("key".into(), Piece::Slot(0))));
+        parameters.extend((!rule.is_keyless()).then(|| ("keys".into(), Piece::Keys)));
+        parameters.push(("as_of".into(), Piece::Time));
+        let mut template = Self::cut(text, kind, Use::Load, &parameters)?;
+        while let Some(at) = template.pieces.iter().position(|piece| *piece == Piece::Keys) {
+            template.compare_with_one_key(at, rule.parts())?;
         }
+        let mut parts = Vec::new();
+        for piece in &mut template.pieces {
+            if let Piece::Slot(slot) = piece {
+                parts.push(*slot);
+                *slot = parts.len() - 1;
+            }
+        }
+        match (0..rule.parts()).find(|part| !parts.contains(part)) {
+            None => Ok((template, parts)),
+            Some(_) if rule.parts() == 1 => bail!(
+                "the query must use its key, as in `WHERE id = :key`; a cache with only one value \
+                 has `key = {{ parts = [] }}`"
+            ),
+            Some(part) => match &rule.names()[part] {
+                Some(name) => {
+                    bail!("the query must use every part of its key, but has no `:{name}`")
+                }
+                None => {
+                    bail!("give part {} of the key a `name`, and use it in the query", part + 1)
+                }
+            },
+        }
+    }
+
+    fn compare_with_one_key(&mut self, at: usize, parts: usize) -> Result<(), Error> {
+        let [Piece::Sql(before), _, Piece::Sql(after)] = &mut self.pieces[at - 1..=at + 1] else {
+            unreachable!("SQL and parameters alternate");
+        };
+        let operator = BEFORE_KEYS.captures(before).filter(|found| found.get(1).is_none());
+        let Some(operator) = operator.filter(|_| after.trim_start().starts_with(')')) else {
+            bail!("`:keys` must stand as `IN (:keys)` or `= ANY(:keys)`");
+        };
+        *before = format!("{} = (", &before[..before.len() - operator[0].len()]);
+        let list = (0..parts).flat_map(|part| [Piece::Sql(",".into()), Piece::Slot(part)]);
+        self.pieces.splice(at..=at, list.skip(1));
+        Ok(())
+    }
+
+    /// Cuts `text` at each `:name` in `parameters`.
+    pub(super) fn cut(
+        text: &str,
+        kind: Kind,
+        purpose: Use,
+        parameters: &[(String, Piece)],
+    ) -> Result<Self, Error> {
+        let text = text.trim().replace("\r\n", "\n");
+        if text.is_empty() {
+            bail!("the query is empty");
+        }
+        let (mut pieces, mut sql) = (Vec::new(), String::new());
+        for token in tokens(text.trim_end_matches(';'), kind) {
+            let token = token?;
+            let name = token.strip_prefix(':').unwrap_or_default();
+            if let Some((_, piece)) = parameters.iter().find(|(known, _)| known == name) {
+                pieces.extend([Piece::Sql(std::mem::take(&mut sql)), piece.clone()]);
+                continue;
+            }
+            // In PostgreSQL, `list[1:n]` is a slice and `?` an operator.
+            let is_parameter = name.starts_with(char::is_alphabetic) && !in_brackets(&sql)
+                || token == "?" && kind != Kind::Postgres
+                || token.strip_prefix('$').is_some_and(|number| number.parse::<u16>().is_ok());
+            if is_parameter {
+                let known: Vec<_> = parameters.iter().map(|(name, _)| &**name).collect();
+                bail!("this query can use `:{}`, but not `{token}`", known.join("`, `:"));
+            }
+            sql += token;
+        }
+        pieces.push(Piece::Sql(sql));
+        Ok(Self { text, purpose, pieces })
     }
 
     pub(crate) fn takes_time(&self) -> bool {
         self.pieces.contains(&Piece::Time)
     }
 
-    /// The SQL, with `keys` in place of `IN (:keys)` and `time` in place of the time.
-    pub(super) fn render(&self, keys: &str, time: &str) -> String {
+    /// The SQL, with what `parameter` gives in place of each parameter.
+    pub(super) fn render(&self, mut parameter: impl FnMut(&Piece) -> String) -> String {
         let texts = self.pieces.iter().map(|piece| match piece {
-            Piece::Sql(sql) => sql,
-            Piece::Keys => keys,
-            Piece::Time => time,
+            Piece::Sql(sql) => sql.clone(),
+            _ => parameter(piece),
         });
         texts.collect()
+    }
+
+    /// This `SELECT`, which has no other in it, with `columns` after its own.
+    pub(super) fn with_columns(&self, columns: &str, kind: Kind) -> Option<Self> {
+        let (mut pieces, mut depth, mut previous) = (self.pieces.clone(), 0, "");
+        for (index, piece) in self.pieces.iter().enumerate() {
+            let Piece::Sql(sql) = piece else { continue };
+            let mut at = 0;
+            for token in tokens(sql, kind).map_while(Result::ok) {
+                depth += i32::from(token == "(") - i32::from(token == ")");
+                let continues = previous == "." || previous.eq_ignore_ascii_case("distinct");
+                if depth == 0 && token.eq_ignore_ascii_case("from") && !continues {
+                    pieces[index] = Piece::Sql(format!("{}, {columns} {}", &sql[..at], &sql[at..]));
+                    return Some(Self { pieces, text: self.text.clone(), ..*self });
+                }
+                at += token.len();
+                previous = if token.trim().is_empty() { previous } else { token };
+            }
+        }
+        None
+    }
+
+    /// This query for many keys, if its slots are all in one `= :key` or `= (:a, :b)`.
+    pub(super) fn with_all_keys(&self) -> Option<Self> {
+        let is_slot = |piece: &Piece| matches!(piece, Piece::Slot(_));
+        let first = self.pieces.iter().position(is_slot)?;
+        let last = self.pieces.iter().rposition(is_slot)?;
+        let is_comma = |piece: &Piece| matches!(piece, Piece::Sql(sql) if sql.trim() == ",");
+        if !self.pieces[first..last].iter().all(|piece| is_slot(piece) || is_comma(piece)) {
+            return None;
+        }
+        let (Piece::Sql(before), Piece::Sql(after)) =
+            (&self.pieces[first - 1], &self.pieces[last + 1])
+        else {
+            return None;
+        };
+        let (before, after) = match before.trim_end().strip_suffix('(') {
+            Some(before) => (before, after.trim_start().strip_prefix(')')?),
+            None => (&**before, &**after),
+        };
+        let before = format!("{} ", before.trim_end().strip_suffix('=')?);
+        let mut pieces = self.pieces.clone();
+        pieces.splice(
+            first - 1..=last + 1,
+            [Piece::Sql(before), Piece::Keys, Piece::Sql(after.into())],
+        );
+        Some(Self { pieces, text: self.text.clone(), ..*self })
     }
 }
 
@@ -131,8 +216,19 @@ fn in_brackets(sql: &str) -> bool {
     sql.rfind('[') > sql.rfind(']')
 }
 
+fn tokens(mut sql: &str, kind: Kind) -> impl Iterator<Item = Result<&str, Error>> {
+    std::iter::from_fn(move || {
+        let length = (!sql.is_empty()).then(|| token_length(sql, kind))?;
+        Some(length.map(|length| {
+            let token;
+            (token, sql) = sql.split_at(length);
+            token
+        }))
+    })
+}
+
 /// The length of the string, comment, word, parameter or single character that `sql` starts with.
-pub(super) fn token_length(sql: &str, kind: Kind) -> Result<usize, Error> {
+fn token_length(sql: &str, kind: Kind) -> Result<usize, Error> {
     let word_with = |from: usize, signs: &str| {
         let end = sql[from..].find(|c: char| !c.is_alphanumeric() && !signs.contains(c));
         end.map_or(sql.len(), |end| from + end)

@@ -57,9 +57,12 @@ async fn a_filter_turns_away_no_spelling_that_the_database_matches(db: Db) {
             ("char(9)", "7", vec![], "008"),
         ],
         vec![
-            ("uuid", uuid, vec![&upper, &bare], "tea"),
+            Db::mariadb_or_mysql(
+                ("uuid", uuid, vec![&upper, &bare], "tea"),
+                ("decimal(9, 2)", "7.50", vec!["7.5"], "tea"),
+            ),
             ("varbinary(9)", "7", vec![], "008"),
-            ("varchar(9) COLLATE utf8mb4_nopad_bin", "茶 é", vec![], "茶"),
+            (bytewise_in_mysql(), "茶 é", vec![], "茶"),
         ],
         vec![("integer", "7", vec!["7.0", "7e0"], "tea"), ("char(9)", "7", vec![], "008")],
     ));
@@ -67,7 +70,7 @@ async fn a_filter_turns_away_no_spelling_that_the_database_matches(db: Db) {
         let table = format!("t{index}");
         db.run(&format!("CREATE TABLE {table} (k {column}); INSERT INTO {table} VALUES ('{row}')"))
             .await;
-        let source = db.source(&format!("SELECT k FROM {table} WHERE k IN (:keys)"), TEXT);
+        let source = db.source(&format!("SELECT 1 FROM {table} WHERE k = :key LIMIT 1"), TEXT);
         let (_shed, cache, error) = filtered(source, &table).await;
         assert_eq!(error, None);
         let (refuses, found) =

@@ -83,9 +83,14 @@ impl Db {
     pub fn series(&self, count: usize) -> String {
         self.pick(
             format!("generate_series(1, {count}) n"),
-            format!("(SELECT seq n FROM seq_1_to_{count}) s"),
+            format!("JSON_TABLE(CONCAT('[', REPEAT('0,', {count} - 1), '0]'), '$[*]' COLUMNS (n FOR ORDINALITY)) s"),
             format!("(WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count}) SELECT n FROM s)"),
         )
+    }
+
+    /// The one of these that is for this kind of MySQL server.
+    pub fn mariadb_or_mysql<T>(mariadb: T, mysql: T) -> T {
+        if MariaDb::is_mysql() { mysql } else { mariadb }
     }
 
     /// A text type that ignores case.
@@ -141,6 +146,7 @@ pub async fn try_load(
         Loaded::RowUntil(row, until) if until == Timestamp::UNIX_EPOCH => format!("uncached {row}"),
         Loaded::RowUntil(_, until) => format!("until {until}"),
         Loaded::Absent => "absent".into(),
+        Loaded::AbsentUntil(until) if until == Timestamp::UNIX_EPOCH => "absent".into(),
         Loaded::AbsentUntil(until) => format!("absent until {until}"),
         Loaded::Failed(error) => format!("failed: {error}"),
     };
@@ -171,4 +177,12 @@ pub fn assert_fails<T>(result: Result<T, impl ToString>, part: &str) {
     let error = result.err().unwrap_or_else(|| panic!("it should fail with {part:?}")).to_string();
     assert_says(&error, part);
     assert!(!error.contains(testkit::PASSWORD), "{error}");
+}
+
+/// A text type that compares every byte.
+pub fn bytewise_in_mysql() -> &'static str {
+    Db::mariadb_or_mysql(
+        "varchar(9) COLLATE utf8mb4_nopad_bin",
+        "varchar(9) COLLATE utf8mb4_0900_bin",
+    )
 }

@@ -16,6 +16,7 @@ on_every_database!(
     as_of_chooses_the_period_and_valid_until_ends_it,
     big_numbers_keep_every_digit,
     a_changed_schema_is_followed,
+    a_key_column_that_becomes_text_is_followed_at_once,
     check_finds_mistakes_without_real_keys,
 );
 
@@ -193,6 +194,23 @@ async fn a_changed_schema_is_followed(db: Db) {
     assert_eq!(load(&source, &["1"]).await, [r#"{"id":1,"name":"tea"}"#]);
 }
 
+async fn a_key_column_that_becomes_text_is_followed_at_once(db: Db) {
+    items(&db).await;
+    let sources = [(); 2].map(|()| db.source("SELECT name FROM item WHERE id IN (:keys)", TEXT));
+    for source in &sources {
+        assert_eq!(load(source, &["1", "A-1"]).await, [r#"{"name":"tea"}"#, "absent"]);
+    }
+    db.run(db.pick(
+        "ALTER TABLE item ALTER id TYPE text",
+        "ALTER TABLE item MODIFY id varchar(9)",
+        "DROP TABLE item; CREATE TABLE item (id text, name text); INSERT INTO item VALUES (1, 'tea')",
+    ))
+    .await;
+    db.run("INSERT INTO item VALUES ('A-1', 'rice'), ('01', 'salt')").await;
+    assert_eq!(load(&sources[0], &["A-1"]).await, [r#"{"name":"rice"}"#]);
+    assert_eq!(load(&sources[1], &["1"]).await, [r#"{"name":"tea"}"#]);
+}
+
 async fn check_finds_mistakes_without_real_keys(db: Db) {
     items(&db).await;
     assert_eq!(db.source(BY_ID, INT).check().await.unwrap(), [""; 0]);
@@ -220,10 +238,12 @@ async fn check_finds_mistakes_without_real_keys(db: Db) {
 fn a_wrong_query_is_refused_without_connecting() {
     let origin = Origin::from_url("sqlite://missing.db").unwrap();
     for (query, why) in [
-        ("SELECT id FROM t", "IN (:keys)"),
+        ("SELECT id FROM t", "must use its key"),
         ("SELECT id FROM t WHERE id = :keys", "must stand as"),
         ("SELECT id FROM t WHERE id NOT IN (:keys)", "must stand as"),
-        ("SELECT id FROM t WHERE id IN (:key)", "not `:key`"),
+        ("SELECT id FROM t WHERE id = :id", "not `:id`"),
+        ("SELECT id FROM t WHERE id = ?", "not `?`"),
+        ("SELECT id FROM t WHERE id = $1", "can use `:key`"),
         ("SELECT id FROM t WHERE id IN (:keys) AND a = 'b", "never closed"),
     ] {
         assert_fails(
@@ -231,6 +251,12 @@ fn a_wrong_query_is_refused_without_connecting() {
             why,
         );
     }
+    let key = rule(r#"{"parts": [{"name": "tenant"}, {"name": "id"}]}"#);
+    let query = Some("SELECT id FROM t WHERE id = :id".into());
+    assert_fails(
+        origin.source(&SourceSettings { query, key, ..Default::default() }),
+        "no `:tenant`",
+    );
     assert_fails(
         origin.source(&SourceSettings { path: Some("/{key}".into()), ..Default::default() }),
         "`query`",
@@ -280,28 +306,5 @@ async fn sqlite_compares_as_of_with_seconds_as_well_as_text() {
             let rows = try_load(&source, &["1", "2"], &call_at(time)).await.unwrap();
             assert_eq!(rows, [1, 2].map(|k| format!(r#"{{"k":{k},"v":{v}}}"#)), "{condition}");
         }
-    }
-}
-
-#[tokio::test]
-async fn a_limit_on_the_whole_batch_is_refused() {
-    let db = Db::sqlite();
-    let source = |query: &str| {
-        let query = Some(query.into());
-        db.origin.source(&snowshed_origins::SourceSettings { query, ..Default::default() })
-    };
-    for query in [
-        "SELECT k FROM t WHERE k IN (:keys) LIMIT 1",
-        "SELECT k FROM t WHERE (k IN (:keys) AND f(k)) ORDER BY k fetch first row only",
-        "SELECT * FROM (SELECT k FROM t WHERE k IN (:keys) LIMIT 5) s",
-    ] {
-        assert_fails(source(query), "would make rows seem absent");
-    }
-    for query in [
-        "SELECT k, (SELECT v FROM u WHERE u.k = t.k LIMIT 1) FROM t WHERE k IN (:keys)",
-        "SELECT k FROM t WHERE k IN (:keys) AND v = (SELECT v FROM u LIMIT 1) -- LIMIT 1",
-        "SELECT k FROM t WHERE k IN (:keys) AND t.limit > 1 AND v <> 'LIMIT 1'",
-    ] {
-        assert!(source(query).is_ok(), "{query}");
     }
 }

@@ -1,5 +1,6 @@
 //! Keys that a database reads more loosely than their rule does, or can't read at all.
 
+use snowshed::{Loaded, Loader};
 use testkit::Postgres;
 
 use crate::fixture::*;
@@ -11,6 +12,9 @@ on_every_database!(
     a_key_gets_its_rows_of_every_spelling,
     cases_that_the_database_tells_apart_stay_apart,
     uuids_are_found_in_the_usual_column_type,
+    a_value_without_its_key_is_kept_only_under_its_row_s_spelling,
+    where_no_row_shows_a_spelling_only_the_plain_one_is_kept,
+    a_time_is_kept_as_it_is_printed,
 );
 
 const BY_K: &str = "SELECT k FROM t WHERE k IN (:keys)";
@@ -73,12 +77,7 @@ async fn a_key_gets_its_rows_of_every_spelling(db: Db) {
 }
 
 async fn cases_that_the_database_tells_apart_stay_apart(db: Db) {
-    table(
-        &db,
-        db.pick("text", "varchar(9) COLLATE utf8mb4_nopad_bin", "text"),
-        "('ab'), ('aB'), ('e')",
-    )
-    .await;
+    table(&db, db.pick("text", bytewise_in_mysql(), "text"), "('ab'), ('aB'), ('e')").await;
     assert_eq!(db.source(BY_K, TEXT).check().await.unwrap(), [""; 0]);
     assert_eq!(
         load(&db.source(BY_K, TEXT), &["ab", "aB", "AB", "ab ", "é"]).await,
@@ -88,7 +87,12 @@ async fn cases_that_the_database_tells_apart_stay_apart(db: Db) {
 
 async fn uuids_are_found_in_the_usual_column_type(db: Db) {
     let uuid = "67e55044-10b1-426f-9247-bb680e5fe0c8";
-    table(&db, "uuid", &format!("('{uuid}')")).await;
+    table(
+        &db,
+        db.pick("uuid", Db::mariadb_or_mysql("uuid", "char(36)"), "uuid"),
+        &format!("('{uuid}')"),
+    )
+    .await;
     assert_eq!(
         load(&db.source(BY_K, UUID), &[uuid, &uuid.replace('6', "7")]).await,
         [row(uuid), "absent".into()]
@@ -107,10 +111,103 @@ async fn uuids_are_found_in_the_usual_column_type(db: Db) {
     }
 }
 
+async fn a_value_without_its_key_is_kept_only_under_its_row_s_spelling(db: Db) {
+    db.run(&format!(
+        "CREATE TABLE t (id int, loose {}, exact {}, v int);
+         INSERT INTO t VALUES (7, 'Alice', 'Alice', 1); CREATE VIEW shown AS SELECT * FROM t",
+        db.caseless_type().await,
+        db.pick("text", bytewise_in_mysql(), "text")
+    ))
+    .await;
+    let like = db.pick("exact ILIKE :key", "loose LIKE :key", "exact LIKE :key");
+    for (condition, own, other) in [
+        ("id = :key", "7", "007"),
+        ("loose = :key", "Alice", "alice"),
+        ("loose IN (:keys)", "Alice", "ALICE"),
+        ("(:key = loose OR v = 0)", "Alice", "ALICE"),
+        ("lower(exact) = lower(:key)", "Alice", "ALICE"),
+        (like, "Alice", "alice"),
+    ] {
+        for query in [
+            "SELECT v FROM t WHERE KEY",
+            "SELECT v FROM shown WHERE KEY LIMIT 1",
+            "WITH s AS (SELECT * FROM t) SELECT sum(v) AS v FROM s WHERE KEY",
+            "SELECT v FROM t WHERE v IN (SELECT v FROM t WHERE KEY)",
+        ] {
+            let query = query.replace("KEY", condition);
+            let outcomes = load(&db.source(&query, TEXT), &[own, other]).await;
+            assert_eq!(outcomes, [r#"{"v":1}"#, r#"uncached {"v":1}"#], "{query}");
+        }
+    }
+}
+
+async fn where_no_row_shows_a_spelling_only_the_plain_one_is_kept(db: Db) {
+    table(&db, db.caseless_type().await, "('Alice')").await;
+    let count = db.source("SELECT count(*) AS n FROM t WHERE k = :key", TEXT);
+    assert_eq!(load(&count, &["bob", "Bob"]).await, [r#"{"n":0}"#, r#"uncached {"n":0}"#]);
+    let keys = ["bob", "Bob"].map(Vec::from);
+    let absences = db.source(BY_K, TEXT).load(&keys, &call()).await.unwrap();
+    assert!(matches!(absences[..], [Loaded::Absent, Loaded::AbsentUntil(_)]));
+    assert_eq!(count.row_spelling("Bób".as_bytes()).unwrap(), b"bob");
+
+    let query = "WITH p AS (SELECT lower(:key) AS name) SELECT k FROM t, p WHERE lower(k) = name";
+    let unseen = db.source(query, TEXT);
+    assert_says(&unseen.check().await.unwrap()[0], "only keys in lower case");
+    assert_eq!(load(&unseen, &["alice", "ALICE"]).await, [row("Alice"), uncached("Alice")]);
+    assert_eq!(unseen.row_spelling(b"Alice").unwrap(), b"alice");
+    assert_fails(scan(&unseen, "SELECT k FROM t").await, "would hide rows");
+
+    let pattern = db.pick("'%' || :key || '%'", "concat('%', :key, '%')", "'%' || :key || '%'");
+    let search = db.source(&format!("SELECT k FROM t WHERE k LIKE {pattern}"), TEXT);
+    assert_eq!(load(&search, &["Al"]).await, [row("Alice")]);
+}
+
+async fn a_time_is_kept_as_it_is_printed(db: Db) {
+    let db = db.in_zone("Asia/Shanghai");
+    let (printed, local) = ("2030-01-01T19:04:05.25Z", "2030-01-02 03:04:05.25");
+    let types = db.pick(
+        [("timestamp", local), ("timestamptz", printed)],
+        [("datetime(3)", local), ("timestamp(3)", "2030-01-01 19:04:05.25")],
+        [("datetime", local), ("timestamp", printed)],
+    );
+    for (key_type, written) in types {
+        db.run(&format!(
+            "CREATE TABLE t (a int, k {key_type}); INSERT INTO t VALUES (1, '{written}')"
+        ))
+        .await;
+        for query in [
+            "SELECT k FROM t WHERE (a, k) IN (:keys)",
+            "SELECT k FROM t WHERE (a, k) IN (:keys) LIMIT 1",
+        ] {
+            let source = db.source(query, INT_AND_TEXT);
+            let keys = [printed, "2030-01-02T03:04:05.25+08:00", "2030-01-01T19:04:05Z", "tea"];
+            assert_eq!(
+                load(&source, &keys.map(|time| format!("1:{time}"))).await,
+                [row(printed), uncached(printed), "absent".into(), "absent".into()],
+                "{key_type}: {query}"
+            );
+        }
+        db.run("DROP TABLE t").await;
+    }
+}
+
+#[tokio::test]
+async fn a_mysql_collation_is_judged_by_its_name() {
+    let db = Db::mariadb();
+    let collation = Db::mariadb_or_mysql("utf8mb4_uca1400_as_cs", "utf8mb4_0900_as_cs");
+    table(&db, &format!("varchar(9) COLLATE {collation}"), "('alice'), ('Alice')").await;
+    let source = db.source(BY_K, TEXT);
+    assert_eq!(source.check().await.unwrap(), [""; 0]);
+    assert_eq!(
+        load(&source, &["alice", "Alice", "ALICE"]).await,
+        [row("alice"), row("Alice"), "absent".into()]
+    );
+}
+
 #[tokio::test]
 async fn mariadb_matches_across_accents_padding_and_letters_that_fold_apart() {
     let db = Db::mariadb();
-    table(&db, "varchar(20)", "('José'), ('strase'), ('maß')").await;
+    table(&db, "varchar(20) COLLATE utf8mb4_general_ci", "('José'), ('strase'), ('maß')").await;
     let source = db.source(BY_K, TEXT);
     assert_eq!(
         load(&source, &["jose", "strase ", "none"]).await,
@@ -127,17 +224,20 @@ async fn mariadb_matches_across_accents_padding_and_letters_that_fold_apart() {
 }
 
 #[tokio::test]
-async fn keys_outside_a_mariadb_character_set_leave_the_others_alone() {
-    let db = Db::mariadb();
-    table(&db, "varchar(20) CHARACTER SET latin1", "('tea')").await;
-    let keys: Vec<_> = (0..999).map(|n| format!("🍵{n}")).chain(["tea".into()]).collect();
-    let outcomes = load(&db.source(BY_K, TEXT), &keys).await;
-    assert_eq!(outcomes[999], row("tea"));
-    assert!(
-        outcomes[..999].iter().all(|outcome| outcome.starts_with("failed") || outcome == "absent")
-    );
-    // Every query so far ran on this one pooled connection.
-    assert!(db.number("SHOW SESSION STATUS LIKE 'Com_stmt_execute'").await <= 33);
+async fn a_key_that_the_character_set_cannot_hold_is_absent() {
+    let server = Postgres::shared().database();
+    server.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0");
+    let postgres = Db::at(server.url().replace(server.name(), "latin"), ());
+    for (db, key_type) in [(Db::mariadb(), "varchar(20) CHARACTER SET latin1"), (postgres, "text")]
+    {
+        table(&db, key_type, "('tea'), ('thé'), ('?')").await;
+        for query in [BY_K, "SELECT k FROM t WHERE k = :key LIMIT 1"] {
+            assert_eq!(
+                load(&db.source(query, TEXT), &["🍵", "tea", "茶", "thé"]).await,
+                ["absent".into(), row("tea"), "absent".into(), row("thé")]
+            );
+        }
+    }
 }
 
 #[tokio::test]

@@ -78,7 +78,11 @@ async fn on_keys(
     let given = parse_keys(&body).map_err(Problem::bad_request)?;
     let keys: Vec<_> = given.iter().filter_map(|key| route.canonical(key.as_bytes())).collect();
     action.apply(route, &keys).await?;
-    let counts = serde_json::json!({ "keys": given.len(), "refused": given.len() - keys.len() });
+    let mut counts =
+        serde_json::json!({ "keys": given.len(), "refused": given.len() - keys.len() });
+    if route.is_keyless() {
+        counts["keyless"] = true.into();
+    }
     Ok(ok(JSON, counts.to_string()))
 }
 

@@ -25,6 +25,7 @@ use crate::app::App;
 use crate::buffers::{Account, Reservation};
 use crate::callers::Permission;
 use crate::limits::{HEAD_BYTES, SMALL_BODY_BYTES};
+use crate::routes::Route;
 use crate::stream::{Stream, hang_up};
 use access::percent_decode;
 use problem::Problem;
@@ -96,6 +97,8 @@ async fn dispatch(
 
     if let Some(rest) = head.uri.path().strip_prefix("/v1/") {
         let (cache, key) = rest.split_once('/').map_or((rest, None), |(c, key)| (c, Some(key)));
+        let is_keyless = || app.routes.named(&percent_decode(cache)).is_some_and(Route::is_keyless);
+        let key = key.or_else(|| is_keyless().then_some(""));
         let permission = match key {
             _ if is_read => Permission::Read,
             Some(_) if head.method == Method::DELETE => Permission::Invalidate,

@@ -131,3 +131,37 @@ fn a_del_of_a_text_key_reaches_the_integer_that_the_database_takes_it_for() {
     node.sql("DELETE FROM items");
     assert_eq!(client.pipeline(&["DEL plain:007", "GET plain:7"]), [":1", "$-1"]);
 }
+
+#[test]
+fn a_del_reaches_a_spelling_that_no_column_shows_to_be_another() {
+    let node = Node::start(
+        "[cache.named]
+        origin = 'db'
+        query = 'WITH p AS (SELECT lower(:key) AS k) SELECT id FROM items, p WHERE lower(name) = k'",
+    );
+    node.sql("UPDATE items SET name = 'Alice' WHERE id = 7");
+    let (mut client, reads) = (node.resp(), ["GET named:alice", "GET named:ALICE"]);
+    assert_eq!(client.pipeline(&reads), [r#"{"id":7}"#; 2]);
+    node.sql("DELETE FROM items");
+    assert_eq!(client.pipeline(&reads), [r#"{"id":7}"#, "$-1"]);
+    assert_eq!(client.pipeline(&["DEL named:Alice", reads[0]]), [":1", "$-1"]);
+}
+
+#[test]
+fn a_cache_with_no_key_goes_by_its_name() {
+    let node = Node::start(
+        "[cache.total]
+        origin = 'db'
+        query = 'SELECT count(*) AS n FROM items'
+        key = { parts = [] }",
+    );
+    let (mut client, total) = (node.resp(), |n| format!(r#"{{"n":{n}}}"#));
+    assert_eq!(client.pipeline(&["GET total", "GET total:1"]), [total(3000), "$-1".into()]);
+    node.sql("DELETE FROM items WHERE id > 2");
+    assert_eq!(node.http("GET /v1/total").body, total(3000));
+    assert_eq!(client.pipeline(&["DEL total", "GET total"]), [":1".into(), total(2)]);
+    node.sql("DELETE FROM items");
+    assert_eq!(node.http("DELETE /v1/total").status, 204);
+    assert_eq!(node.http("GET /v1/total").body, total(0));
+    assert_starts(client.run("GET item"), "-ERR unknown cache");
+}

@@ -59,7 +59,10 @@ impl ChangeQuery {
             in_doubt_until: doubtful_zone.map(|_| call.as_of() + MAX_CLOCK_LEAD),
             found: Vec::new(),
         };
-        Ok(self.ask(asked, changes, call).await?.found)
+        let mut found = self.ask(asked, changes, call).await?.found;
+        let plain = |(key, time): &(Vec<u8>, _)| Some((self.lookup.row_spelling(key)?, *time));
+        found.extend(found.iter().filter_map(plain).collect::<Changed>());
+        Ok(found)
     }
 
     pub(crate) async fn check(&self, call: &Call) -> Result<(), Error> {
@@ -171,7 +174,7 @@ impl Sink for ChangedRows {
             time = recent;
         }
         let mut key = Vec::new();
-        if row.spell_key(&self.rule.parts, &mut key)
+        if row.spell_key(&self.rule.parts, &self.zone, &mut key)
             && let Some(key) = self.rule.canonical(&key)
         {
             self.found.push((key.into_owned(), time));

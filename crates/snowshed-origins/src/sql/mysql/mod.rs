@@ -15,9 +15,11 @@ use mysql_async::{Column, Conn, DriverError};
 use self::server::Backend;
 pub(crate) use self::url::open;
 use super::row::{Row, Scalar};
-use super::template::{Template, placeholders};
+use super::template::{Piece, Template, placeholders};
 use super::time::Zone;
-use super::{Cancel, Connection, Description, Pending, SharedSink, Statement};
+use super::{
+    Cancel, Connection, Ignores, KeyColumn, Pending, Prepared, SharedSink, Slot, Statement,
+};
 use crate::error::Fault;
 use crate::{Error, Kind};
 
@@ -33,21 +35,22 @@ struct Session {
 }
 
 impl Connection for Session {
-    fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
+    fn describe_column(&mut self, select: Arc<str>) -> Pending<'_, KeyColumn> {
         Box::pin(async move {
-            // A kept statement would not show a change to the schema, so this text is one that no
-            // load has, and it is closed at once.
-            let sql = query.render(&format!("IN  ({})", placeholders(1, parts)), "?");
-            let prepared = self.conn.prep(sql).await?;
-            let columns = prepared.columns();
-            self.conn.close(prepared).await?;
-            let mut keys = Vec::new();
-            for column in columns.iter().take(parts) {
-                let mut key = values::key_column(column);
-                key.loose = key.loose && (key.caseless || !self.compares_bytes(column).await?);
-                keys.push(key);
+            let columns = self.columns(&select).await?;
+            let mut key = values::key_column(&columns[0]);
+            if key.scalar == Scalar::Text {
+                let name = self.conn.query_first(format!("SELECT COLLATION(({select}))")).await?;
+                (key.caseless, key.ignores) = collation(&name.unwrap_or(String::new()));
             }
-            Ok(Description { names: names(&columns), keys })
+            Ok(key)
+        })
+    }
+
+    fn describe(&mut self, query: Arc<Template>, slots: Vec<Slot>) -> Pending<'_, Prepared> {
+        Box::pin(async move {
+            let columns = self.columns(&query.render(|_| "?".into())).await?;
+            Ok(Prepared { names: names(&columns), slots, repeats: false })
         })
     }
 
@@ -55,9 +58,16 @@ impl Connection for Session {
         Box::pin(async move {
             let offset = self.zone.to_offset(statement.time);
             self.set_offset(offset).await?;
-            let keys = placeholders(statement.padded_key_count(), statement.parts.len());
-            let prepared =
-                self.conn.prep(statement.query.render(&format!("IN ({keys})"), "?")).await?;
+            let sql = statement.query.render(|piece| match piece {
+                Piece::Keys => {
+                    format!(
+                        "IN ({})",
+                        placeholders(statement.padded_key_count(), statement.slots.len())
+                    )
+                }
+                _ => "?".into(),
+            });
+            let prepared = self.conn.prep(sql).await?;
             let mut columns = prepared.columns();
             loop {
                 self.learn_json(&columns).await?;
@@ -129,11 +139,13 @@ impl Session {
         Ok(())
     }
 
-    /// Most binary collations still ignore trailing spaces.
-    async fn compares_bytes(&mut self, column: &Column) -> Result<bool, Error> {
-        const EXACT: &str = "SELECT COUNT(*) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? \
-            AND TABLE_NAME = ? AND COLUMN_NAME = ? AND COLLATION_NAME REGEXP '(nopad|0900)_bin$'";
-        Ok(self.conn.exec_first(EXACT, source(column).to_vec()).await? > Some(0))
+    async fn columns(&mut self, sql: &str) -> Result<Arc<[Column]>, Error> {
+        // A kept statement would not show a change to the schema, so this text is one that no load
+        // has, and it is closed at once.
+        let prepared = self.conn.prep(format!(" {sql}")).await?;
+        let columns = prepared.columns();
+        self.conn.close(prepared).await?;
+        Ok(columns)
     }
 
     async fn learn_json(&mut self, columns: &[Column]) -> Result<(), Error> {
@@ -151,6 +163,19 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Whether a collation ignores case, and what else it may ignore.
+fn collation(name: &str) -> (bool, Ignores) {
+    // These take some ASCII letters for one, such as `i` and `j`, or `i` and `y`.
+    let languages = ["_roman_", "_la_", "_lithuanian_", "_lt_", "_latvian_", "_lv_"];
+    let ignores = match name {
+        // Other binary collations still ignore trailing spaces.
+        _ if name.ends_with("nopad_bin") || name.ends_with("0900_bin") => Ignores::Nothing,
+        _ if languages.iter().any(|language| name.contains(language)) => Ignores::Anything,
+        _ => Ignores::Accents,
+    };
+    (name.ends_with("_ci"), ignores)
 }
 
 fn source(column: &Column) -> [String; 3] {
@@ -175,9 +200,14 @@ impl From<mysql_async::Error> for Error {
         let fault = match error.code {
             // Shutting down, connection killed, idle for too long.
             1053 | 1927 | 4031 => Fault::Lost,
-            // A key that the column's character set or type can't hold.
-            1267 | 1270 | 1271 | 1300 | 1366 | 1525 | 3854 | 3988 => Fault::Key,
+            // A text that can't be converted to the character set of the column beside it.
+            1267 | 1270 | 1271 | 3854 | 3988 => Fault::Character,
+            // What a key, a row or a function can cause. 1644 is `SIGNAL`.
+            1242 | 1300 | 1366 | 1525 | 1644 => Fault::Key,
             _ if error.state.starts_with("22") => Fault::Key,
+            // An ambiguous name, rows of two widths, types that can't be compared, and bad syntax.
+            1052 | 1241 | 4078 => Fault::Invalid,
+            _ if error.state.starts_with("42") => Fault::Invalid,
             _ => Fault::Final,
         };
         Self::with_fault(fault, format_args!("{} (error {})", error.message, error.code))

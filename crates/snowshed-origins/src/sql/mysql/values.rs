@@ -7,11 +7,12 @@ use mysql_async::{Column, Value};
 use uuid::Uuid;
 
 use crate::key::Part;
-use crate::sql::row::{Row, Scalar};
+use crate::sql::row::{Cell, Row, Scalar};
 use crate::sql::template::Piece;
-use crate::sql::{KeyColumn, Statement};
+use crate::sql::{KeyColumn, Slot, Statement};
 
 const BINARY_CHARSET: u16 = 63;
+const TIMESTAMP: &str = "timestamp";
 
 pub(super) fn scalar(column: &Column) -> Scalar {
     match column.column_type() {
@@ -33,9 +34,8 @@ pub(super) fn scalar(column: &Column) -> Scalar {
 }
 
 pub(super) fn key_column(column: &Column) -> KeyColumn {
-    let scalar = scalar(column);
-    let caseless = scalar == Scalar::Text && !column.flags().contains(ColumnFlags::BINARY_FLAG);
-    KeyColumn { scalar, caseless, loose: scalar == Scalar::Text, type_name: String::new() }
+    let type_name = if column.column_type() == MYSQL_TYPE_TIMESTAMP { TIMESTAMP } else { "" };
+    KeyColumn { type_name: type_name.into(), ..KeyColumn::exact(scalar(column)) }
 }
 
 /// Whether this could be MariaDB's `JSON`, which is `LONGTEXT` with a binary collation and a check.
@@ -84,32 +84,33 @@ pub(super) fn push(row: &mut Row, column: &Column, scalar: Scalar, value: &Value
 pub(super) fn parameters(statement: &Statement, offset: Offset) -> Vec<Value> {
     let mut values = Vec::new();
     for piece in &statement.query.pieces {
-        match piece {
-            Piece::Sql(_) => {}
-            Piece::Time => values.push(time(offset.to_datetime(statement.time))),
-            Piece::Keys => {
-                values.extend(statement.padded_cells().map(|(part, text)| key(part, text)))
-            }
-        }
+        values.extend((*piece == Piece::Time).then(|| time(offset.to_datetime(statement.time))));
+        values.extend(statement.cells_of(piece).map(|(slot, cell)| key(slot, cell, offset)));
     }
     values
 }
 
 /// A key's part in its column's type. MySQL compares a string with a number as doubles, which would
 /// confuse large ids and cost a text column its index.
-fn key((part, column): &(Part, KeyColumn), text: &[u8]) -> Value {
-    let digits = str::from_utf8(text).unwrap_or_default();
-    match (part, column.scalar) {
+fn key(Slot { rule, column, .. }: &Slot, cell: Cell<'_>, offset: Offset) -> Value {
+    let text = str::from_utf8(cell.text).unwrap_or_default();
+    let typed = match (rule, column.scalar) {
+        _ if cell.is(Scalar::Null) => Some(Value::NULL),
+        // A double holds it, and it is still right if the column has since become text.
+        (Part::Text { .. }, Scalar::Int) if text.len() < 16 => None,
         (_, Scalar::Int | Scalar::Decimal) => {
-            let number =
-                digits.parse().map(Value::Int).or_else(|_| digits.parse().map(Value::UInt));
-            number.unwrap_or_else(|_| text.into())
+            text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok()
         }
         (Part::Uuid, Scalar::Bytes) => {
-            Uuid::try_parse_ascii(text).unwrap_or_default().as_bytes()[..].into()
+            Uuid::try_parse(text).ok().map(|id| id.as_bytes()[..].into())
         }
-        _ => text.into(),
-    }
+        (_, Scalar::Time) if column.type_name == TIMESTAMP => {
+            text.parse().ok().map(|instant| time(offset.to_datetime(instant)))
+        }
+        (_, Scalar::Time) => text.parse().ok().map(time),
+        _ => None,
+    };
+    typed.unwrap_or_else(|| cell.text.into())
 }
 
 fn time(time: DateTime) -> Value {

@@ -4,6 +4,8 @@
 //! This speaks through `postgres-protocol`, not `tokio-postgres`, which asks for results in binary,
 //! where only known types can be read, and looks types up with named statements, which poolers lose.
 
+mod describe;
+mod parameters;
 mod server;
 mod types;
 mod url;
@@ -20,11 +22,11 @@ use postgres_protocol::{IsNull, Oid};
 use self::server::Server;
 pub(crate) use self::url::open;
 use self::wire::Wire;
-use super::row::{Row, Scalar, Type};
+use super::row::{Row, Scalar};
 use super::template::{Template, Use};
 use super::time::Zone;
 use super::{
-    Cancel, Connection, Description, KeyColumn, Pending, SharedSink, Statement, Terms, array,
+    Cancel, Connection, KeyColumn, Pending, Prepared, SharedSink, Slot, Statement, Terms, array,
 };
 use crate::Error;
 use crate::error::bail;
@@ -45,55 +47,12 @@ impl Connection for Session {
         Box::pin(async move { self.wire.set_for_each_transaction(&self.server, terms) })
     }
 
-    fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
-        Box::pin(async move {
-            let key = (0..parts).map(|part| format!("${}", part + 2)).collect::<Vec<_>>().join(",");
-            let sql = query.render(&format!("IN (({key}))"), "$1");
-            frontend::parse("", &sql, [types::TIMESTAMPTZ], &mut self.wire.output)?;
-            frontend::describe(b'S', "", &mut self.wire.output)?;
-            let (mut parameters, mut names, mut columns) = (Vec::new(), Vec::new(), Vec::new());
-            let mut sources: Vec<_> = Vec::new();
-            self.sync(|message| {
-                match message {
-                    Message::ParameterDescription(body) => {
-                        parameters = body.parameters().skip(1).collect()?
-                    }
-                    Message::RowDescription(body) => {
-                        (names, columns) = fields(&body)?;
-                        sources = body
-                            .fields()
-                            .map(|it| Ok((it.table_oid(), it.column_id())))
-                            .collect()?;
-                    }
-                    _ => {}
-                }
-                Ok(())
-            })
-            .await?;
-            if parameters.contains(&types::RECORD) {
-                bail!(
-                    "the query compares several columns with `:keys`, so the key needs as many `parts`"
-                );
-            }
-            self.learn_types(&[&parameters[..], &columns].concat()).await?;
-            let mut keys = Vec::new();
-            for (id, source) in parameters.into_iter().zip(sources).take(parts) {
-                let mut key = match self.server.types.read().get(id) {
-                    Some((Type::Scalar(scalar), name)) => KeyColumn {
-                        scalar,
-                        caseless: name.ends_with("citext"),
-                        loose: false,
-                        type_name: name.into(),
-                    },
-                    _ => bail!("an array can't be a key"),
-                };
-                if matches!(key.scalar, Scalar::Text | Scalar::Padded) {
-                    self.learn_collation(&mut key, source).await?;
-                }
-                keys.push(key);
-            }
-            Ok(Description { names, keys })
-        })
+    fn describe_column(&mut self, select: Arc<str>) -> Pending<'_, KeyColumn> {
+        Box::pin(async move { self.key_column(&select).await })
+    }
+
+    fn describe(&mut self, query: Arc<Template>, slots: Vec<Slot>) -> Pending<'_, Prepared> {
+        Box::pin(async move { self.prepare(&query, slots).await })
     }
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()> {
@@ -142,18 +101,9 @@ impl Session {
 
     /// Gives the rows to `sink`, or returns the types that have to be learnt first.
     async fn run(&mut self, statement: &Statement, sink: &SharedSink) -> Result<Vec<Oid>, Error> {
-        let width = statement.parts.len();
-        let keys = (0..width).map(|part| {
-            array::literal(statement.cells.iter().skip(part).step_by(width).map(|cell| cell.text))
-        });
-        let values: Vec<_> =
-            [format!("{:.6}", statement.time).into_bytes()].into_iter().chain(keys).collect();
+        let (sql, values) = parameters::bind(statement);
         self.queue(PRELUDE, &[], &[])?;
-        self.queue(
-            &statement.query.render(&in_keys(statement), "$1"),
-            &[types::TIMESTAMPTZ],
-            &values,
-        )?;
+        self.queue(&sql, &[types::TIMESTAMPTZ], &values)?;
 
         let server = self.server.clone();
         let (mut zone, mut kinds, mut unknown, mut row) =
@@ -191,29 +141,6 @@ impl Session {
         })
         .await?;
         Ok(unknown)
-    }
-
-    /// Notes what the collation of a table's column ignores.
-    async fn learn_collation(
-        &mut self,
-        key: &mut KeyColumn,
-        (table, column): (Oid, i16),
-    ) -> Result<(), Error> {
-        let source = [table.to_string().into(), column.to_string().into()];
-        self.queue(types::COLLATION_QUERY, &[], &source)?;
-        self.sync(|message| {
-            if let Message::DataRow(body) = message
-                && let [case, more] = &texts(&body)?[..]
-            {
-                key.loose = true;
-                key.caseless |= case == "t";
-                if more == "t" {
-                    key.scalar = Scalar::Other;
-                }
-            }
-            Ok(())
-        })
-        .await
     }
 
     async fn learn_types(&mut self, ids: &[Oid]) -> Result<(), Error> {
@@ -271,32 +198,6 @@ impl Session {
                 Err(error) => return Err(failure.map_or(error, Error::lost)),
             }
         }
-    }
-}
-
-/// Keys go as one array for each part, so the query's text doesn't grow with the batch.
-fn in_keys(statement: &Statement) -> String {
-    let (mut arrays, mut names, mut values) = (Vec::new(), Vec::new(), Vec::new());
-    for (part, (_, KeyColumn { scalar, type_name, .. })) in statement.parts.iter().enumerate() {
-        let is_enum = *scalar == Scalar::Label;
-        arrays.push(format!("${}::{}[]", part + 2, if is_enum { "text" } else { type_name }));
-        names.push(format!("k{part}"));
-        values.push(match is_enum {
-            // A cast would fail on a key that is no label.
-            true => format!(
-                "(SELECT e FROM unnest(enum_range(NULL::{type_name})) e WHERE e::text = k{part})"
-            ),
-            false => format!("k{part}"),
-        });
-    }
-    match &arrays[..] {
-        [array] if names == values => format!("= ANY({array})"),
-        _ => format!(
-            "IN (SELECT {} FROM unnest({}) k({}))",
-            values.join(","),
-            arrays.join(","),
-            names.join(",")
-        ),
     }
 }
 

@@ -5,6 +5,9 @@ use postgres_protocol::Oid;
 
 use crate::sql::row::{Scalar, Type};
 
+pub(super) const INT8: Oid = 20;
+pub(super) const TEXT: Oid = 25;
+pub(super) const UUID: Oid = 2950;
 pub(super) const TIMESTAMPTZ: Oid = 1184;
 pub(super) const RECORD: Oid = 2249;
 
@@ -19,12 +22,13 @@ pub(super) const CATALOG_QUERY: &str = "
         CASE WHEN typoutput = 'array_out'::regproc THEN typelem ELSE 0 END, typdelim
     FROM pg_type JOIN wanted ON oid = id";
 
-/// A row if a table's column has a nondeterministic collation. Columns: whether that ignores case,
-/// and whether it ignores punctuation or leading zeros. The locale's column differs by version.
+/// A row for the nondeterministic collation of a table's column, or for each that an expression
+/// (table 0) could have. Columns: whether it ignores case, and whether it ignores punctuation or
+/// leading zeros. The locale's column differs by version.
 pub(super) const COLLATION_QUERY: &str = "
     SELECT to_jsonb(l)::text ~* 'level[12]|primary|secondary', to_jsonb(l)::text ~* 'shifted|-kn|numeric'
-    FROM pg_attribute JOIN pg_collation l ON l.oid = attcollation
-    WHERE attrelid = $1 AND attnum = $2 AND NOT collisdeterministic";
+    FROM pg_collation l WHERE NOT collisdeterministic AND ($1::oid = 0
+        OR oid = (SELECT attcollation FROM pg_attribute WHERE attrelid = $1 AND attnum = $2))";
 
 #[derive(Default)]
 pub(super) struct Types(HashMap<Oid, Entry>);
@@ -73,9 +77,10 @@ fn built_in(id: Oid) -> Option<(Scalar, &'static str)> {
     Some(match id {
         16 => (Scalar::Bool, "bool"),
         17 => (Scalar::Hex, "bytea"),
-        19 | 25 | 1043 => (Scalar::Text, "text"),
-        // Keys are bound as the widest integer, which still uses a narrower column's index.
-        20 | 21 | 23 => (Scalar::Int, "int8"),
+        19 | TEXT | 1043 => (Scalar::Text, "text"),
+        INT8 => (Scalar::Int, "int8"),
+        21 => (Scalar::Int, "int2"),
+        23 => (Scalar::Int, "int4"),
         114 => (Scalar::Json, "json"),
         650 | 869 => (Scalar::Inet, "inet"),
         700 => (Scalar::Float, "float4"),
@@ -85,7 +90,7 @@ fn built_in(id: Oid) -> Option<(Scalar, &'static str)> {
         1114 => (Scalar::Time, "timestamp"),
         TIMESTAMPTZ => (Scalar::Time, "timestamptz"),
         1700 => (Scalar::Decimal, "numeric"),
-        2950 => (Scalar::Uuid, "uuid"),
+        UUID => (Scalar::Uuid, "uuid"),
         3802 => (Scalar::Json, "jsonb"),
         _ => return None,
     })

@@ -273,8 +273,13 @@ pub(super) fn server_error(body: &ErrorResponseBody) -> Error {
     let code = field(b'C');
     let fault = match () {
         () if field(b'S') == "FATAL" || field(b'V') == "FATAL" => Fault::Lost,
-        // Class 22 is "data exception": a value that doesn't fit its type or encoding.
-        () if code.starts_with("22") => Fault::Key,
+        () if code == "22P05" => Fault::Character,
+        // What a row or a function can cause: too many rows, a bad value, a raised exception.
+        () if ["21", "22", "23", "38", "P0"].iter().any(|class| code.starts_with(class)) => {
+            Fault::Key
+        }
+        // A missing privilege is in class 42 too, but says nothing about the statement.
+        () if code.starts_with("42") && code != "42501" || code == "0A000" => Fault::Invalid,
         () => Fault::Final,
     };
     Error::with_fault(fault, format_args!("{} (SQLSTATE {code})", field(b'M')))

@@ -13,12 +13,11 @@ use parking_lot::Mutex;
 use rusqlite::{InterruptHandle, OpenFlags};
 
 use self::values::{bind, read, render};
-use super::row::Scalar;
-use super::template::{Template, placeholders};
+use super::template::Template;
 use super::time::Zone;
 use super::{
-    Access, Cancel, Connection, Database, Description, Driver, KeyColumn, Pending, SharedSink,
-    Statement,
+    Access, Cancel, Connection, Database, Driver, Ignores, KeyColumn, Pending, Prepared,
+    SharedSink, Slot, Statement,
 };
 use crate::error::{Fault, bail};
 use crate::key::lower;
@@ -119,46 +118,45 @@ impl Drop for Handle {
 }
 
 impl Connection for Handle {
-    fn describe(&mut self, query: Arc<Template>, parts: usize) -> Pending<'_, Description> {
+    fn describe_column(&mut self, select: Arc<str>) -> Pending<'_, KeyColumn> {
         self.run(move |sqlite, _| {
-            // Preparing alone would not notice that the schema has changed.
-            sqlite.prepare("SELECT 1 FROM sqlite_schema")?.exists([])?;
-            let prepared = sqlite
-                .prepare(&query.render(&format!("IN (VALUES {})", placeholders(1, parts)), "?"))?;
-            let key = |(index, column): (usize, rusqlite::Column<'_>)| {
-                let declared = column.decl_type().unwrap_or("").to_ascii_uppercase();
-                // Any column can hold any value, so none is known to refuse a key.
-                let scalar = match () {
-                    () if ["CHAR", "TEXT", "CLOB"].iter().any(|word| declared.contains(word)) => {
-                        Scalar::Text
-                    }
-                    () if declared.contains("BLOB") => Scalar::Bytes,
-                    () => Scalar::Other,
-                };
-                let collation =
-                    prepared.column_metadata(index).ok().flatten().and_then(|found| found.4);
-                let is = |name: &[u8]| {
-                    collation.as_ref().is_some_and(|it| it.to_bytes().eq_ignore_ascii_case(name))
-                };
-                KeyColumn {
-                    scalar,
-                    caseless: is(b"NOCASE"),
-                    loose: is(b"RTRIM"),
-                    type_name: String::new(),
-                }
+            let prepared = prepare_afresh(sqlite, &select)?;
+            let column = prepared.columns().next();
+            let mut key = values::key_column(column.as_ref().and_then(|it| it.decl_type()));
+            // A `UNION` compares as its first column does, and SQLite has only three collations.
+            let equates = |other: &str| {
+                let texts = format!("SELECT * FROM ({select}) UNION VALUES ('a'), ('{other}')");
+                sqlite
+                    .query_row(&format!("SELECT count(*) = 1 FROM ({texts})"), [], |row| row.get(0))
             };
-            Ok(Description {
-                names: prepared.column_names().map(String::from).collect(),
-                keys: prepared.columns().take(parts).enumerate().map(key).collect(),
-            })
+            key.caseless = equates("A")?;
+            if equates("a ")? {
+                key.ignores = key.ignores.max(Ignores::Accents);
+            }
+            Ok(key)
+        })
+    }
+
+    fn describe(&mut self, query: Arc<Template>, slots: Vec<Slot>) -> Pending<'_, Prepared> {
+        self.run(move |sqlite, _| {
+            let prepared = prepare_afresh(sqlite, &query.render(|_| "?".into()))?;
+            let names = prepared.column_names().map(String::from).collect();
+            Ok(Prepared { names, slots, repeats: false })
         })
     }
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()> {
         self.run(move |sqlite, zone| {
-            let mut prepared = sqlite.prepare_cached(&render(&statement, zone))?;
+            let sql = render(&statement, zone);
+            let mut prepared = sqlite.prepare_cached(&sql)?;
             bind(&mut prepared, &statement, zone)?;
-            read(&mut prepared, &sink, &Zone(Ok(zone.clone())))
+            match read(&mut prepared, &sink, &Zone(Ok(zone.clone()))) {
+                // A statement that is still valid has failed on some row.
+                Err(error) if error.fault == Fault::Invalid && sqlite.prepare(&sql).is_ok() => {
+                    Err(Error::with_fault(Fault::Key, error))
+                }
+                outcome => outcome,
+            }
         })
     }
 
@@ -179,6 +177,15 @@ impl Connection for Handle {
     }
 }
 
+/// Preparing alone would not notice that the schema has changed.
+fn prepare_afresh<'a>(
+    sqlite: &'a rusqlite::Connection,
+    sql: &str,
+) -> rusqlite::Result<rusqlite::Statement<'a>> {
+    sqlite.prepare("SELECT 1 FROM sqlite_schema")?.exists([])?;
+    sqlite.prepare(sql)
+}
+
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
@@ -189,7 +196,11 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error {
             // Its own text quotes the query with all its placeholders.
-            rusqlite::Error::SqlInputError { msg, .. } => Self::new(msg),
+            rusqlite::Error::SqlInputError { msg, .. } => Self::with_fault(Fault::Invalid, msg),
+            // SQLite's code for any error in a statement or in a row's values.
+            error if error.sqlite_error_code() == Some(rusqlite::ErrorCode::Unknown) => {
+                Self::with_fault(Fault::Invalid, error)
+            }
             error => Self::new(error),
         }
     }

@@ -1,5 +1,6 @@
 //! SQLite's values, to and from the text of a [`Row`].
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rusqlite::types::ValueRef;
 use uuid::Uuid;
@@ -8,16 +9,22 @@ use super::operand::{TimeSql, time_sql};
 use crate::Error;
 use crate::error::bail;
 use crate::key::Part;
-use crate::sql::row::{Row, Scalar};
+use crate::sql::row::{Cell, Row, Scalar};
 use crate::sql::template::{Piece, placeholders};
 use crate::sql::time::Zone;
-use crate::sql::{KeyColumn, SharedSink, Statement};
+use crate::sql::{Ignores, KeyColumn, SharedSink, Slot, Statement};
+
+const TIME: &str = "time";
 
 /// The statement's SQL, with the placeholders that [`bind`] fills.
 pub(super) fn render(statement: &Statement, zone: &TimeZone) -> String {
     let query = &statement.query;
     let text = |(index, piece): (usize, &Piece)| match piece {
         Piece::Sql(sql) => sql.clone(),
+        Piece::Slot(slot) => match collation(statement, *slot) {
+            "" => "?".into(),
+            collation => format!("(?{collation})"),
+        },
         Piece::Keys => in_keys(statement),
         Piece::Time => time_at(statement, index, zone).sql,
     };
@@ -25,26 +32,42 @@ pub(super) fn render(statement: &Statement, zone: &TimeZone) -> String {
 }
 
 fn in_keys(statement: &Statement) -> String {
-    let width = statement.parts.len();
-    // `NOCASE` knows only ASCII, so it would not match the row `Émile` to our lower-case key.
-    let needs_unicode = |part: usize| {
-        let mut cells = statement.cells.iter().skip(part).step_by(width);
-        let cased = |letter: char| !letter.is_ascii() && letter.is_lowercase();
-        statement.parts[part].0.is_caseless()
-            && cells.any(|cell| String::from_utf8_lossy(cell.text).contains(cased))
-    };
-    let values = placeholders(statement.padded_key_count(), width);
-    if width == 1 && !needs_unicode(0) {
-        return format!("IN ({values})");
+    let values = placeholders(statement.padded_key_count(), statement.slots.len());
+    match statement.slots.len() {
+        1 => format!("IN ({values})"),
+        // SQLite uses an index for rows from a `SELECT`, but not for a bare `VALUES`.
+        _ => format!("IN (SELECT * FROM (VALUES {values}))"),
     }
-    // SQLite uses an index for rows from a `SELECT`, but not for a bare `VALUES`.
-    let column = |part| {
-        format!("column{}{}", part + 1, if needs_unicode(part) { " COLLATE caseless" } else { "" })
-    };
-    format!(
-        "IN (SELECT {} FROM (VALUES {values}))",
-        (0..width).map(column).collect::<Vec<_>>().join(",")
-    )
+}
+
+/// How to compare a part that its column's own collation would not match to its row.
+fn collation(statement: &Statement, slot: usize) -> &'static str {
+    let Slot { rule, column, .. } = &statement.slots[slot];
+    let text = String::from_utf8_lossy(statement.cells.get(slot).text);
+    let is_cased = |letter: char| !letter.is_ascii() && letter.is_lowercase();
+    if column.type_name == TIME && text.parse::<Timestamp>().is_ok() {
+        " COLLATE instant"
+    } else if column.caseless && rule.is_caseless() && text.contains(is_cased) {
+        // `NOCASE` knows only ASCII, so it would not match the row `Émile` to our lower-case key.
+        " COLLATE caseless"
+    } else {
+        ""
+    }
+}
+
+/// Any column can hold any value, so none is known to refuse a key.
+pub(super) fn key_column(declared_type: Option<&str>) -> KeyColumn {
+    let name = declared_type.unwrap_or("").to_ascii_uppercase();
+    let untyped = KeyColumn::exact(Scalar::Other);
+    if ["CHAR", "TEXT", "CLOB"].iter().any(|word| name.contains(word)) {
+        KeyColumn::exact(Scalar::Text)
+    } else if name.contains("BLOB") {
+        KeyColumn::exact(Scalar::Bytes)
+    } else if declared(declared_type) == Scalar::Time {
+        KeyColumn { type_name: TIME.into(), ignores: Ignores::Anything, ..untyped }
+    } else {
+        untyped
+    }
 }
 
 pub(super) fn bind(
@@ -64,9 +87,9 @@ pub(super) fn bind(
                 let params = time_at(statement, index, zone).params;
                 params.iter().try_for_each(|value| next(value.into()))?
             }
-            Piece::Keys => statement
-                .padded_cells()
-                .try_for_each(|(part, text)| next(key_value(part, text, &mut [0; 16])))?,
+            Piece::Slot(_) | Piece::Keys => statement
+                .cells_of(piece)
+                .try_for_each(|(slot, cell)| next(key_value(slot, cell, &mut [0; 16])))?,
         }
     }
     if bound != prepared.parameter_count() {
@@ -85,19 +108,20 @@ fn time_at(statement: &Statement, index: usize, zone: &TimeZone) -> TimeSql {
 }
 
 fn key_value<'a>(
-    (part, column): &(Part, KeyColumn),
-    text: &'a [u8],
+    Slot { rule, column, .. }: &Slot,
+    cell @ Cell { text, .. }: Cell<'a>,
     uuid: &'a mut [u8; 16],
 ) -> ValueRef<'a> {
     let number = str::from_utf8(text).ok().and_then(|text| text.parse::<i64>().ok());
     let number = number.filter(|number| itoa::Buffer::new().format(*number).as_bytes() == text);
-    match (part, column.scalar, number) {
+    match (rule, column.scalar, number) {
+        _ if cell.is(Scalar::Null) => ValueRef::Null,
         (Part::Uuid, Scalar::Bytes, _) => {
             *uuid = Uuid::try_parse_ascii(text).unwrap_or_default().into_bytes();
             ValueRef::Blob(uuid)
         }
         (_, Scalar::Bytes, _) => ValueRef::Blob(text),
-        (_, Scalar::Other, Some(number)) => ValueRef::Integer(number),
+        (_, Scalar::Int | Scalar::Other, Some(number)) => ValueRef::Integer(number),
         _ => ValueRef::Text(text),
     }
 }

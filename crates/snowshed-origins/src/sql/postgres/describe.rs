@@ -1,0 +1,150 @@
+//! What PostgreSQL says of a query, a column and a collation, without running the query.
+
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::Oid;
+use postgres_protocol::message::backend::Message;
+use postgres_protocol::message::frontend;
+
+use super::{Session, fields, parameters, texts, types};
+use crate::Error;
+use crate::error::{Fault, bail};
+use crate::key::Part;
+use crate::sql::row::{Scalar, Type};
+use crate::sql::template::Template;
+use crate::sql::{Ignores, KeyColumn, Prepared, Slot};
+
+#[derive(Default)]
+struct Parsed {
+    /// From `$2` on.
+    parameters: Vec<Oid>,
+    names: Vec<String>,
+    columns: Vec<Oid>,
+    /// The table and column that the first column comes from. The table of an expression is 0.
+    source: (Oid, i16),
+}
+
+impl Session {
+    pub(super) async fn key_column(&mut self, select: &str) -> Result<KeyColumn, Error> {
+        let Parsed { columns, source: (table, column), .. } = self.parse(select, &[]).await?;
+        let mut key = self.column_of_type(columns[0])?;
+        if key.scalar == Scalar::Int {
+            // The widest integer takes every key, and still uses a narrower column's index.
+            key.type_name = "int8".into();
+        }
+        if matches!(key.scalar, Scalar::Text | Scalar::Padded) {
+            let source = [table.to_string().into(), column.to_string().into()];
+            self.queue(types::COLLATION_QUERY, &[], &source)?;
+            self.sync(|message| {
+                if let Message::DataRow(body) = message
+                    && let [case, more] = &texts(&body)?[..]
+                {
+                    key.caseless |= case == "t";
+                    let ignores = if more == "t" { Ignores::Anything } else { Ignores::Accents };
+                    key.ignores = key.ignores.max(ignores);
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(key)
+    }
+
+    /// A slot that no column gives a type gets the one that PostgreSQL infers. Where that fails or
+    /// makes text of a number, as in `:a + :b` and `SELECT :id`, it gets its rule's.
+    pub(super) async fn prepare(
+        &mut self,
+        query: &Template,
+        slots: Vec<Slot>,
+    ) -> Result<Prepared, Error> {
+        let is_open = |slot: &Slot| slot.column.type_name.is_empty();
+        let mut inferred = self.infer(query, slots.clone()).await;
+        let is_poor = match &inferred {
+            Ok((_, typed)) => slots.iter().zip(typed).any(|(slot, typed)| {
+                is_open(slot)
+                    && slot.column.scalar == Scalar::Int
+                    && typed.column.scalar == Scalar::Text
+            }),
+            Err(error) => error.fault == Fault::Invalid && slots.iter().any(is_open),
+        };
+        if is_poor {
+            let mut slots = slots;
+            for slot in slots.iter_mut().filter(|slot| is_open(slot)) {
+                slot.column = self.column_of_type(match slot.rule {
+                    Part::Int(_) => types::INT8,
+                    Part::Uuid => types::UUID,
+                    Part::Text { .. } => types::TEXT,
+                })?;
+            }
+            match self.infer(query, slots).await {
+                Err(error) if error.fault == Fault::Invalid => {}
+                by_rule => inferred = by_rule,
+            }
+        }
+        let (names, slots) = inferred?;
+        let repeats = !slots.is_empty()
+            && match self.parse(&parameters::repeated(query, &slots), &[]).await {
+                Ok(repeated) => repeated.names.starts_with(&names),
+                Err(error) if error.fault == Fault::Invalid => false,
+                Err(error) => return Err(error),
+            };
+        Ok(Prepared { names, slots, repeats })
+    }
+
+    /// The names of the query's columns, and its slots with a type for each.
+    async fn infer(
+        &mut self,
+        query: &Template,
+        mut slots: Vec<Slot>,
+    ) -> Result<(Vec<String>, Vec<Slot>), Error> {
+        // A slot with a type is cast, or shares another's parameter and leaves its own unused.
+        let declare = |slot: &Slot| if slot.column.type_name.is_empty() { 0 } else { types::TEXT };
+        let declared: Vec<_> = slots.iter().map(declare).collect();
+        let parsed = self.parse(&parameters::to_describe(query, &slots), &declared).await?;
+        for (slot, id) in slots.iter_mut().zip(parsed.parameters) {
+            if slot.column.type_name.is_empty() {
+                slot.column = self.column_of_type(id)?;
+            }
+        }
+        Ok((parsed.names, slots))
+    }
+
+    async fn parse(&mut self, sql: &str, declared: &[Oid]) -> Result<Parsed, Error> {
+        let declared = [&[types::TIMESTAMPTZ], declared].concat();
+        frontend::parse("", sql, declared, &mut self.wire.output)?;
+        frontend::describe(b'S', "", &mut self.wire.output)?;
+        let mut parsed = Parsed::default();
+        self.sync(|message| {
+            match message {
+                Message::ParameterDescription(body) => {
+                    parsed.parameters = body.parameters().skip(1).collect()?;
+                }
+                Message::RowDescription(body) => {
+                    (parsed.names, parsed.columns) = fields(&body)?;
+                    let first = body.fields().next()?;
+                    parsed.source = first.map_or((0, 0), |it| (it.table_oid(), it.column_id()));
+                }
+                _ => {}
+            }
+            Ok(())
+        })
+        .await?;
+        self.learn_types(&[&parsed.parameters[..], &parsed.columns].concat()).await?;
+        Ok(parsed)
+    }
+
+    fn column_of_type(&self, id: Oid) -> Result<KeyColumn, Error> {
+        if id == types::RECORD {
+            bail!(
+                "the query compares several columns with a key of 1 part(s); give it as many `parts`"
+            );
+        }
+        match self.server.types.read().get(id) {
+            Some((Type::Scalar(scalar), name)) => Ok(KeyColumn {
+                caseless: name.ends_with("citext"),
+                type_name: name.into(),
+                ..KeyColumn::exact(scalar)
+            }),
+            _ => bail!("an array can't be a key"),
+        }
+    }
+}
