@@ -4,7 +4,7 @@ max_line_length = 120
 read_globals = {
   "redis", "struct", "cmsgpack", "KEYS", "ARGV",
   "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
-  "BARE_LEASE", "replication_id", "now",
+  "RECALL_WAIT", "BARE_LEASE", "replication_id", "now",
 }
 
 local folder = "crates/snowshed/src/store/redis/"

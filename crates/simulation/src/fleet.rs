@@ -11,8 +11,10 @@ use tokio::task::JoinHandle;
 
 use crate::dice::Dice;
 use crate::link::{Link, Network};
+use crate::neighbour;
 use crate::origin::{Connection, Origin, Row};
 use crate::plan::{HOLD, Plan, SCHEDULE, Schedule};
+use crate::pool::{Census, Pool};
 use crate::presence::Presences;
 use crate::process::Process;
 
@@ -25,6 +27,7 @@ pub struct Fleet {
     pub history: History,
     pub network: Arc<Network>,
     pub origin: Arc<Origin>,
+    pub connections: Arc<Census>,
     members: Mutex<Vec<Arc<Member>>>,
 }
 
@@ -35,6 +38,8 @@ pub struct Member {
     pub shed: Shed,
     /// `None` on a node that only writes.
     pub cache: Option<Cache<u64, Row>>,
+    pub stuck: Option<Cache<u64, u64>>,
+    pub pool: Arc<Pool>,
     pub closing: AtomicBool,
     /// What its callers have started.
     pub calls: Mutex<Vec<(&'static str, JoinHandle<()>)>>,
@@ -55,8 +60,8 @@ impl Fleet {
             claimed: Mutex::default(),
         });
         let origin = Arc::new(Origin::new(network.clone(), plan.clone()));
-        let fleet =
-            Arc::new(Self { plan, dice, history, network, origin, members: Mutex::default() });
+        let (connections, members) = Default::default();
+        let fleet = Arc::new(Self { plan, dice, history, network, origin, connections, members });
         for _ in 0..fleet.plan.nodes {
             fleet.join(true);
         }
@@ -84,18 +89,33 @@ impl Fleet {
             )
             .build()
             .expect("the node's settings are valid");
-        let cache = reads.then(|| self.cache(&shed, number));
+        let pool = Pool::new(self.connections.clone(), number);
+        let connection =
+            Connection { origin: self.origin.clone(), node: number, pool: pool.clone() };
+        let budget = reads.then(|| self.budget(&shed));
+        let stuck = (budget.as_ref().filter(|_| self.plan.has_stuck_cache))
+            .map(|budget| neighbour::cache(&shed, budget, connection.clone()));
+        let cache = budget.map(|budget| self.cache(&shed, &budget, connection));
         let (closing, calls) = Default::default();
-        let member = Arc::new(Member { number, process, link, shed, cache, closing, calls });
+        let member =
+            Arc::new(Member { number, process, link, shed, cache, stuck, pool, closing, calls });
         self.members.lock().push(member.clone());
         member
     }
 
-    fn cache(&self, shed: &Shed, node: usize) -> Cache<u64, Row> {
-        let (plan, connection) = (&self.plan, Connection { origin: self.origin.clone(), node });
-        let budget = shed.origin(NAME).max_concurrency(plan.max_concurrency);
-        let budget = budget.queue_wait(plan.queue_wait).timeout(plan.timeout).build();
-        let mut cache = shed.cache(NAME).origin(&budget).ttl(plan.ttl).absent_ttl(plan.ttl);
+    fn budget(&self, shed: &Shed) -> snowshed::Origin {
+        let budget = shed.origin(NAME).max_concurrency(self.plan.max_concurrency);
+        budget.queue_wait(self.plan.queue_wait).timeout(self.plan.timeout).build()
+    }
+
+    fn cache(
+        &self,
+        shed: &Shed,
+        budget: &snowshed::Origin,
+        connection: Connection,
+    ) -> Cache<u64, Row> {
+        let plan = &self.plan;
+        let mut cache = shed.cache(NAME).origin(budget).ttl(plan.ttl).absent_ttl(plan.ttl);
         if let Some(wait) = plan.max_wait {
             cache = cache.max_wait(wait);
         }

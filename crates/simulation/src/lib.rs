@@ -9,8 +9,10 @@ mod dice;
 mod faults;
 mod fleet;
 mod link;
+mod neighbour;
 mod origin;
 mod plan;
+mod pool;
 mod presence;
 mod process;
 mod recovery;
@@ -19,7 +21,7 @@ mod spin;
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::join;
+use futures_util::future::join3;
 use testkit::history::{History, Violation};
 
 use crate::fleet::Fleet;
@@ -41,7 +43,7 @@ pub fn run(seed: u64) -> Run {
     let runtime = builder.enable_time().start_paused(true).build().expect("a runtime can start");
     runtime.block_on(async {
         let fleet = Fleet::start(seed);
-        join(callers::call(&fleet), faults::inflict(&fleet)).await;
+        join3(callers::call(&fleet), neighbour::call(&fleet), faults::inflict(&fleet)).await;
         let recovered = recovery::check(&fleet).await;
         let outcome = check(&fleet).and(recovered);
         fleet.members().iter().for_each(|member| member.process.kill());
@@ -60,6 +62,11 @@ fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
     }
     history.check_on_time(|time| plan.period_at(plan.store_start + time))?;
     history.check_bounded_origin(plan.max_concurrency)?;
+    neighbour::check(fleet)?;
+    // The connections of a node that is paused, dead or cut off are outside the promise.
+    if plan.faults.is_empty() && fleet.connections.peak() > plan.max_concurrency {
+        return Err(Violation("too many connections".into()));
+    }
     history.check_one_load(plan.time_to_refresh(), plan.queue_wait + 3 * plan.liveness)
 }
 

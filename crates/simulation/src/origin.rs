@@ -13,12 +13,13 @@ use tokio::time::sleep;
 
 use crate::link::Network;
 use crate::plan::{HOLD, PERIOD, Plan, Schedule};
+use crate::pool::Pool;
 
 /// A version and a period.
 pub type Row = (u64, u64);
 
 pub struct Origin {
-    network: Arc<Network>,
+    pub network: Arc<Network>,
     plan: Plan,
     rows: Mutex<BTreeMap<u64, u64>>,
     versions: AtomicU64,
@@ -66,7 +67,7 @@ impl Origin {
     /// Runs `look` at some point of a call.
     async fn call<T>(
         &self,
-        node: usize,
+        Connection { node, pool, .. }: &Connection,
         keys: &[u64],
         call: &Call,
         look: impl FnOnce() -> T,
@@ -74,7 +75,8 @@ impl Origin {
         let Network { dice, history, presences, .. } = &*self.network;
         presences.record();
         let period = self.plan.period_at(call.as_of());
-        let span = history.begin(Action::Call { node, keys: keys.into(), period });
+        let span = history.begin(Action::Call { node: *node, keys: keys.into(), period });
+        let connection = pool.take(call);
         let healed = self.healed.load(Relaxed);
         let time = dice.up_to(if healed { Duration::from_millis(5) } else { self.plan.load_time });
         let before = dice.pick(&[Duration::ZERO, time / 2, time]);
@@ -85,6 +87,7 @@ impl Origin {
             return if dice.chance(0.1) { pending().await } else { Err("it is down".into()) };
         }
         span.succeed();
+        pool.put_back(connection);
         Ok(seen)
     }
 }
@@ -94,17 +97,18 @@ impl Origin {
 pub struct Connection {
     pub origin: Arc<Origin>,
     pub node: usize,
+    pub pool: Arc<Pool>,
 }
 
 impl Connection {
     pub async fn scan(self, scan: Scan<u64>, call: Call) -> Result<(), BoxError> {
         let look = || self.origin.rows.lock().keys().for_each(|key| scan.add(key));
-        self.origin.call(self.node, &[], &call, look).await
+        self.origin.call(&self, &[], &call, look).await
     }
 
     pub async fn readiness(self, call: Call) -> Result<bool, BoxError> {
         let look = || self.origin.period() >= self.origin.plan.period_at(call.as_of());
-        self.origin.call(self.node, &[], &call, look).await
+        self.origin.call(&self, &[], &call, look).await
     }
 }
 
@@ -120,7 +124,7 @@ impl Loader<u64, Row> for Connection {
             let rows = origin.rows.lock();
             keys.iter().map(|key| rows.get(key).map(|&version| (version, period)).into()).collect()
         };
-        origin.call(self.node, keys, call, look).await
+        origin.call(self, keys, call, look).await
     }
 
     fn batch_size(&self) -> usize {

@@ -29,6 +29,8 @@ pub struct Plan {
     pub ttl: Duration,
     pub batch_size: usize,
     pub max_concurrency: usize,
+    /// Whether a second cache shares the origin, and is stuck.
+    pub has_stuck_cache: bool,
     pub queue_wait: Duration,
     pub timeout: Duration,
     pub max_wait: Option<Duration>,
@@ -70,6 +72,7 @@ impl Plan {
             ttl: millis(&[600, 2000, 60_000, 60_000]),
             batch_size: dice.pick(&[1, 1, 3, 1000]),
             max_concurrency: dice.pick(&[1, 2, 4, 16]),
+            has_stuck_cache: dice.chance(0.2),
             queue_wait: millis(&[100, 500, 2000]),
             timeout: 2 * liveness,
             max_wait: dice.chance(0.1).then(|| millis(&[20, 500])),

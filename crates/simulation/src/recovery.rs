@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use snowshed::testing::{
-    Claim, Claimed, Control as _, Entries, Grant, Lease, PermitRequest, Renewal,
+    Claim, Claimed, Control as _, Entries, Grant, LaneId, LaneRequest, Lease, PermitRequest,
+    Renewal,
 };
 use testkit::history::{Action, Violation};
 use tokio::time::{Instant, sleep, timeout};
@@ -73,6 +74,7 @@ fn calls_have_ended(fleet: &Fleet) -> Result<(), String> {
 
 fn nodes_are_idle(fleet: &Fleet) -> Result<(), String> {
     for member in fleet.living() {
+        member.pool.close_idle();
         let (status, node) = (member.shed.status(), member.number);
         require(status.attached || member.cache.is_none(), "presence is missing", node)?;
         require(status.pending_invalidations == 0, "retries are left", node)?;
@@ -103,15 +105,17 @@ fn store_is_idle(fleet: &Fleet) -> Result<(), String> {
         node: INSPECTOR,
         epoch,
         serial: 2 * fleet.history.now().as_millis() as u64,
-        held: 0,
-        wanted: limit,
+        lanes: vec![LaneRequest { lane: LaneId::of_cache(NAME), held: 0, wanted: limit }],
+        kept: 0,
+        is_shared: false,
         limit,
         per_second: None,
     };
     let grant = at_once(store.permits(&request)).expect("the store works");
-    (request.serial, request.wanted) = (request.serial + 1, 0);
+    (request.serial, request.lanes) = (request.serial + 1, Vec::new());
     at_once(store.permits(&request)).and(at_once(store.leave(INSPECTOR))).expect("the store works");
-    if grant != Grant::Permits(limit) {
+    let all = LaneId::of_cache(NAME).room(0, limit, limit, fleet.plan.has_stuck_cache);
+    if grant != (Grant::Permits { granted: vec![all], recalled: 0 }) {
         return Err("permits are left in the store".into());
     }
     for (key, stamp) in fleet.network.claimed.lock().iter().cloned() {

@@ -17,6 +17,8 @@ pub(crate) enum Fault {
     Final,
     /// The connection is gone, and another may work.
     Lost,
+    /// The database has no work from this connection, and no word of that arrived.
+    Silent,
     /// Some key or row of the batch is the cause, and the others may load without it.
     Key,
     /// As `Key`, where the cause is a character that the column or the database can't hold.

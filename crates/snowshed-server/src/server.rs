@@ -4,12 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use snowshed::Shed;
+use snowshed::{Shed, Status};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -20,6 +20,8 @@ use crate::config::{Config, ConfigError, NEEDS_CALLERS};
 use crate::limits::DRAIN;
 use crate::port::{self, Port, Protocol};
 use crate::workers::Workers;
+
+const UNREADY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
 /// Why the server could not start.
 #[derive(Debug, thiserror::Error)]
@@ -153,6 +155,17 @@ async fn become_ready(app: Arc<App>) {
     match app.shed.ready().await {
         Ok(()) => tracing::info!("ready"),
         Err(error) => tracing::warn!(%error, "ready, but detached until Redis answers"),
+    }
+    // A node that has never seen its fleet has one permit for each origin. While that is too few, its
+    // traffic is better sent to the others.
+    let (mut refused, mut unready_until) = (0, Instant::now());
+    while let status @ Status { nodes: 0, .. } = app.shed.status() {
+        let total = status.origins.iter().map(|origin| origin.refused).sum();
+        if std::mem::replace(&mut refused, total) < total {
+            unready_until = Instant::now() + UNREADY_AFTER_REFUSAL;
+        }
+        app.ready.store(Instant::now() >= unready_until, Relaxed);
+        sleep(Duration::from_millis(250)).await;
     }
     app.ready.store(true, Relaxed);
 }

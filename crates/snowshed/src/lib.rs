@@ -22,7 +22,7 @@ mod base; // Keys, values, loaders, errors, time and tasks.
 pub use api::{Cache, CacheBuilder, CacheStatus, Origin, OriginBuilder, Shed, ShedBuilder, Status};
 pub use base::{
     BadKey, BoxError, Call, Cause, Cutover, Error, Key, KeyBytes, Loaded, Loader, MAX_KEY_BYTES,
-    MAX_VALUE_BYTES, RetryAfter, Value, check_name,
+    MAX_VALUE_BYTES, RetryAfter, Seat, Value, check_name,
 };
 pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
 pub use filter::{Filter, FilterStatus, Scan};

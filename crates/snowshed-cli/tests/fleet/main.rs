@@ -4,6 +4,7 @@
 
 mod changes;
 mod client;
+mod connections;
 mod faults;
 mod node;
 mod one_load;
@@ -11,6 +12,7 @@ mod outage;
 mod overload;
 mod pins;
 mod scheduled_cutover;
+mod shares;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

@@ -27,6 +27,7 @@ mod spelling;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 pub(crate) mod template;
+mod terms;
 mod time;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ pub(crate) use self::database::Database;
 pub(crate) use self::lookup::Lookup;
 use self::row::{Cell, Row, Scalar};
 use self::template::{Piece, Template};
+use self::terms::Terms;
 use self::time::Zone;
 use crate::Error;
 use crate::key::Part;
@@ -48,8 +50,16 @@ const BATCH_SIZE: usize = 1000;
 
 type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
-/// Asks the database to stop whatever one connection is doing.
-type Cancel = Box<dyn Fn() -> Pending<'static, ()> + Send + Sync>;
+/// How to ask the database to stop whatever one connection is doing.
+enum Cancel {
+    Request(Box<dyn Fn() -> Pending<'static, ()> + Send + Sync>),
+    /// A statement for another connection, to be run only if `check` gives what is expected there.
+    Statement {
+        statement: Arc<str>,
+        check: Arc<str>,
+        expected: Arc<[String]>,
+    },
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Access {
@@ -57,17 +67,16 @@ enum Access {
     Write,
 }
 
-/// What holds for one piece of work.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Terms {
-    refuses_row_security: bool,
-}
-
 trait Driver: Send + Sync {
     fn connect(self: Arc<Self>, access: Access) -> Pending<'static, Box<dyn Connection>>;
 
     /// The query that [`schema::tables`] reads.
     fn schema_query(&self) -> &'static str;
+
+    /// A query for the [`Connection::session`] of each session that waits for its client.
+    fn waiting_sessions_query(&self) -> &'static str {
+        ""
+    }
 
     /// The settings that the URL gives each session.
     fn options(&self) -> &str {
@@ -89,13 +98,23 @@ trait Connection: Send {
 
     fn query(&mut self, statement: Arc<Statement>, sink: SharedSink) -> Pending<'_, ()>;
 
-    /// Runs plain statements. If they are one query on a server, it returns the first column.
+    /// Runs plain statements. On a server, it returns the first column of their rows.
     fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>>;
 
     /// Whether the last piece of work was read to its end, so that another can start.
     fn is_idle(&self) -> bool;
 
     fn canceller(&self) -> Cancel;
+
+    /// Whether a server is at its other end.
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    /// What tells the server's session from all others. Behind a pooler, it has none of its own.
+    fn session(&self) -> Option<Arc<str>> {
+        None
+    }
 }
 
 /// What a database says of a query.

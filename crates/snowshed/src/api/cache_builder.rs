@@ -15,6 +15,7 @@ use crate::engine::{
 };
 use crate::filter::{Filter, KeyFilter};
 use crate::local::LocalTier;
+use crate::origin::Lane;
 use crate::tasks::{CacheParts, Changes, Tasks};
 
 const MAX_CACHES: usize = 10_000;
@@ -148,6 +149,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let Self { shed, name, version, key_check, valid_until, .. } = self;
         let (node, fleet) = (shed.node(), &shed.node().fleet);
         let budget = self.origin.unwrap_or_else(|| shed.origin(&name).build()).0;
+        let lane = Lane::new(&budget, &name);
         let schedule =
             |cutover| Schedule::new(cutover, loader.takes_as_of(), budget.limits.queue_wait);
         let schedule = self.cutover.map(schedule).transpose()?;
@@ -181,7 +183,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let misses = MissesSetup {
             fleet,
             has_peers: node.has_peers,
-            budget: &budget,
+            lane: &lane,
             loader: &loader,
             contents: &contents,
             periods: &periods,
@@ -196,7 +198,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let parts = CacheParts {
             fleet,
             version,
-            budget,
+            lane,
             loader,
             contents,
             periods,

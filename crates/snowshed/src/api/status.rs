@@ -70,7 +70,8 @@ impl Status {
         let at = fleet.log.position();
         let (memory_used, memory_limit) = node.memory.usage();
         let origin = |budget: &Arc<Budget>| {
-            let mut own = caches.iter().filter(|cache| Arc::ptr_eq(&cache.parts.budget, budget));
+            let mut own =
+                caches.iter().filter(|cache| Arc::ptr_eq(&cache.parts.lane.budget, budget));
             budget.status(own.any(|cache| cache.parts.misses.loads.is_breaker_open()))
         };
         Self {
@@ -94,7 +95,7 @@ impl CacheStatus {
         let pins = contents.pins().pinned_count();
         Self {
             name: contents.name().into(),
-            origin: parts.budget.name.to_string(),
+            origin: parts.lane.budget.name.to_string(),
             reads: cache.counters.reads(),
             keys_loaded: parts.misses.loads.keys(),
             origin_calls: parts.misses.loads.calls(),

@@ -1,12 +1,10 @@
 //! How a cache gets rows from its origin.
 
-use std::any::Any;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::BoxError;
+use super::{BoxError, Call};
 
 /// Loads rows by key. The `build` methods of a cache make one from a closure; implement it to give
 /// each key its own outcome, or to cancel work at the origin.
@@ -63,26 +61,6 @@ impl<V> Loaded<V> {
 impl<V> From<Option<V>> for Loaded<V> {
     fn from(row: Option<V>) -> Self {
         row.map_or(Self::Absent, Self::Row)
-    }
-}
-
-/// One call to the origin. It holds a permit from the origin's budget until its last clone is
-/// dropped, so work that outlives the call's future, such as cancelling a query, keeps a clone.
-#[derive(Clone)]
-pub struct Call {
-    as_of: Timestamp,
-    _permit: Arc<dyn Any + Send + Sync>,
-}
-
-impl Call {
-    /// A call that holds `permit`. Caches make their own; this is for running a loader by itself.
-    pub fn new(as_of: Timestamp, permit: impl Any + Send + Sync) -> Self {
-        Self { as_of, _permit: Arc::new(permit) }
-    }
-
-    /// The start of the period being loaded; with no scheduled cutover, now.
-    pub fn as_of(&self) -> Timestamp {
-        self.as_of
     }
 }
 

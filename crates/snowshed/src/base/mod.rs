@@ -1,6 +1,7 @@
 //! What every layer uses. Nothing here knows about caches, the fleet or the store.
 
 mod batcher;
+mod call;
 mod clock;
 mod cutover;
 mod error;
@@ -16,6 +17,8 @@ mod value;
 mod wait;
 
 pub(crate) use self::batcher::{BatchQueue, SendsBatches, Turn, weight_of};
+pub use self::call::{Call, Seat};
+pub(crate) use self::call::{CloseIdle, GivesSeats};
 pub(crate) use self::clock::{Clock, Offset, Time, micros};
 pub use self::cutover::Cutover;
 pub use self::error::{BoxError, Cause, Error};
@@ -24,7 +27,7 @@ pub use self::host::TaskWrapper;
 pub use self::key::Key;
 pub(crate) use self::key_bytes::KeyBuf;
 pub use self::key_bytes::KeyBytes;
-pub use self::loader::{BadKey, Call, Loaded, Loader, RetryAfter};
+pub use self::loader::{BadKey, Loaded, Loader, RetryAfter};
 pub use self::name::check_name;
 pub(crate) use self::random::{Random, SecretHasher};
 pub(crate) use self::rate::Rate;

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use super::flight::Purpose;
 use super::ticket::Ticket;
 use crate::base::{Error, Time};
-use crate::origin::{Breaker, Budget, Permit, Priority};
+use crate::origin::{Breaker, Lane, Permit, Priority};
 
 /// Flights that began to wait this close together are turned away together.
 const SAME_WAIT: u64 = 20_000;
 
 pub(super) struct Batches {
-    budget: Arc<Budget>,
+    lane: Arc<Lane>,
     breaker: Arc<Breaker>,
     /// The number of background flights that a caller waits for.
     awaited_in_background: Arc<AtomicUsize>,
@@ -45,11 +45,11 @@ pub(super) struct Batch {
 
 impl Batches {
     pub fn new(
-        budget: Arc<Budget>,
+        lane: Arc<Lane>,
         breaker: Arc<Breaker>,
         awaited_in_background: Arc<AtomicUsize>,
     ) -> Self {
-        Self { budget, breaker, awaited_in_background, open: Mutex::default() }
+        Self { lane, breaker, awaited_in_background, open: Mutex::default() }
     }
 
     /// Puts flights into batches of up to `size`. Returns the batches that are new.
@@ -58,7 +58,7 @@ impl Batches {
         if tickets.is_empty() {
             return new_batches;
         }
-        let since = self.budget.queue_time();
+        let since = self.lane.budget.queue_time();
         let mut open = self.open.lock();
         for ticket in tickets {
             let flight = &ticket.flight;
@@ -87,7 +87,7 @@ impl Batch {
     /// the flights that have waited too long; the others go on waiting in the next call. `None` once no
     /// flight is left.
     pub async fn next(&self) -> Option<(Vec<Ticket>, Result<Permit, Error>)> {
-        let Batches { budget, breaker, awaited_in_background, .. } = &*self.batches;
+        let Batches { lane, breaker, awaited_in_background, .. } = &*self.batches;
         let since = self.gathered.tickets.lock().first()?.1;
         let priority = if self.gathered.kind.background {
             Priority::Background(awaited_in_background.clone())
@@ -95,7 +95,7 @@ impl Batch {
             Priority::Caller
         };
         let permit = match breaker.check() {
-            Ok(()) => budget.permit(since, priority).await,
+            Ok(()) => lane.permit(since, priority).await,
             Err(error) => Err(error),
         };
         let waited_too_long = matches!(permit, Err(Error::Overloaded));

@@ -29,7 +29,7 @@ use crate::base::{
 use crate::filter::Verdict;
 use crate::fleet::{Change, Fleet, Presence, Writer};
 use crate::local::{Row, StampId};
-use crate::origin::{Breaker, Budget};
+use crate::origin::{Breaker, Lane};
 
 /// A list that needs no allocation for the usual single key.
 type Few<T> = SmallVec<[T; 1]>;
@@ -277,7 +277,7 @@ impl SendsBatches for Misses {
 pub(crate) struct MissesSetup<'a> {
     pub fleet: &'a Fleet,
     pub has_peers: bool,
-    pub budget: &'a Arc<Budget>,
+    pub lane: &'a Arc<Lane>,
     pub loader: &'a Arc<dyn AnyLoader>,
     pub contents: &'a Arc<Contents>,
     pub periods: &'a Arc<Periods>,
@@ -288,7 +288,7 @@ pub(crate) struct MissesSetup<'a> {
 
 impl MissesSetup<'_> {
     pub fn build(self) -> Arc<Misses> {
-        let Self { fleet, budget, loader, contents, periods, expiry, .. } = self;
+        let Self { fleet, lane, loader, contents, periods, expiry, .. } = self;
         let breaker = Arc::new(Breaker::new(fleet.host.clock));
         let awaited = contents.flights().awaited_in_background();
         Arc::new(Misses {
@@ -311,7 +311,7 @@ impl MissesSetup<'_> {
                 expiry: expiry.clone(),
                 has_peers: self.has_peers,
             },
-            batches: Arc::new(Batches::new(budget.clone(), breaker.clone(), awaited)),
+            batches: Arc::new(Batches::new(lane.clone(), breaker.clone(), awaited)),
             loads: Loads {
                 clock: fleet.host.clock,
                 loader: loader.clone(),

@@ -25,8 +25,8 @@ pub(crate) trait PermitHolder: Send + Sync {
     /// The node has presence again, and the store may have forgotten its permits meanwhile.
     fn arrived(&self);
 
-    /// The node is next in line for a permit that has come free.
-    fn permit_freed(&self);
+    /// The node is next in line for a permit, or another needs those of its idle connections.
+    fn permits_changed(&self);
 }
 
 pub(crate) struct Session {
@@ -161,7 +161,7 @@ impl Session {
                     log.caches().named(name).iter().for_each(|cache| cache.wake(&key));
                 }
             }
-            Push::Permits => self.origins.permit_freed(),
+            Push::Permits => self.origins.permits_changed(),
         }
     }
 

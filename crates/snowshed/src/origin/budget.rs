@@ -1,9 +1,9 @@
-//! A node's line for an origin's permits, and the one place where the origin is called.
+//! A node's standing with an origin's budget, and the one place where the origin is called.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,9 +13,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
 use super::Limits;
+use super::lines::{Lines, Priority, Waiter};
+use super::seats::Seats;
 use crate::base::{BoxError, Call, Error, Host, RetryAfter, Time, micros, until};
 use crate::fleet::{Fleet, Presence, Roster};
-use crate::store::Store;
+use crate::store::{LaneId, Store};
 
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 
@@ -35,12 +37,14 @@ pub(crate) struct Budget {
 
 #[derive(Default)]
 pub(super) struct BudgetState {
-    /// By when each began to wait, and then in order of arrival.
-    pub line: BTreeMap<(Time, u64), Waiter>,
-    pub arrivals: u64,
-    pub running: usize,
+    pub lines: Lines,
+    pub seats: Seats,
+    /// How many of the node's caches use each lane.
+    pub caches: BTreeMap<LaneId, usize>,
+    /// Whether the store may want idle connections closed, and has not been asked since.
+    pub may_be_recalled: bool,
     /// The permits that the store has granted or is being asked for, and has not had back.
-    pub booked: usize,
+    pub booked: u32,
     pub dispatching: bool,
     /// Whether the log has been told that requests for permits fail.
     pub warned: bool,
@@ -55,28 +59,8 @@ pub(super) struct BudgetState {
     paused: Option<(Time, Error)>,
     calls: u64,
     failures: u64,
+    refused: u64,
     busy: u64,
-}
-
-pub(super) struct Waiter {
-    pub priority: Priority,
-    pub granted: oneshot::Sender<Permit>,
-}
-
-#[derive(Clone)]
-pub(crate) enum Priority {
-    Caller,
-    /// After callers' loads, unless this count of callers who wait for such loads is above zero.
-    Background(Arc<AtomicUsize>),
-}
-
-impl Priority {
-    pub(super) fn is_urgent(&self) -> bool {
-        match self {
-            Self::Caller => true,
-            Self::Background(joined) => joined.load(Relaxed) > 0,
-        }
-    }
 }
 
 impl Budget {
@@ -97,21 +81,20 @@ impl Budget {
     }
 
     /// Waits for a permit, as one who has waited `since` that queue time.
-    pub async fn permit(
+    pub(super) async fn permit(
         self: &Arc<Self>,
+        lane: LaneId,
         since: Time,
         priority: Priority,
     ) -> Result<Permit, Error> {
         self.check_pause()?;
         let (granted, permit) = oneshot::channel();
-        {
-            let mut state = self.state.lock();
-            state.arrivals += 1;
-            let place = (since, state.arrivals);
-            state.line.insert(place, Waiter { priority, granted });
-        }
+        self.state.lock().lines.join(lane, since, Waiter { priority, granted });
         self.start_dispatch();
-        let permit = permit.await.map_err(|_| Error::Overloaded)?;
+        let permit = permit.await.map_err(|_| {
+            self.state.lock().refused += 1;
+            Error::Overloaded
+        })?;
         self.check_pause().map(|()| permit)
     }
 
@@ -124,17 +107,18 @@ impl Budget {
         self.wake_dispatch();
     }
 
-    /// Waits for a permit, then calls the origin.
-    pub async fn call<T, F: Future<Output = Result<T, BoxError>>>(
-        self: &Arc<Self>,
-        as_of: Timestamp,
-        timeout: Duration,
-        call: impl FnOnce(Call) -> F,
-    ) -> Result<T, Error> {
-        self.permit(self.queue_time(), Priority::Caller)
-            .await?
-            .call_within(timeout, as_of, call)
-            .await
+    /// Waits, for as long as it takes, for a permit to scan.
+    pub async fn scan_permit(self: &Arc<Self>) -> Result<Permit, Error> {
+        self.permit(LaneId::SCANS, self.queue_time(), Priority::Caller).await
+    }
+
+    /// A push doesn't say whether it offers a permit or wants one back, nor for which origin.
+    pub(super) fn heed_push(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let keeps_idle = state.seats.kept() > state.lines.running();
+        state.may_be_recalled |= keeps_idle;
+        drop(state);
+        if keeps_idle { self.start_dispatch() } else { self.wake_dispatch() }
     }
 
     fn check_pause(&self) -> Result<(), Error> {
@@ -151,7 +135,7 @@ impl Budget {
     /// The most permits that this node may hold.
     pub(super) fn held(&self) -> u32 {
         let state = self.state.lock();
-        state.running.max(state.booked) as u32
+        state.lines.running().max(state.booked)
     }
 
     pub fn status(&self, breaker_open: bool) -> OriginStatus {
@@ -159,12 +143,13 @@ impl Budget {
         let state = self.state.lock();
         OriginStatus {
             name: self.name.to_string(),
-            running: state.running,
-            queued: state.line.len(),
+            running: state.lines.running() as usize,
+            queued: state.lines.queued(),
             max_concurrency: self.limits.max_concurrency,
             breaker_open,
             calls: state.calls,
             failures: state.failures,
+            refused: state.refused,
             seconds: state.busy as f64 / 1e6,
         }
     }
@@ -177,12 +162,18 @@ impl BudgetState {
 }
 
 /// The right to make one call to the origin. Dropping it gives it back.
-pub(crate) struct Permit(pub(super) Arc<Budget>);
+pub(crate) struct Permit {
+    pub(super) budget: Arc<Budget>,
+    pub(super) lane: LaneId,
+}
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.state.lock().running -= 1;
-        self.0.wake_dispatch();
+        let mut state = self.budget.state.lock();
+        let time = state.queue_time(self.budget.host.clock.now());
+        state.lines.finish(self.lane, time);
+        drop(state);
+        self.budget.wake_dispatch();
     }
 }
 
@@ -193,22 +184,22 @@ impl Permit {
         as_of: Timestamp,
         call: impl FnOnce(Call) -> F,
     ) -> impl Future<Output = Result<T, Error>> {
-        let timeout = self.0.limits.timeout;
+        let timeout = self.budget.limits.timeout;
         self.call_within(timeout, as_of, call)
     }
 
     /// Calls the origin, turning a hang or a panic into an error.
-    async fn call_within<T, F: Future<Output = Result<T, BoxError>>>(
+    pub async fn call_within<T, F: Future<Output = Result<T, BoxError>>>(
         self,
         timeout: Duration,
         as_of: Timestamp,
         call: impl FnOnce(Call) -> F,
     ) -> Result<T, Error> {
-        let budget = self.0.clone();
+        let budget = self.budget.clone();
         let clock = &budget.host.clock;
         let started = clock.now();
         budget.state.lock().calls += 1;
-        let held = Call::new(as_of, self);
+        let held = Call::new(as_of, self).within(budget.clone(), timeout);
         let work = AssertUnwindSafe(async { call(held.clone()).await }).catch_unwind();
         let outcome = until(clock.sleep_until(started + micros(timeout)), work).await;
 
@@ -252,6 +243,9 @@ pub struct OriginStatus {
     pub calls: u64,
     /// The calls that failed or timed out.
     pub failures: u64,
+    /// The calls that waited for `queue_wait` and got no permit.
+    #[serde(default)]
+    pub refused: u64,
     /// The time spent in calls that have ended.
     pub seconds: f64,
 }

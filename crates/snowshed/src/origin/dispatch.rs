@@ -1,16 +1,18 @@
 //! Hands out an origin's permits on one node: those that the store grants while the node is attached,
 //! and its last equal share while it is detached.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::budget::{Budget, BudgetState, Permit, Waiter};
+use super::budget::{Budget, BudgetState, Permit};
+use super::lines::Waiter;
 use crate::base::{Rate, Time, micros, until};
 use crate::fleet::{Members, Standing};
-use crate::store::{Grant, PermitRequest};
+use crate::store::{Grant, LaneId, LaneRequest, PermitRequest};
 
 /// How often to ask again when refused, in case the push was lost or the limit is a rate.
 const POLL: u64 = 25_000;
@@ -20,11 +22,24 @@ const REUSE: u64 = 5_000;
 const STALL: u64 = 100_000;
 
 /// What the store last heard from this node.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 struct Report {
     arrivals: u64,
-    held: usize,
+    held: BTreeMap<LaneId, u32>,
+    /// The permits that are kept for idle connections.
+    idle: u32,
     waiting: bool,
+}
+
+impl Report {
+    /// What the store knows once it has `granted` that many in the first lanes of a request.
+    fn after(lanes: &[LaneRequest], granted: &[u32], kept: u32, arrivals: u64) -> Self {
+        let outcomes = || lanes.iter().zip(granted.iter().chain(std::iter::repeat(&0)));
+        let held = outcomes().map(|(asked, more)| (asked.lane, asked.held + more));
+        let held: BTreeMap<_, _> = held.filter(|(_, count)| *count > 0).collect();
+        let waiting = outcomes().any(|(asked, more)| *more < asked.wanted);
+        Self { arrivals, idle: kept.saturating_sub(held.values().sum()), held, waiting }
+    }
 }
 
 enum DispatchStep {
@@ -43,24 +58,22 @@ impl Budget {
         loop {
             // Tasks that are ready to run join the line, or give their permits back, first.
             tokio::task::yield_now().await;
-            let rest_until = match self.next_step(reported, not_before, reuse_until) {
+            let rest_until = match self.next_step(reported.as_ref(), not_before, reuse_until) {
                 DispatchStep::Done => return,
                 DispatchStep::Again => continue,
                 DispatchStep::Rest(time) => time,
                 DispatchStep::Ask(request, arrivals) => {
                     let granted = self.ask(&request, arrivals).await;
-                    let wanted = request.wanted as usize;
-                    reported = granted.map(|granted| Report {
-                        arrivals,
-                        held: request.held as usize + granted,
-                        waiting: granted < wanted,
+                    reported = (granted.as_ref()).map(|granted| {
+                        Report::after(&request.lanes, granted, request.kept, arrivals)
                     });
                     let now = self.host.clock.now();
                     // With a rate, the store counts every call.
-                    if granted > Some(0) && self.limits.max_per_second.is_none() {
+                    let got_some = granted.iter().flatten().any(|count| *count > 0);
+                    if got_some && self.limits.max_per_second.is_none() {
                         reuse_until = now + REUSE;
                     }
-                    if granted == Some(wanted) {
+                    if reported.as_ref().is_some_and(|report| !report.waiting) {
                         continue;
                     }
                     not_before = if granted.is_none() { now + POLL } else { 0 };
@@ -74,7 +87,7 @@ impl Budget {
 
     fn next_step(
         self: &Arc<Self>,
-        reported: Option<Report>,
+        reported: Option<&Report>,
         not_before: Time,
         reuse_until: Time,
     ) -> DispatchStep {
@@ -82,7 +95,7 @@ impl Budget {
         let (standing, now) = (self.presence.standing(), self.host.clock.now());
         let mut state = self.state.lock();
         let regrouping = now < regrouping_until;
-        let limit = self.limits.max_concurrency;
+        let limit = self.limits.max_concurrency as u32;
 
         if standing == Standing::Detached {
             return self.detached_step(state, nodes, now);
@@ -98,30 +111,29 @@ impl Budget {
         if blocked {
             return DispatchStep::Rest(now + POLL);
         }
-        let kept = reported
+        let recent = reported
             .filter(|report| report.arrivals == arrivals && !regrouping && now < reuse_until);
-        if let Some(spare @ 1..) = kept.map(|report| report.held.saturating_sub(state.running)) {
-            if state.line.is_empty() {
-                return DispatchStep::Rest(reuse_until);
-            }
-            let permits = self.grant(&mut state, spare);
-            drop(state);
-            hand_over(permits);
-            return DispatchStep::Again;
+        if let Some(step) = recent.and_then(|report| self.reuse(&mut state, report, reuse_until)) {
+            return step;
         }
-        let wanted =
-            if regrouping { 0 } else { state.line.len().min(limit.saturating_sub(state.running)) };
-        let settled = Report { arrivals, held: state.running, waiting: false };
-        if wanted > 0 || reported != Some(settled) {
-            state.booked = state.running + wanted;
+        let (running, kept) = (state.lines.running(), state.seats.kept());
+        let room = if regrouping { 0 } else { limit.saturating_sub(running) };
+        let lanes = state.lines.requests(room);
+        let current = Report::after(&lanes, &[], kept, arrivals);
+        if std::mem::take(&mut state.may_be_recalled)
+            || current.waiting
+            || reported != Some(&current)
+        {
+            state.booked = running + room.min(lanes.iter().map(|lane| lane.wanted).sum());
             let request = PermitRequest {
                 origin: self.name.clone(),
                 node: self.node,
                 epoch,
                 serial: self.requests.fetch_add(1, Relaxed) + 1,
-                held: state.running as u32,
-                wanted: wanted as u32,
-                limit: limit as u32,
+                lanes,
+                kept,
+                is_shared: state.caches.len() > 1,
+                limit,
                 per_second: self.limits.max_per_second,
             };
             state.begin_stall(now + STALL, self.presence.liveness());
@@ -132,12 +144,32 @@ impl Budget {
         }
         state.end_stall(now);
         let expiry = self.expire(&mut state, now);
-        state.dispatching = state.running > 0 || !state.line.is_empty();
+        state.dispatching = !state.lines.is_idle();
         if state.dispatching {
             DispatchStep::Rest(expiry.min(self.presence.until()))
         } else {
             DispatchStep::Done
         }
+    }
+
+    /// Hands permits that have just come back to others of their lane. `None` if the store must be asked.
+    fn reuse(
+        self: &Arc<Self>,
+        state: &mut MutexGuard<'_, BudgetState>,
+        report: &Report,
+        reuse_until: Time,
+    ) -> Option<DispatchStep> {
+        let (mut permits, mut has_spare) = (Vec::new(), false);
+        for (&lane, held) in &report.held {
+            let spare = held.saturating_sub(state.lines.running_in(lane));
+            has_spare |= spare > 0;
+            permits.extend(self.grant(state, lane, spare));
+        }
+        if !permits.is_empty() {
+            MutexGuard::unlocked(state, || hand_over(permits));
+            return Some(DispatchStep::Again);
+        }
+        (has_spare && state.lines.queued() == 0).then_some(DispatchStep::Rest(reuse_until))
     }
 
     /// Hands out this node's share of a fleet of `nodes`, without asking the store.
@@ -152,17 +184,26 @@ impl Budget {
         state.booked = 0;
         // A node that has never seen its fleet takes one permit.
         let nodes = if nodes == 0 { limit } else { nodes };
-        let room = (limit / nodes).max(1).saturating_sub(state.running).min(state.line.len());
+        let share = (limit / nodes).max(1) as u32;
         let rate =
             self.limits.max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));
-        let granted =
-            rate.map_or(room, |rate| rate.take(&mut state.due, now, room as u64) as usize);
-        let next_due = rate.filter(|_| granted < room).map(|rate| rate.next(state.due));
-        let permits = self.grant(&mut state, granted);
+        let (mut permits, mut next_due) = (Vec::new(), None);
+        let (mut unused, is_shared) =
+            (share.saturating_sub(state.lines.running()), state.caches.len() > 1);
+        for LaneRequest { lane, held, wanted } in state.lines.requests(unused) {
+            let room = wanted.min(lane.room(held, unused, share, is_shared));
+            let granted =
+                rate.map_or(room, |rate| rate.take(&mut state.due, now, room.into()) as u32);
+            next_due =
+                next_due.or(rate.filter(|_| granted < room).map(|rate| rate.next(state.due)));
+            permits.extend(self.grant(&mut state, lane, granted));
+            unused -= granted;
+        }
         let expiry = self.expire(&mut state, now);
-        let idle = state.running == 0 && state.line.is_empty();
+        let (idle, surplus) = (state.lines.is_idle(), state.seats.kept().saturating_sub(share));
         state.dispatching = !idle;
         drop(state);
+        self.recall(surplus);
         hand_over(permits);
         if idle {
             DispatchStep::Done
@@ -172,12 +213,12 @@ impl Budget {
     }
 
     /// Asks the store, and hands out what it grants. `None` if it gave no answer that counts.
-    async fn ask(self: &Arc<Self>, request: &PermitRequest, arrivals: u64) -> Option<usize> {
+    async fn ask(self: &Arc<Self>, request: &PermitRequest, arrivals: u64) -> Option<Vec<u32>> {
         let reply = until(self.presence.detached(), self.store.permits(request)).await;
         // After a pause the grant may have lapsed with the node's presence, even if that is back by now.
         let holds = self.presence.is_attached() && self.roster.members().arrivals == arrivals;
-        let granted = match reply.filter(|_| holds) {
-            Some(Ok(Grant::Permits(granted))) => Some(granted as usize),
+        let grant = match reply.filter(|_| holds) {
+            Some(Ok(Grant::Permits { granted, recalled })) => Some((granted, recalled)),
             Some(Err(error)) if !std::mem::replace(&mut self.state.lock().warned, true) => {
                 tracing::warn!(origin = &*self.name, %error, "no permit can be had, so loads wait");
                 None
@@ -186,43 +227,42 @@ impl Budget {
         };
         let now = self.host.clock.now();
         let mut state = self.state.lock();
-        state.booked = request.held as usize + granted.unwrap_or(0);
-        let permits = self.grant(&mut state, granted.unwrap_or(0));
-        if let Some(granted) = granted {
-            state.warned = false;
-            state.end_stall(now);
-            // Those who came during the request are owed one of their own, if there is room.
-            let no_room = state.running + state.line.len() > self.limits.max_concurrency;
-            if no_room || granted < request.wanted as usize {
-                self.expire(&mut state, now);
-            }
+        state.booked = request.lanes.iter().map(|lane| lane.held).sum();
+        let (granted, recalled) = grant?;
+        let (mut permits, mut is_short) = (Vec::new(), false);
+        for (asked, &count) in request.lanes.iter().zip(&granted) {
+            state.booked += count;
+            is_short |= count < asked.wanted;
+            permits.extend(self.grant(&mut state, asked.lane, count));
+        }
+        state.warned = false;
+        state.end_stall(now);
+        // Those who came during the request are owed one of their own, if there is room.
+        let calls = state.lines.running() as usize + state.lines.queued();
+        if is_short || calls > self.limits.max_concurrency {
+            self.expire(&mut state, now);
         }
         drop(state);
+        self.recall(recalled);
         hand_over(permits);
-        granted
+        Some(granted)
     }
 
-    fn grant(self: &Arc<Self>, state: &mut BudgetState, count: usize) -> Vec<(Waiter, Permit)> {
-        let mut next = || {
-            let urgent = state.line.iter().find(|(_, waiter)| waiter.priority.is_urgent());
-            let place = *urgent.or(state.line.first_key_value())?.0;
-            state.running += 1;
-            Some((state.line.remove(&place)?, Permit(self.clone())))
-        };
-        std::iter::from_fn(&mut next).take(count).collect()
+    fn grant(
+        self: &Arc<Self>,
+        state: &mut BudgetState,
+        lane: LaneId,
+        count: u32,
+    ) -> Vec<(Waiter, Permit)> {
+        let permit = |waiter| (waiter, Permit { budget: self.clone(), lane });
+        state.lines.start(lane, count).into_iter().map(permit).collect()
     }
 
     /// Turns away those who have waited too long, and returns when the next will have.
     fn expire(&self, state: &mut BudgetState, now: Time) -> Time {
         let time = state.queue_time(now);
-        while let Some(first) = state.line.first_entry() {
-            let deadline = first.key().0 + micros(self.limits.queue_wait);
-            if deadline > time {
-                return now + (deadline - time);
-            }
-            first.remove();
-        }
-        Time::MAX
+        let next = state.lines.expire(time, micros(self.limits.queue_wait));
+        next.map_or(Time::MAX, |deadline| now + (deadline - time))
     }
 }
 

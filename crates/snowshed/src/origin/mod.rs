@@ -4,6 +4,9 @@
 mod breaker;
 mod budget;
 mod dispatch;
+mod lane;
+mod lines;
+mod seats;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,7 +14,9 @@ use std::time::Duration;
 
 pub(crate) use self::breaker::Breaker;
 pub use self::budget::OriginStatus;
-pub(crate) use self::budget::{Budget, Permit, Priority};
+pub(crate) use self::budget::{Budget, Permit};
+pub(crate) use self::lane::Lane;
+pub(crate) use self::lines::Priority;
 use crate::base::Registry;
 use crate::fleet::{Fleet, PermitHolder};
 
@@ -56,7 +61,7 @@ impl PermitHolder for Budgets {
         self.all().iter().for_each(Budget::start_dispatch);
     }
 
-    fn permit_freed(&self) {
-        self.all().iter().for_each(|budget| budget.wake_dispatch());
+    fn permits_changed(&self) {
+        self.all().iter().for_each(Budget::heed_push);
     }
 }

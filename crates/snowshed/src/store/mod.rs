@@ -4,6 +4,7 @@
 pub(crate) mod blob;
 pub(crate) mod embedded;
 mod keys;
+mod permits;
 pub(crate) mod redis;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::keys::StoreKey;
 pub(crate) use self::keys::{cache_key, entry_key, split_entry_key};
+pub use self::permits::{Grant, LaneId, LaneRequest, PermitRequest, RECALL_WAIT};
 use crate::base::Error;
 
 /// The version of everything kept in the store, and of every message sent through it.
@@ -274,35 +276,4 @@ pub enum Push {
     Wake(Vec<StoreKey>),
     /// This node is next in line for a free permit.
     Permits,
-}
-
-/// A node's whole standing with one origin's budget.
-#[derive(Clone, Debug)]
-pub struct PermitRequest {
-    /// The origin.
-    pub origin: Arc<str>,
-    /// The node.
-    pub node: u64,
-    /// The epoch in which the node believes that it is present.
-    pub epoch: u64,
-    /// Grows with each request, so that a late one is ignored.
-    pub serial: u64,
-    /// The permits that it still holds. Any others are given back.
-    pub held: u32,
-    /// How many more it wants.
-    pub wanted: u32,
-    /// The origin's `max_concurrency`.
-    pub limit: u32,
-    /// The origin's `max_per_second`.
-    pub per_second: Option<u32>,
-}
-
-/// The answer to a [`PermitRequest`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Grant {
-    /// This many more permits, perhaps none. While another node waits, none gets more than an equal
-    /// share, and those that have waited longer get one each first.
-    Permits(u32),
-    /// The node is not present in that epoch, or the request came late.
-    Refused,
 }

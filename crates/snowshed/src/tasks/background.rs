@@ -51,7 +51,7 @@ pub(super) struct Started {
 
 impl Background {
     pub(super) fn new(parts: &CacheParts) -> Self {
-        let max_concurrency = parts.budget.limits.max_concurrency;
+        let max_concurrency = parts.lane.budget.limits.max_concurrency;
         let turn_count = (max_concurrency / 2).clamp(1, 64);
         Self {
             clock: parts.fleet.host.clock,

@@ -14,7 +14,7 @@ use super::CacheParts;
 use crate::base::{BoxError, Call, Error, Key, KeyBuf, micros};
 use crate::engine::Lifetimes;
 use crate::fleet::Fleet;
-use crate::origin::Budget;
+use crate::origin::Lane;
 use crate::store::{blob, cache_key};
 
 /// How long the store remembers when the last poll began.
@@ -113,7 +113,7 @@ pub(super) fn keep_polling(parts: &CacheParts, settings: PollSettings) -> impl F
     let filter_life = parts.contents.filter.as_ref().map(|filter| filter.settings.snapshot_life());
     let poller = Poller {
         fleet: parts.fleet.clone(),
-        budget: parts.budget.clone(),
+        lane: parts.lane.clone(),
         cache: parts.contents.name().into(),
         longest_life: ttl.max(absent_ttl).max(filter_life.unwrap_or_default()),
         settings,
@@ -130,7 +130,7 @@ pub(super) fn keep_polling(parts: &CacheParts, settings: PollSettings) -> impl F
 
 struct Poller {
     fleet: Fleet,
-    budget: Arc<Budget>,
+    lane: Arc<Lane>,
     cache: String,
     /// The longest that anything which the cache has loaded stays in use.
     longest_life: Duration,
@@ -160,8 +160,7 @@ impl Poller {
         let oldest = before(now, roster.epoch_age(host.clock.now()).min(self.longest_life));
         let since = settings.since(last.began.unwrap_or(oldest).max(oldest));
         let ask = |call| (settings.ask)(since, call);
-        let rows =
-            BTreeSet::from_iter(self.budget.call(now, self.budget.limits.timeout, ask).await?);
+        let rows = BTreeSet::from_iter(self.lane.call(now, ask).await?);
 
         let due =
             rows.iter().filter(|row| !last.rows.contains(row) || settings.repeats(row.1, now));

@@ -20,13 +20,13 @@ use self::pins::PinKeeper;
 use crate::base::{Host, Latch, until};
 use crate::engine::{AnyLoader, Contents, Expiry, Misses, Periods, RefreshQueue};
 use crate::fleet::Fleet;
-use crate::origin::Budget;
+use crate::origin::Lane;
 
 /// The parts of a cache from which its tasks take what they need.
 pub(crate) struct CacheParts {
     pub fleet: Fleet,
     pub version: String,
-    pub budget: Arc<Budget>,
+    pub lane: Arc<Lane>,
     pub loader: Arc<dyn AnyLoader>,
     pub contents: Arc<Contents>,
     pub periods: Arc<Periods>,

@@ -11,7 +11,7 @@ use super::CacheParts;
 use super::background::Background;
 use crate::base::{micros, until};
 use crate::engine::{Purpose, Schedule};
-use crate::origin::Budget;
+use crate::origin::Lane;
 
 /// How often the end of the period is worked out again from the latest measure of the store's clock.
 const RECHECK: u64 = 250_000;
@@ -21,7 +21,7 @@ const MAX_LEAD: Duration = Duration::from_secs(30);
 /// Opens each period once it has certainly begun, `hold` has passed, and the origin is ready.
 pub(super) fn keep_periods(parts: &CacheParts) -> impl Future + use<> {
     let (clock, store_clock) = (parts.fleet.host.clock, parts.fleet.store_clock.clone());
-    let (presence, budget) = (parts.fleet.presence.clone(), parts.budget.clone());
+    let (presence, lane) = (parts.fleet.presence.clone(), parts.lane.clone());
     let (contents, periods) = (parts.contents.clone(), parts.periods.clone());
     async move {
         let Some(schedule) = periods.schedule() else { return };
@@ -49,7 +49,7 @@ pub(super) fn keep_periods(parts: &CacheParts) -> impl Future + use<> {
                 periods.open(start, end, may_have_ended, epoch);
                 may_have_ended
             } else {
-                ready = ask_if_ready(contents.name(), schedule, &budget, start).await;
+                ready = ask_if_ready(contents.name(), schedule, &lane, start).await;
                 continue;
             };
             let pause = clock.sleep_until(next_look.min(now + RECHECK));
@@ -59,14 +59,9 @@ pub(super) fn keep_periods(parts: &CacheParts) -> impl Future + use<> {
 }
 
 /// Asks once, and if the answer is no, waits until it is time to ask again.
-async fn ask_if_ready(
-    cache: &str,
-    schedule: &Schedule,
-    budget: &Arc<Budget>,
-    start: Timestamp,
-) -> bool {
+async fn ask_if_ready(cache: &str, schedule: &Schedule, lane: &Lane, start: Timestamp) -> bool {
     let Some(ask) = &schedule.cutover.ready else { return true };
-    match budget.call(start, budget.limits.timeout, |call| ask(call)).await {
+    match lane.call(start, |call| ask(call)).await {
         Ok(true) => return true,
         Ok(false) => {}
         Err(error) => tracing::warn!(cache, %error, "could not ask whether the origin is ready"),

@@ -15,3 +15,4 @@ mod memory;
 mod pin;
 mod redis;
 mod redis_access;
+mod shares;

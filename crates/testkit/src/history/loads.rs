@@ -54,6 +54,15 @@ impl History {
     /// A call whose node has lapsed since it began no longer counts as the fleet's: its permit ends with the node's
     /// presence, and nobody can stop a query on behalf of a node that is paused or cut off.
     pub fn check_bounded_origin(&self, max_concurrency: usize) -> Result<(), Violation> {
+        self.check_bounded_calls(max_concurrency, |_| true)
+    }
+
+    /// The same bound on only those calls whose keys `counts` picks.
+    pub fn check_bounded_calls(
+        &self,
+        max_concurrency: usize,
+        counts: impl Fn(&[u64]) -> bool,
+    ) -> Result<(), Violation> {
         let record = self.record.lock();
         let mut running = Vec::<(usize, bool, &Event)>::new();
         let mut states = Vec::<&Event>::new();
@@ -67,7 +76,7 @@ impl History {
                         .for_each(|(caller, attached, _)| *attached &= *caller != node);
                     states.push(event);
                 }
-                Action::Call { node, .. } => {
+                Action::Call { node, ref keys, .. } if counts(keys) => {
                     let (mut attached, mut own_limit) = (true, max_concurrency);
                     for state in &states {
                         match state.action {

@@ -1,5 +1,6 @@
 //! MySQL and MariaDB, through prepared statements with a placeholder for each key.
 
+mod backend;
 mod server;
 mod url;
 mod values;
@@ -12,13 +13,13 @@ use jiff::tz::{Offset, TimeZone};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn, DriverError};
 
-use self::server::Backend;
+use self::backend::Backend;
 pub(crate) use self::url::open;
 use super::row::{Row, Scalar};
 use super::template::{Piece, Template, placeholders};
 use super::time::Zone;
 use super::{
-    Cancel, Connection, Ignores, KeyColumn, Pending, Prepared, SharedSink, Slot, Statement,
+    Cancel, Connection, Ignores, KeyColumn, Pending, Prepared, SharedSink, Slot, Statement, Terms,
 };
 use crate::error::Fault;
 use crate::{Error, Kind};
@@ -35,6 +36,10 @@ struct Session {
 }
 
 impl Connection for Session {
+    fn set_terms(&mut self, terms: Terms) -> Pending<'_, ()> {
+        Box::pin(self.backend.set_time_limit(&mut self.conn, terms))
+    }
+
     fn describe_column(&mut self, select: Arc<str>) -> Pending<'_, KeyColumn> {
         Box::pin(async move {
             let columns = self.columns(&select).await?;
@@ -103,9 +108,12 @@ impl Connection for Session {
     fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>> {
         Box::pin(async move {
             let mut result = self.conn.query_iter(&*script).await?;
-            let column = result.map(|row| row.get_opt(0).and_then(Result::ok)).await?;
+            let mut column = Vec::new();
+            while !result.is_empty() {
+                result.for_each(|row| column.extend(row.get_opt(0).and_then(Result::ok))).await?;
+            }
             result.drop_result().await?;
-            Ok(column.into_iter().flatten().collect())
+            Ok(column)
         })
     }
 
@@ -115,6 +123,10 @@ impl Connection for Session {
 
     fn canceller(&self) -> Cancel {
         self.backend.canceller()
+    }
+
+    fn session(&self) -> Option<Arc<str>> {
+        self.backend.session.clone()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Connecting to MySQL and MariaDB, and cancelling a connection's query.
+//! Connecting to MySQL and MariaDB.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,10 +9,11 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use tokio::sync::OnceCell;
 
+use super::backend::{self, Backend};
 use super::{Session, zone};
 use crate::Error;
 use crate::hosts::{Host, Hosts};
-use crate::sql::{Access, Cancel, Connection, Driver, Pending};
+use crate::sql::{Access, Connection, Driver, Pending};
 use crate::tls::{Mode, Tls};
 
 /// MariaDB turns a list of 1,000 values into a table to join, which it then plans badly.
@@ -34,19 +35,20 @@ pub(super) struct Server {
 impl Driver for Server {
     fn connect(self: Arc<Self>, _: Access) -> Pending<'static, Box<dyn Connection>> {
         Box::pin(async move {
-            let server = &*self;
-            let sign_in = |host| async move { Ok((host, server.sign_in(host).await?)) };
-            let (host, mut conn) = self.hosts.first(sign_in).await?;
+            let mut conn = self.hosts.first(|host| self.sign_in(host)).await?;
             conn.query_drop(SETUP).await?;
             let zone = self.zone.get_or_try_init(|| zone::learn(&mut conn)).await?.clone();
-            let id = conn.id();
-            let client = client_of(&mut conn, id).await?;
-            Ok(Box::new(Session::new(conn, Backend { server: self, host, id, client }, zone)) as _)
+            let backend = Backend::of(&mut conn).await?;
+            Ok(Box::new(Session::new(conn, backend, zone)) as _)
         })
     }
 
     fn schema_query(&self) -> &'static str {
         include_str!("schema.sql")
+    }
+
+    fn waiting_sessions_query(&self) -> &'static str {
+        backend::WAITING_SESSIONS
     }
 }
 
@@ -119,36 +121,4 @@ fn explain(error: mysql_async::IoError) -> Error {
     Error::new(format!(
         "the server's certificate {cause}; make it anew with `basicConstraints = CA:FALSE`"
     ))
-}
-
-/// Which server has connection `id`, and from where. The id alone may be someone else's on a server
-/// that has restarted, or on another one behind the same address.
-async fn client_of(conn: &mut Conn, id: u32) -> Result<Option<String>, Error> {
-    let sql = "SELECT CONCAT_WS(' ', @@hostname, @@port, HOST) FROM information_schema.PROCESSLIST";
-    Ok(conn.query_first(format!("{sql} WHERE ID = {id}")).await?)
-}
-
-/// The server's side of a connection.
-pub(super) struct Backend {
-    server: Arc<Server>,
-    host: usize,
-    id: u32,
-    client: Option<String>,
-}
-
-impl Backend {
-    pub(super) fn canceller(&self) -> Cancel {
-        let (server, id, client) = (self.server.clone(), self.id, self.client.clone());
-        let host = self.host;
-        Box::new(move || {
-            let (server, client) = (server.clone(), client.clone());
-            Box::pin(async move {
-                let mut other = server.sign_in(host).await?;
-                if client_of(&mut other, id).await? == client {
-                    other.query_drop(format!("KILL QUERY {id}")).await?;
-                }
-                Ok(other.disconnect().await?)
-            })
-        })
-    }
 }

@@ -90,7 +90,11 @@ impl Connection for Session {
 
     fn canceller(&self) -> Cancel {
         let (server, backend) = (self.server.clone(), self.wire.backend);
-        Box::new(move || Box::pin(backend.cancel(server.clone())))
+        Cancel::Request(Box::new(move || Box::pin(backend.cancel(server.clone()))))
+    }
+
+    fn session(&self) -> Option<Arc<str>> {
+        self.wire.session.clone()
     }
 }
 

@@ -8,10 +8,16 @@ use super::Session;
 use super::types::Types;
 use super::wire::Wire;
 use crate::Error;
-use crate::error::bail;
+use crate::error::{Fault, bail};
 use crate::hosts::Hosts;
 use crate::sql::{Access, Connection, Driver, Pending};
 use crate::tls::Tls;
+
+/// Two rows: the session's name, and the time limit that it came with, in milliseconds.
+const ABOUT_SESSION: &str = "SELECT pg_backend_pid() || ' ' || extract(epoch FROM pg_postmaster_start_time()); \
+    SELECT (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::int";
+const WAITING_SESSIONS: &str = "SELECT pid || ' ' || extract(epoch FROM pg_postmaster_start_time()) \
+    FROM pg_stat_activity WHERE state = 'idle' AND usename = session_user";
 
 pub(super) struct Server {
     pub(super) hosts: Hosts,
@@ -51,6 +57,10 @@ impl Driver for Server {
         include_str!("schema.sql")
     }
 
+    fn waiting_sessions_query(&self) -> &'static str {
+        WAITING_SESSIONS
+    }
+
     fn options(&self) -> &str {
         self.startup_value("options")
     }
@@ -65,6 +75,12 @@ impl Server {
         let mut wire = Wire::open(self, host, None).await?;
         wire.sign_in(self).await?;
         let mut session = Session::new(self.clone(), wire);
+        match session.execute(ABOUT_SESSION.into()).await {
+            Ok(about) => session.wire.note_session(&about),
+            // A server that only speaks PostgreSQL's protocol may have none of these functions.
+            Err(error) if error.fault == Fault::Final => {}
+            Err(error) => return Err(error),
+        }
         let (condition, otherwise) = match role {
             Role::Any => return Ok(session),
             Role::ReadWrite => ("NOT current_setting('transaction_read_only')::bool", "read-only"),

@@ -35,7 +35,11 @@ pub(super) struct Wire {
     /// A statement that goes first in each transaction. Settings that are made this way reach
     /// whichever session a pooler picks, and are left in none.
     preamble: BytesMut,
+    terms: Option<Terms>,
     stage: Stage,
+    pub(super) session: Option<Arc<str>>,
+    /// The `statement_timeout` that the session came with.
+    own_time_limit: u32,
 }
 
 /// How far the server's answers have come.
@@ -81,7 +85,10 @@ impl Wire {
             output: BytesMut::new(),
             backend: Backend { host, address, ..Backend::default() },
             preamble: BytesMut::new(),
+            terms: None,
             stage: Stage::Other,
+            session: None,
+            own_time_limit: 0,
         };
         let (host, port) = (&*server.hosts.list[host].name, server.hosts.list[host].port);
         #[cfg(unix)]
@@ -176,13 +183,28 @@ impl Wire {
         }
     }
 
+    /// Takes note of the session's name and time limit. A pooler gives its clients a process number
+    /// that no session has.
+    pub(super) fn note_session(&mut self, about: &[String]) {
+        if let [name, time_limit] = about {
+            let is_own = name.starts_with(&format!("{} ", self.backend.process));
+            self.session = is_own.then(|| name.as_str().into());
+            self.own_time_limit = time_limit.parse().unwrap_or(0);
+        }
+    }
+
     pub(super) fn set_for_each_transaction(
         &mut self,
         server: &Server,
         terms: Terms,
     ) -> Result<(), Error> {
+        if self.terms.replace(terms) == Some(terms) {
+            return Ok(());
+        }
         self.preamble.clear();
+        let limit = terms.time_limit(self.own_time_limit);
         let settings = [
+            ("statement_timeout", (limit != self.own_time_limit).then(|| format!("'{limit}'"))),
             ("search_path", server.search_path.as_deref().map(escape_literal)),
             ("row_security", terms.refuses_row_security.then(|| "'off'".into())),
         ];
@@ -256,6 +278,10 @@ async fn secure(server: &Server, host: &str, tcp: TcpStream) -> Result<Box<dyn S
 impl Drop for Wire {
     /// Says goodbye if that needs no waiting, which keeps a complaint out of the server's log.
     fn drop(&mut self) {
+        let is_signed_in = self.backend.process != 0;
+        if !is_signed_in {
+            return;
+        }
         self.output.clear();
         self.preamble.clear();
         frontend::terminate(&mut self.output);

@@ -170,10 +170,14 @@ impl Connection for Handle {
 
     fn canceller(&self) -> Cancel {
         let interrupt = self.interrupt.clone();
-        Box::new(move || {
+        Cancel::Request(Box::new(move || {
             interrupt.interrupt();
             Box::pin(async { Ok(()) })
-        })
+        }))
+    }
+
+    fn is_remote(&self) -> bool {
+        false
     }
 }
 

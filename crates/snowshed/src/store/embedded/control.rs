@@ -95,16 +95,14 @@ impl ControlKey {
         Receipt { at: self.head, present, age: self.age(now), longest: self.longest }
     }
 
-    /// The grant, and the node to wake if a permit is left for it.
-    pub fn permits(&mut self, request: &PermitRequest, now: Time) -> (Grant, Option<u64>) {
-        let is_present = |node| self.present.contains_key(&node);
-        if request.epoch != self.head.epoch || !is_present(request.node) {
-            return (Grant::Refused, None);
+    /// The grant, and the nodes to wake.
+    pub fn permits(&mut self, request: &PermitRequest, now: Time) -> (Grant, Vec<u64>) {
+        if request.epoch != self.head.epoch || !self.present.contains_key(&request.node) {
+            return (Grant::Refused, Vec::new());
         }
-        let young = self.age(now) < self.longest;
-        self.origins
-            .entry(request.origin.clone())
-            .or_default()
-            .request(request, is_present, young, now)
+        let is_young = self.age(now) < self.longest;
+        let permits = self.origins.entry(request.origin.clone()).or_default();
+        permits.retain(|node| self.present.contains_key(&node));
+        permits.answer(request, now, is_young)
     }
 }

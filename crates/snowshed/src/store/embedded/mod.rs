@@ -254,9 +254,9 @@ impl Control for Embedded {
 
     fn permits<'a>(&'a self, request: &'a PermitRequest) -> Reply<'a, Grant> {
         self.step(|state, now| {
-            let (grant, next) = state.control(now, Duration::ZERO).permits(request, now);
-            if let Some(next) = next {
-                state.send(next, Push::Permits);
+            let (grant, to_wake) = state.control(now, Duration::ZERO).permits(request, now);
+            for node in to_wake {
+                state.send(node, Push::Permits);
             }
             Ok(grant)
         })

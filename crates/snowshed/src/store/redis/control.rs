@@ -155,12 +155,18 @@ impl Control for Redis {
                 .arg(&*ask.origin)
                 .arg(node_name(ask.node))
                 .arg(&ask.epoch.to_le_bytes()[..]);
-            request.command.arg((ask.serial, ask.held, ask.wanted, ask.limit)).arg(rate);
+            request.command.arg((ask.serial, ask.kept, ask.is_shared, ask.limit)).arg(rate);
+            for LaneRequest { lane, held, wanted } in &ask.lanes {
+                request.command.arg((lane.0, held, wanted));
+            }
             request
         };
         Box::pin(async move {
-            let granted: i64 = parse(self.run_control(&self.work, request).await?)?;
-            Ok(u32::try_from(granted).map_or(Grant::Refused, Grant::Permits))
+            let reply: Vec<u32> = parse(self.run_control(&self.work, request).await?)?;
+            Ok(reply.split_first().map_or(Grant::Refused, |(&recalled, granted)| Grant::Permits {
+                granted: granted.into(),
+                recalled,
+            }))
         })
     }
 

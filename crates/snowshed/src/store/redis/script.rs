@@ -42,6 +42,7 @@ impl Script {
             ("GRACE_MS", GRACE.as_millis()),
             ("WAITERS_LIFE_MS", WAITERS_LIFE.as_millis()),
             ("PLACE_IN_LINE", PLACE_IN_LINE.as_micros()),
+            ("RECALL_WAIT", RECALL_WAIT.as_micros()),
         ];
         let constants = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
         let source = format!("#!lua flags={flags}\n{constants}{body}");

@@ -20,7 +20,7 @@ use crate::base::{Error, Latch, Time, compute, micros, until};
 use crate::engine::{Contents, Periods};
 use crate::filter::{FilterStatus, KeyFilter, NewSnapshot, SnapshotHead};
 use crate::fleet::Fleet;
-use crate::origin::Budget;
+use crate::origin::{Budget, Permit};
 use crate::store::{LOG_BYTES, LOG_RECORDS, Position};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -86,7 +86,7 @@ impl FilterKeeper {
         let store = parts.fleet.store.clone();
         Some(Self {
             fleet: parts.fleet.clone(),
-            budget: parts.budget.clone(),
+            budget: parts.lane.budget.clone(),
             contents: parts.contents.clone(),
             periods: parts.periods.clone(),
             snapshots: Snapshots::new(
@@ -229,11 +229,12 @@ impl FilterKeeper {
 
     async fn scan(&self, earlier: &mut EarlierLooks) -> Result<(), Error> {
         let clock = &self.fleet.host.clock;
+        let permit = self.budget.scan_permit().await;
         let (started, callers) = (clock.now(), std::mem::take(&mut *self.callers.lock()));
         // Set first, so that it also holds if the lease is lost and this is dropped.
         earlier.no_scan_before = started + earlier.pause;
         let span = tracing::info_span!("scan", cache = self.contents.name());
-        let outcome = self.scan_and_publish().instrument(span).await;
+        let outcome = async { self.scan_and_publish(permit?).await }.instrument(span).await;
         let rest = 3 * (clock.now() - started);
         earlier.pause = match outcome {
             Ok(_) => rest,
@@ -254,12 +255,13 @@ impl FilterKeeper {
         outcome
     }
 
-    async fn scan_and_publish(&self) -> Result<ScanEnd, Error> {
+    async fn scan_and_publish(&self, permit: Permit) -> Result<ScanEnd, Error> {
         let (Fleet { host, store_clock, .. }, settings) = (&self.fleet, &self.filter.settings);
         let moment = self.start_collecting();
         let (began, started) = (store_clock.now(), host.clock.now());
         let as_of = self.periods.as_of(moment.period);
-        let hashes = self.budget.call(as_of, settings.timeout, |call| settings.scan(call)).await?;
+        let hashes =
+            permit.call_within(settings.timeout, as_of, |call| settings.scan(call)).await?;
         let head = SnapshotHead {
             id: host.random.next(),
             epoch: moment.at.epoch,

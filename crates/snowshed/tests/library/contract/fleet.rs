@@ -84,15 +84,15 @@ pub async fn permits_are_bounded_and_go_to_whoever_waited_longest(it: &Subject) 
         Grant::Refused,
         "another epoch"
     );
-    assert_eq!(it.permits(permit_request(1, epoch, 2, 0, 3)).await, Grant::Permits(3));
+    assert_eq!(it.permits(permit_request(1, epoch, 2, 0, 3)).await, granted(&[3], 0));
     assert_eq!(it.permits(permit_request(1, epoch, 1, 0, 0)).await, Grant::Refused, "late");
 
-    assert_eq!(it.permits(permit_request(2, epoch, 2, 1, 1)).await, Grant::Permits(0));
-    assert_eq!(it.permits(permit_request(1, epoch, 3, 2, 1)).await, Grant::Permits(0), "set aside");
+    assert_eq!(it.permits(permit_request(2, epoch, 2, 1, 1)).await, granted(&[0], 0));
+    assert_eq!(it.permits(permit_request(1, epoch, 3, 2, 1)).await, granted(&[0], 0), "set aside");
     pushes.expect(Push::Permits).await;
-    assert_eq!(it.permits(permit_request(2, epoch, 3, 1, 1)).await, Grant::Permits(1));
+    assert_eq!(it.permits(permit_request(2, epoch, 3, 1, 1)).await, granted(&[1], 0));
     it.store.leave(2).await.unwrap();
-    assert_eq!(it.permits(permit_request(1, epoch, 4, 2, 9)).await, Grant::Permits(2));
+    assert_eq!(it.permits(permit_request(1, epoch, 4, 2, 9)).await, granted(&[2], 0));
 }
 
 pub async fn permits_keep_to_the_rate(it: &Subject) {
@@ -102,8 +102,10 @@ pub async fn permits_keep_to_the_rate(it: &Subject) {
     for serial in 1..=50 {
         let request =
             PermitRequest { per_second: Some(40), ..permit_request(1, epoch, serial, 0, 4) };
-        let Grant::Permits(more) = it.permits(request).await else { panic!("refused") };
-        granted += more;
+        let Grant::Permits { granted: more, .. } = it.permits(request).await else {
+            panic!("refused")
+        };
+        granted += more[0];
     }
     assert!((2..=3 + started.elapsed().as_millis() as u32 / 25).contains(&granted), "{granted}");
 }
@@ -129,7 +131,7 @@ pub async fn a_node_from_another_epoch_holds_every_permit_until_it_reports(it: &
     let renewal = Renewal { node: 2, liveness: LONG, longest: LONG, from, permits };
     it.store.renew(&renewal).await.unwrap();
     let epoch = it.renew(1, from).await.head.epoch;
-    assert_eq!(it.permits(permit_request(1, epoch, 1, 0, 4)).await, Grant::Permits(0));
+    assert_eq!(it.permits(permit_request(1, epoch, 1, 0, 4)).await, granted(&[0], 0));
     it.permits(permit_request(2, epoch, 1, 1, 0)).await;
-    assert_eq!(it.permits(permit_request(1, epoch, 2, 0, 4)).await, Grant::Permits(3));
+    assert_eq!(it.permits(permit_request(1, epoch, 2, 0, 4)).await, granted(&[3], 0));
 }

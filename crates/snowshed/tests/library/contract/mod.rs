@@ -2,6 +2,7 @@
 
 mod entries;
 mod fleet;
+mod shares;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tokio::sync::mpsc;
 
 use self::entries::*;
 use self::fleet::*;
+use self::shares::*;
 
 const LONG: Duration = Duration::from_secs(60);
 
@@ -85,6 +87,8 @@ contract!(
     a_receipt_lists_those_who_are_present,
     permits_are_bounded_and_go_to_whoever_waited_longest,
     permits_keep_to_the_rate,
+    each_lane_leaves_room_for_the_others,
+    idle_connections_keep_their_permits_until_another_node_needs_them,
     a_node_from_another_epoch_holds_every_permit_until_it_reports,
     blobs_can_be_read_in_part_and_deleted,
 );
@@ -110,14 +114,19 @@ fn value_of(claimed: Claimed) -> Option<Vec<u8>> {
     fill.value
 }
 
+fn granted(counts: &[u32], recalled: u32) -> Grant {
+    Grant::Permits { granted: counts.into(), recalled }
+}
+
 fn permit_request(node: u64, epoch: u64, serial: u64, held: u32, wanted: u32) -> PermitRequest {
     PermitRequest {
         origin: "db".into(),
         node,
         epoch,
         serial,
-        held,
-        wanted,
+        lanes: vec![LaneRequest { lane: LaneId(1), held, wanted }],
+        kept: 0,
+        is_shared: false,
         limit: 4,
         per_second: None,
     }

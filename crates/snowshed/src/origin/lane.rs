@@ -1,0 +1,45 @@
+//! One cache's way into its origin's budget.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Budget, Permit, Priority};
+use crate::base::{BoxError, Call, Error, Time};
+use crate::store::LaneId;
+
+/// While it lives, the origin's other caches leave room for it.
+pub(crate) struct Lane {
+    pub budget: Arc<Budget>,
+    id: LaneId,
+}
+
+impl Lane {
+    pub fn new(budget: &Arc<Budget>, cache: &str) -> Arc<Self> {
+        let id = LaneId::of_cache(cache);
+        *budget.state.lock().caches.entry(id).or_default() += 1;
+        Arc::new(Self { budget: budget.clone(), id })
+    }
+
+    /// Waits for a permit, as one who has waited `since` that queue time.
+    pub async fn permit(&self, since: Time, priority: Priority) -> Result<Permit, Error> {
+        self.budget.permit(self.id, since, priority).await
+    }
+
+    /// Waits for a permit, then calls the origin.
+    pub async fn call<T, F: Future<Output = Result<T, BoxError>>>(
+        &self,
+        as_of: Timestamp,
+        call: impl FnOnce(Call) -> F,
+    ) -> Result<T, Error> {
+        self.permit(self.budget.queue_time(), Priority::Caller).await?.call(as_of, call).await
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        let caches = &mut self.budget.state.lock().caches;
+        caches.entry(self.id).and_modify(|count| *count -= 1);
+        caches.retain(|_, count| *count > 0);
+    }
+}
