@@ -90,12 +90,14 @@ impl Batch {
     fn owner_of(&mut self, row: &Row) -> Option<usize> {
         self.spelt.clear();
         self.mark.clear();
-        for (index, slot) in self.description.slots[..self.key_columns()].iter().enumerate() {
-            let text = row.get(self.width + index).spelling(&slot.rule, &self.writer.zone);
+        let slots = &self.description.slots[..self.key_columns()];
+        let text =
+            |at: usize| row.get(self.width + at).spelling(&slots[at].rule, &self.writer.zone);
+        for (index, slot) in slots.iter().enumerate() {
             self.spelt.extend((index > 0).then_some(b':'));
-            self.spelt.extend_from_slice(&text);
+            self.spelt.extend_from_slice(&text(slots.iter().position(|it| it.part == index)?));
             if let Owners::Marked(_) = self.owners {
-                slot.mark(self.lookup.database.kind, &text, &mut self.mark)?;
+                slot.mark(self.lookup.database.kind, &text(index), &mut self.mark)?;
             }
         }
         match &self.owners {

@@ -226,7 +226,7 @@ fn is_search(condition: &Expr) -> bool {
     }
 }
 
-fn slots_in(expr: &Expr) -> Vec<usize> {
+pub(super) fn slots_in(expr: &Expr) -> Vec<usize> {
     struct Slots(Vec<usize>);
     impl Visitor for Slots {
         type Break = ();

@@ -122,6 +122,9 @@ impl Lookup {
             // The key meets a function's result, whose type is not the column's.
             return Ok(None);
         }
+        if is_respelt && self.database.kind == Kind::Sqlite && comparison.is_direct {
+            column.scalar = Scalar::Text;
+        }
         if is_text || !comparison.is_direct {
             column.caseless |= comparison.caseless;
             column.ignores = column.ignores.max(comparison.ignores);

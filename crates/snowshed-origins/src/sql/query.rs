@@ -34,7 +34,7 @@ impl Query {
         if let Some(syntax) = parse(&template, kind) {
             let rules: Vec<_> = parts.iter().map(|part| &rule.parts[*part]).collect();
             uses = KeyUses::find(&syntax, kind, &rules);
-            if parts.iter().copied().eq(0..rule.parts()) {
+            if parts.len() == rule.parts() && parts.len() == uses.comparisons.len() {
                 simple = SimpleQuery::new(&template, &syntax, &uses.comparisons, kind);
             }
         }

@@ -13,8 +13,8 @@ use sqlparser::ast::{
 };
 
 use super::Ignores;
-use super::comparison::Comparison;
-use super::query::is_named;
+use super::comparison::{Comparison, slots_in};
+use super::query::{conditions, is_named};
 use super::template::Template;
 use crate::Kind;
 
@@ -35,7 +35,7 @@ pub(super) struct SimpleQuery {
 }
 
 impl SimpleQuery {
-    /// `template` must have one slot for each part of the key, in order.
+    /// `template` must have one slot for each part of the key.
     pub(super) fn new(
         template: &Template,
         syntax: &ast::Query,
@@ -45,9 +45,11 @@ impl SimpleQuery {
         if !is_simple(syntax, comparisons, kind) {
             return None;
         }
-        let columns = comparisons.iter().map(|it| format!("{} AS snowshed_{}", it.column, it.slot));
-        let one_key = template.with_columns(&columns.collect::<Vec<_>>().join(", "), kind)?;
-        Some(Self { all_keys: one_key.with_all_keys()?.into(), one_key: one_key.into() })
+        let columns: Vec<_> = comparisons.iter().map(|it| it.column.to_string()).collect();
+        let named = columns.iter().zip(0..).map(|(it, slot)| format!("{it} AS snowshed_{slot}"));
+        let one_key = template.with_columns(&named.collect::<Vec<_>>().join(", "), kind)?;
+        let all_keys = one_key.with_all_keys(&columns.join(", "))?;
+        Some(Self { one_key: one_key.into(), all_keys: all_keys.into() })
     }
 }
 
@@ -55,16 +57,22 @@ fn is_simple(query: &ast::Query, comparisons: &[Comparison], kind: Kind) -> bool
     let SetExpr::Select(select) = &*query.body else { return false };
     let GroupByExpr::Expressions(groups, rollup) = &select.group_by else { return false };
     let (is_grouped, is_distinct) = (!groups.is_empty(), select.distinct.is_some());
+    // The parts are compared all at once, or each by itself.
+    let required = select.selection.iter().flat_map(conditions);
+    let places = required.filter(|condition| !slots_in(condition).is_empty()).count();
     let keeps_keys_apart = |comparison: &Comparison| {
         let Comparison { column, is_direct, is_required, caseless, ignores, .. } = comparison;
         let is_group = groups.iter().any(|group| resolved(group, select) == Some(column));
         *is_direct
             && *is_required
             && *ignores == Ignores::Nothing
-            && !(*caseless && (is_grouped || is_distinct))
+            && !(*caseless && (is_grouped || is_distinct || places > 1))
+            && !column.to_string().contains(":as_of")
             && (is_group || !is_grouped)
     };
     !comparisons.is_empty()
+        && comparisons.iter().map(|it| it.slot).eq(0..comparisons.len())
+        && (places == 1 || places == comparisons.len())
         && comparisons.iter().all(keeps_keys_apart)
         && (query.limit_clause.is_none() && query.fetch.is_none() && query.locks.is_empty())
         && (rollup.is_empty() && !matches!(select.distinct, Some(Distinct::On(_))))

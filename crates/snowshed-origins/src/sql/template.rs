@@ -179,30 +179,38 @@ impl Template {
         None
     }
 
-    /// This query for many keys, if its slots are all in one `= :key` or `= (:a, :b)`.
-    pub(super) fn with_all_keys(&self) -> Option<Self> {
-        let is_slot = |piece: &Piece| matches!(piece, Piece::Slot(_));
-        let first = self.pieces.iter().position(is_slot)?;
-        let last = self.pieces.iter().rposition(is_slot)?;
-        let is_comma = |piece: &Piece| matches!(piece, Piece::Sql(sql) if sql.trim() == ",");
-        if !self.pieces[first..last].iter().all(|piece| is_slot(piece) || is_comma(piece)) {
-            return None;
+    /// This query for many keys, if it compares `columns` with its slots as `a = :a AND b = :b`, or
+    /// as `(a, b) = (:a, :b)`. One `IN` replaces the comparisons.
+    pub(super) fn with_all_keys(&self, columns: &str) -> Option<Self> {
+        let mut pieces = Vec::new();
+        let (mut rest, mut comparisons) = (self.pieces.iter().cloned(), 0);
+        while let Some(piece) = rest.next() {
+            if !matches!(piece, Piece::Slot(_)) {
+                pieces.push(piece);
+                continue;
+            }
+            let mut after = rest.next()?;
+            while matches!(&after, Piece::Sql(sql) if sql.trim() == ",") {
+                after = rest.nth(1)?;
+            }
+            let (Piece::Sql(before), Piece::Sql(after)) = (pieces.pop()?, after) else {
+                return None;
+            };
+            let (before, after) = match before.trim_end().strip_suffix('(') {
+                Some(before) => (before, after.trim_start().strip_prefix(')')?),
+                None => (&*before, &*after),
+            };
+            let before = before.trim_end().strip_suffix('=')?.trim_end_matches('=');
+            comparisons += 1;
+            if rest.clone().any(|piece| matches!(piece, Piece::Slot(_))) {
+                pieces.push(Piece::Sql(format!("{before} IS NOT NULL{after}")));
+            } else {
+                let all =
+                    if comparisons > 1 { &format!("IS NOT NULL AND ({columns})") } else { "" };
+                let before = Piece::Sql(format!("{before} {all} "));
+                pieces.extend([before, Piece::Keys, Piece::Sql(after.into())]);
+            }
         }
-        let (Piece::Sql(before), Piece::Sql(after)) =
-            (&self.pieces[first - 1], &self.pieces[last + 1])
-        else {
-            return None;
-        };
-        let (before, after) = match before.trim_end().strip_suffix('(') {
-            Some(before) => (before, after.trim_start().strip_prefix(')')?),
-            None => (&**before, &**after),
-        };
-        let before = format!("{} ", before.trim_end().strip_suffix('=')?);
-        let mut pieces = self.pieces.clone();
-        pieces.splice(
-            first - 1..=last + 1,
-            [Piece::Sql(before), Piece::Keys, Piece::Sql(after.into())],
-        );
         Some(Self { pieces, text: self.text.clone(), ..*self })
     }
 }

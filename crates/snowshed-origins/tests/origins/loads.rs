@@ -183,7 +183,7 @@ async fn a_changed_schema_is_followed(db: Db) {
     assert_eq!(load(&source, &["1"]).await, [r#"{"id":1,"name":"tea"}"#]);
     db.run(db.pick(
         "ALTER TABLE item ADD tags int[] DEFAULT '{1}'",
-        "ALTER TABLE item ADD tags json DEFAULT '[1]'",
+        "ALTER TABLE item ADD tags json DEFAULT ('[1]')",
         "ALTER TABLE item ADD tags json DEFAULT '[1]'",
     ))
     .await;

@@ -5,7 +5,13 @@ use serde_json::Value;
 
 use crate::fixture::*;
 
-on_every_database!(a_list_of_keys, one_key, a_text_key_that_is_matched_loosely, named_parts);
+on_every_database!(
+    a_list_of_keys,
+    one_key,
+    a_text_key_that_is_matched_loosely,
+    named_parts,
+    parts_that_each_equal_a_column
+);
 
 const QUERIES: u64 = 60;
 /// Some are one name to a database that ignores case, accents or padding.
@@ -27,13 +33,20 @@ async fn a_text_key_that_is_matched_loosely(db: Db) {
 }
 
 async fn named_parts(db: Db) {
-    let rule = r#"{"parts": [{"name": "user", "type": "int"}, {"name": "least", "type": "int"}]}"#;
-    let condition = "(uid = :user OR uid = :user + 1) AND score >= :least";
+    compare_parts(db, "(uid = :user OR uid = :user + 1) AND kind >= :kind").await;
+}
+
+async fn parts_that_each_equal_a_column(db: Db) {
+    compare_parts(db, "kind = :kind AND uid = :user").await;
+}
+
+async fn compare_parts(db: Db, condition: &str) {
+    let rule = r#"{"parts": [{"name": "user", "type": "int"}, {"name": "kind", "type": "int"}]}"#;
     let literal = |key: &str| {
-        let (user, least) = key.split_once(':').unwrap();
-        condition.replace(":user", user).replace(":least", least)
+        let (user, kind) = key.split_once(':').unwrap();
+        condition.replace(":user", user).replace(":kind", kind)
     };
-    compare(db, rule, condition, literal, &["1:0", "1:5", "2:0", "2:3", "4:8", "9:0"]).await;
+    compare(db, rule, condition, literal, &["1:0", "1:2", "2:1", "2:0", "3:1", "9:0"]).await;
 }
 
 async fn compare(

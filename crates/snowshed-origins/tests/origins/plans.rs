@@ -14,18 +14,21 @@ async fn full_batches_use_the_index(db: Db) {
         db.pick("ANALYZE t", "ANALYZE TABLE t", "ANALYZE")
     ))
     .await;
-    for (columns, key, name) in [("a", INT, "N"), ("a, b", INT_AND_TEXT, "N:N")] {
+    let named = r#"{"parts": [{"name": "a", "type": "int"}, {"name": "b"}]}"#;
+    for (condition, key, name) in [
+        ("a IN (:keys)", INT, "N"),
+        ("(a, b) IN (:keys)", INT_AND_TEXT, "N:N"),
+        ("b = :b AND a = :a", named, "N:N"),
+    ] {
         // In SQLite, reading any other row overflows.
         let trap = db.pick("", "", "abs(-9223372036854775807 - (v > 1000)) AND");
-        let source = db.source(
-            &format!("SELECT {columns}, v FROM t WHERE {trap} ({columns}) IN (:keys)"),
-            key,
-        );
+        let source = db.source(&format!("SELECT v FROM t WHERE {trap} {condition}"), key);
+        assert_eq!(source.batch_size(), 1000, "{condition}");
         let keys: Vec<_> = (1..=1000).map(|n| name.replace('N', &n.to_string())).collect();
         load(&source, &keys[..1]).await;
         let before = rows_read(&db).await;
         assert!(load(&source, &keys).await.iter().all(|outcome| outcome.starts_with('{')));
-        assert!(rows_read(&db).await - before < 10_000, "{columns}");
+        assert!(rows_read(&db).await - before < 10_000, "{condition}");
     }
 }
 

@@ -102,9 +102,20 @@ async fn parts_go_wherever_sql_takes_a_parameter(db: Db) {
     let keys = ["1:0", "2:1", "1:1", "1:2"];
     assert_eq!(values(&db, &page, PAGE, &keys).await, ["1", "4", "2", "absent"]);
     for (query, expected) in [
-        ("SELECT :page + :user AS v", ["1", "3", "2", "3"]),
+        (
+            db.pick(
+                "SELECT :page + :user AS v",
+                "SELECT :page + (:user + 0) AS v",
+                "SELECT :page + :user AS v",
+            ),
+            ["1", "3", "2", "3"],
+        ),
         ("SELECT :page AS v FROM p WHERE id = :user AND :page < 2", ["0", "1", "1", "absent"]),
         ("SELECT id AS v FROM p WHERE (uid, id) = (:user, :page)", ["absent", "absent", "1", "2"]),
+        (
+            "SELECT id AS v FROM p WHERE id = :page AND score > 0 AND (uid = :user)",
+            ["absent", "absent", "1", "2"],
+        ),
         ("SELECT id AS v FROM p WHERE (id, uid) = (:page, :user)", ["absent", "absent", "1", "2"]),
     ] {
         assert_eq!(values(&db, query, PAGE, &keys).await, expected, "{query}");

@@ -106,6 +106,7 @@ const MARIADB: &[(&str, &str, &str)] = &[
     ("blob", "x'00ff10'", r#""AP8Q""#),
     ("enum('a', 'b')", "'b'", r#""b""#),
     ("set('a', 'b')", "'a,b'", r#""a,b""#),
+    ("json", "'[1]'", "[1]"),
     ("inet6", "'::1'", r#""::1""#),
     ("date", "'2030-01-02'", r#""2030-01-02""#),
     ("date", "'0000-00-00'", "null"),
@@ -119,7 +120,13 @@ const MARIADB: &[(&str, &str, &str)] = &[
 
 #[tokio::test]
 async fn mariadb() {
-    assert_json(&Db::mariadb().in_zone("Europe/Berlin"), MARIADB).await;
+    let db = Db::mariadb().in_zone("Europe/Berlin");
+    let is_known = |(kind, value, _): &(&str, &str, &str)| {
+        let is_mariadb_s =
+            ["uuid", "inet6"].contains(kind) || value.contains("-00") || value.contains("1.10");
+        Db::mariadb_or_mysql(true, !is_mariadb_s)
+    };
+    assert_json(&db, &MARIADB.iter().copied().filter(is_known).collect::<Vec<_>>()).await;
 }
 
 #[tokio::test]
