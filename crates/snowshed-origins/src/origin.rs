@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
+use snowshed::OriginBuilder;
 
 use crate::error::bail;
 use crate::sql::{self, Database};
@@ -90,16 +91,27 @@ impl Origin {
         self.database().map_or(Kind::Http, |database| database.kind)
     }
 
-    /// What the URL says about which rows a query or path gives: its hosts, database, user and
-    /// search path, however it spells them. It holds no secret, and no parameter that changes no row.
+    /// What the settings say about which rows a query or path gives: the hosts, database, user and
+    /// search path, however the URL spells them, or the headers. It holds no secret, and no parameter
+    /// that changes no row.
     pub fn identity(&self) -> String {
         // These may hold a token.
         let rest = match &self.0 {
             Backend::Sql(database) => database.options(),
             #[cfg(feature = "http")]
-            Backend::Http(service) => &service.base,
+            Backend::Http(service) => &service.identity,
         };
         format!("{self} {:016x}", xxhash_rust::xxh3::xxh3_64(rest.as_bytes()))
+    }
+
+    /// Tells a budget which origin this is: its [`identity`](Self::identity) and, for a database,
+    /// how to ask what server it is on. Nodes then share no rows with those that read another.
+    pub fn identify(&self, budget: OriginBuilder) -> OriginBuilder {
+        let budget = budget.identity(self.identity());
+        match self.database().cloned() {
+            Ok(database) => budget.ask_identity(move |call| database.clone().identify(call)),
+            Err(_) => budget,
+        }
     }
 
     /// One cache's way to load from this origin.

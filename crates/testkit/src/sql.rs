@@ -39,9 +39,13 @@ impl SqlServer {
     /// Creates an empty database, which keeps the server alive.
     pub fn database(&self) -> Database {
         static NEXT: AtomicU32 = AtomicU32::new(1);
-        let name = format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        self.database_named(&format!("test_{}", NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// The same, with a name of the test's choosing.
+    pub fn database_named(&self, name: &str) -> Database {
         self.system().execute(&format!("CREATE DATABASE {name}"));
-        Database { server: self.clone(), name }
+        Database { server: self.clone(), name: name.into() }
     }
 
     /// Its port on 127.0.0.1.

@@ -6,6 +6,7 @@ mod changes;
 mod client;
 mod connections;
 mod faults;
+mod identity;
 mod node;
 mod one_load;
 mod outage;

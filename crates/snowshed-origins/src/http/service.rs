@@ -1,6 +1,6 @@
 //! The connections to one HTTP service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -26,7 +26,9 @@ type Pool = Client<HttpsConnector<HttpConnector>, Empty<Bytes>>;
 pub(crate) struct Service {
     /// The scheme, host and port. A path could hold a token.
     pub(crate) name: String,
-    pub(crate) base: String,
+    base: String,
+    /// All that may choose whose rows the service gives, as a token may. It must not be shown.
+    pub(crate) identity: String,
     headers: HeaderMap,
     tls: Tls,
     pool: OnceCell<Pool>,
@@ -45,12 +47,6 @@ impl Service {
             .map_err(|error| Error::new(format!("{error}; put it in the cache's `path`")))?;
 
         let mut map = HeaderMap::new();
-        map.insert(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("snowshed/", env!("CARGO_PKG_VERSION"))),
-        );
-        // Without this, a server may choose any encoding.
-        map.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if address.user.is_some() || address.password.is_some() {
             let login = [address.user, address.password].map(Option::unwrap_or_default).join(":");
             let basic = format!("Basic {}", BASE64_STANDARD.encode(login));
@@ -67,7 +63,14 @@ impl Service {
         }
         let name = address.url.origin().ascii_serialization();
         let base = format!("{name}{}", address.url.path().trim_end_matches('/'));
-        Ok(Self { name, base, headers: map, tls, pool: OnceCell::new() })
+        let lines =
+            map.iter().map(|(name, value)| format!("{name}: {}", value.as_bytes().escape_ascii()));
+        let identity = format!("{base} {:?}", BTreeSet::from_iter(lines));
+        let agent = concat!("snowshed/", env!("CARGO_PKG_VERSION"));
+        map.entry(USER_AGENT).or_insert(HeaderValue::from_static(agent));
+        // Without this, a server may choose any encoding.
+        map.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
+        Ok(Self { name, base, identity, headers: map, tls, pool: OnceCell::new() })
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Response<Incoming>, Error> {

@@ -71,6 +71,11 @@ impl Database {
         }
     }
 
+    pub(crate) async fn identify(self: Arc<Self>, call: Call) -> Result<String, Error> {
+        let driver = self.driver.clone();
+        self.pool.run(Access::Read, &call, move |connection| driver.identify(connection)).await
+    }
+
     pub(crate) fn options(&self) -> &str {
         self.driver.options()
     }

@@ -7,6 +7,7 @@ mod changes;
 mod comparison;
 mod database;
 mod description;
+mod identity;
 mod json;
 mod load;
 mod lookup;
@@ -77,6 +78,9 @@ trait Driver: Send + Sync {
     fn waiting_sessions_query(&self) -> &'static str {
         ""
     }
+
+    /// What the database at the other end of `connection` says of itself.
+    fn identify<'a>(&self, connection: &'a mut dyn Connection) -> Pending<'a, String>;
 
     /// The settings that the URL gives each session.
     fn options(&self) -> &str {

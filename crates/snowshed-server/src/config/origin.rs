@@ -61,7 +61,7 @@ impl OriginConfig {
     }
 
     pub(crate) fn budget(&self, shed: &Shed) -> snowshed::Origin {
-        let builder = shed.origin(&self.name);
+        let builder = self.origin.identify(shed.origin(&self.name));
         configure!(builder, self, [max_concurrency, max_per_second, timeout, queue_wait]).build()
     }
 }

@@ -161,7 +161,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let local = Arc::new(LocalTier::new(&node.memory, fleet.host.random.next()));
         let contents = Arc::new(Contents::new(
             &name,
-            &version,
+            (&version, budget.identity.clone()),
             (local.clone(), node.memory.clone()),
             filter.clone(),
             schedule.is_some(),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Shed;
-use crate::origin::{Budget, Limits};
+use crate::base::{BoxError, Call};
+use crate::origin::{Budget, IdentityQuestion, Limits, OriginIdentity};
 
 /// An origin's budget, for [`CacheBuilder::origin`](crate::CacheBuilder::origin). Nodes that use one
 /// name share one budget.
@@ -17,13 +18,21 @@ pub struct OriginBuilder {
     shed: Shed,
     name: Arc<str>,
     limits: Limits,
+    identity: String,
+    question: Option<IdentityQuestion>,
 }
 
 impl OriginBuilder {
     pub(super) fn new(shed: &Shed, name: &str) -> Self {
         let (timeout, queue_wait) = (Duration::from_secs(10), Duration::from_secs(2));
         let limits = Limits { max_concurrency: 16, max_per_second: None, timeout, queue_wait };
-        Self { shed: shed.clone(), name: name.into(), limits }
+        Self {
+            shed: shed.clone(),
+            name: name.into(),
+            limits,
+            identity: String::new(),
+            question: None,
+        }
     }
 
     /// The most calls that the fleet runs at once (16; from 1 to a million). A batch is one call.
@@ -50,9 +59,32 @@ impl OriginBuilder {
         self
     }
 
+    /// Says which origin this is, as its URL does. Nodes share a cache's values and filter only if
+    /// its origin has the same identity on each. Invalidations, pins and the budget go by name alone.
+    pub fn identity(mut self, identity: impl ToString) -> Self {
+        self.identity = identity.to_string();
+        self
+    }
+
+    /// Adds what the origin says of itself to its [`identity`](Self::identity), since one URL can lead
+    /// to a different database on each machine. The node asks until it has an answer, which it then
+    /// keeps; until then, an error from `ask` is also the error of every load.
+    pub fn ask_identity<F, E>(mut self, ask: impl Fn(Call) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.question = Some(Box::new(move |call| {
+            let answer = ask(call);
+            Box::pin(async { answer.await.map_err(Into::into) })
+        }));
+        self
+    }
+
     /// The budget. If the node already has one of this name, it is that one, with its settings.
     pub fn build(self) -> Origin {
         let node = self.shed.node();
-        Origin(node.budgets.get_or_add(&node.fleet, &self.name, self.limits))
+        let identity = OriginIdentity::new(&self.identity, self.question);
+        Origin(node.budgets.get_or_add(&node.fleet, &self.name, self.limits, identity))
     }
 }

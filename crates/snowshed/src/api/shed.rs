@@ -70,8 +70,9 @@ impl Shed {
         OriginBuilder::new(self, name)
     }
 
-    /// Waits until the node is attached, and its caches have their filters and pins. It gives up on
-    /// Redis after twice `liveness`; the node then works detached, and goes on trying.
+    /// Waits until the node is attached, its origins have been asked what they are, and its caches
+    /// have their filters and pins. It gives up on Redis after twice `liveness`; the node then works
+    /// detached, and goes on trying.
     pub async fn ready(&self) -> Result<(), Error> {
         let presence = &self.0.fleet.presence;
         presence.in_touch().await?;

@@ -17,10 +17,11 @@ use super::flight::{Flight, Flights, NewFlight, Purpose};
 use super::pins::Pins;
 use super::stamp::{Stamp, Stamps};
 use super::sweep_request::SweepRequest;
-use crate::base::{Error, KeyBuf, Time};
+use crate::base::{Error, KeyBuf, Latch, Time};
 use crate::filter::KeyFilter;
 use crate::fleet::{Change, PinMark, Subscriber};
 use crate::local::{AnyLocalTier, Memory, Put, Row, StampId};
+use crate::origin::OriginIdentity;
 
 pub(crate) struct Contents {
     /// A copy of the current stamp's id, for hits. It changes only under the lock on `flights`.
@@ -36,6 +37,9 @@ pub(crate) struct Contents {
     invalidations: AtomicU64,
     pub local: Arc<dyn AnyLocalTier>,
     pub filter: Option<Arc<KeyFilter>>,
+    pub origin: Arc<OriginIdentity>,
+    /// Set once the stamp has the origin's identity, or a guess at it.
+    pub identified: Latch,
     pub sweep: SweepRequest,
     /// Says that the period was closed early, and must be worked out again.
     pub period_in_doubt: Notify,
@@ -51,24 +55,31 @@ pub(super) struct FlightEnd<'a> {
 impl Contents {
     pub fn new(
         name: &str,
-        version: &str,
+        (version, origin): (&str, Arc<OriginIdentity>),
         (local, memory): (Arc<dyn AnyLocalTier>, Arc<Memory>),
         filter: Option<Arc<KeyFilter>>,
         has_schedule: bool,
         seed: u64,
     ) -> Self {
+        let (known, identified) = (origin.best_known(), Latch::default());
+        if known.is_some() {
+            identified.set();
+        }
+        let stamps = Stamps::new(version, known.unwrap_or_default());
         Self {
             stamp_id: AtomicU32::new(0),
             open_until: AtomicU64::new(if has_schedule { 0 } else { Time::MAX }),
             name: name.into(),
             has_schedule,
-            flights: Mutex::new(Flights::new(Stamps::new(version), seed)),
+            flights: Mutex::new(Flights::new(stamps, seed)),
             pins: Mutex::default(),
             memory,
             mean_value_size: AtomicUsize::new(0),
             invalidations: AtomicU64::new(0),
             local,
             filter,
+            origin,
+            identified,
             sweep: SweepRequest::default(),
             period_in_doubt: Notify::new(),
         }
@@ -159,6 +170,18 @@ impl Contents {
                 self.local.set_pinned(key, mark.pinned);
             }
         }
+    }
+
+    /// Puts the best that is now known of the origin's identity into the stamp.
+    pub fn update_identity(&self) {
+        let mut flights = self.flights.lock();
+        let Some(identity) = self.origin.best_known() else { return };
+        if flights.stamps.origin != identity {
+            flights.stamps.origin = identity;
+            self.hide_all(&mut flights);
+            self.filter.iter().for_each(|filter| filter.switch_off());
+        }
+        self.identified.set();
     }
 
     /// Holds all reads until a period is opened.

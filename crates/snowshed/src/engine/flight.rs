@@ -296,7 +296,7 @@ mod tests {
     }
 
     fn started(attached: bool) -> (Flights, Arc<Flight>) {
-        let mut flights = Flights::new(Stamps::new(""), 0);
+        let mut flights = Flights::new(Stamps::new("", 0), 0);
         let Joined::New(new) = join(&mut flights, attached) else { panic!("nothing was running") };
         (flights, new.flight)
     }

@@ -29,14 +29,14 @@ impl Gate {
             .then(|| self.contents.stamp_id())
     }
 
-    /// Waits out a lapse of presence, a cutover and the start of a sweep, and says whether the node is
-    /// then attached.
+    /// Waits out a lapse of presence, a cutover, the first moments in which the origin's identity is
+    /// unknown, and the start of a sweep. Says whether the node is then attached.
     pub async fn pass(&self) -> Result<bool, Error> {
         if self.host.closing.is_set() {
             return Err(Error::Closed);
         }
         let is_open = self.open_stamp(self.host.clock.upper_bound()).is_some();
-        if is_open && !self.contents.sweep.is_due() {
+        if is_open && self.contents.identified.is_set() && !self.contents.sweep.is_due() {
             return Ok(true);
         }
         // Boxed, so that this rare wait doesn't make every miss's future larger.
@@ -45,6 +45,8 @@ impl Gate {
             let opened = until(self.host.closing.wait(), self.periods.wait_until_open());
             opened.await.ok_or(Error::Closed)??;
             if attached {
+                let gone = until(self.host.closing.wait(), self.presence.detached());
+                until(gone, self.contents.identified.wait()).await;
                 self.contents.sweep.wait_for_start().await;
             }
             Ok(self.presence.is_attached())

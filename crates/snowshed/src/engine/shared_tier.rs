@@ -185,6 +185,9 @@ impl SharedTier {
             };
             if let Some(lease) = ticket.flight.lease.get().cloned() {
                 let for_waiters = !(keep && self.has_peers);
+                // Under a guess, the stamp may be another database's.
+                let is_own = ticket.stamp.is_some_and(|it| self.contents.origin.is(it.origin));
+                let ending = if is_own { ending } else { Ending::Release };
                 settlements.push(Settlement { lease, ending, for_waiters });
             }
             finished.push((ticket, found));

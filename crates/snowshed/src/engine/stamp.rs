@@ -1,6 +1,6 @@
-//! A stamp is what a value was loaded under: the epoch, the generation, the period and the cache's
-//! version. Only values with the current stamp are served, so a change in any of the four hides every
-//! older value in both tiers, in constant time.
+//! A stamp is what a value was loaded under: the epoch, the generation, the period, the cache's
+//! version and its origin's identity. Only values with the current stamp are served, so a change in
+//! any of these hides every older value in both tiers, in constant time.
 
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,6 +13,8 @@ pub(crate) struct Stamp {
     pub hash: u64,
     /// Stands for it in this node's local tier. `None` if its period is over.
     pub id: Option<StampId>,
+    /// The origin's identity in it, which may be only a guess.
+    pub origin: u64,
 }
 
 /// What a cache's current stamp is made of.
@@ -21,6 +23,8 @@ pub(crate) struct Stamps {
     /// Changes with each cutover on demand.
     pub generation: u64,
     version: u64,
+    /// The origin's identity.
+    pub origin: u64,
     /// The period's start; the Unix epoch if there is no schedule.
     pub period: Timestamp,
     pub next_period: Option<Timestamp>,
@@ -29,14 +33,16 @@ pub(crate) struct Stamps {
 }
 
 impl Stamps {
-    pub fn new(version: &str) -> Self {
+    pub fn new(version: &str, origin: u64) -> Self {
         let (version, period) = (xxh3_64(version.as_bytes()), Timestamp::UNIX_EPOCH);
-        Self { epoch: 0, generation: 0, version, period, next_period: None, id: 0 }
+        Self { epoch: 0, generation: 0, version, origin, period, next_period: None, id: 0 }
     }
 
     pub fn of(&self, period: Timestamp) -> Stamp {
-        let parts = [self.epoch, self.generation, period.as_second() as u64, self.version];
-        Stamp { hash: xxh3_64(parts.map(u64::to_le_bytes).as_flattened()), id: self.id_of(period) }
+        let Self { epoch, generation, version, origin, .. } = *self;
+        let parts = [epoch, generation, period.as_second() as u64, version, origin];
+        let hash = xxh3_64(parts.map(u64::to_le_bytes).as_flattened());
+        Stamp { hash, id: self.id_of(period), origin }
     }
 
     /// `None` unless the period is the current one or the next.
@@ -54,6 +60,6 @@ impl Stamps {
 #[cfg(test)]
 #[test]
 fn stamps_stay_the_same_between_releases() {
-    let stamps = Stamps { epoch: 1, generation: 2, ..Stamps::new("v") };
-    assert_eq!(stamps.of(Timestamp::from_second(3).unwrap()).hash, 0xb84bffb226b32f87);
+    let stamps = Stamps { epoch: 1, generation: 2, ..Stamps::new("v", 4) };
+    assert_eq!(stamps.of(Timestamp::from_second(3).unwrap()).hash, 0x08e1f22c35ed058f);
 }

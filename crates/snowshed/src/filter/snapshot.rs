@@ -25,6 +25,8 @@ pub(crate) struct SnapshotHead {
     pub first_hashes: Vec<u64>,
     /// The start of the period whose rows were scanned, in seconds; zero without a schedule.
     pub period: i64,
+    /// The identity of the origin that was scanned.
+    pub origin: u64,
 }
 
 /// A filter that has just been built, and what the store needs of it.
@@ -71,8 +73,9 @@ fn a_head_reads_as_it_was_written() {
         chunks: 7,
         first_hashes: vec![8],
         period: 9,
+        origin: 10,
     };
-    let stored = blob::seal(b"\x01\x02\x03\x08\x05\x06\x07\x01\x08\x12");
+    let stored = blob::seal(b"\x01\x02\x03\x08\x05\x06\x07\x01\x08\x12\x0a");
     assert_eq!(blob::seal_value(&head), stored);
     assert_eq!(blob::open_value(&stored), Some(head));
 }

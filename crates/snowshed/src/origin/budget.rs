@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
-use super::Limits;
 use super::lines::{Lines, Priority, Waiter};
 use super::seats::Seats;
+use super::{Limits, OriginIdentity};
 use crate::base::{BoxError, Call, Error, Host, RetryAfter, Time, micros, until};
 use crate::fleet::{Fleet, Presence, Roster};
 use crate::store::{LaneId, Store};
@@ -24,6 +24,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 pub(crate) struct Budget {
     pub name: Arc<str>,
     pub limits: Limits,
+    pub identity: Arc<OriginIdentity>,
     pub(super) node: u64,
     pub(super) host: Arc<Host>,
     pub(super) store: Arc<dyn Store>,
@@ -69,10 +70,24 @@ impl Budget {
         requests: Arc<AtomicU64>,
         name: Arc<str>,
         limits: Limits,
+        identity: OriginIdentity,
     ) -> Self {
         let Fleet { node, host, store, presence, roster, .. } = fleet.clone();
         let (state, changed) = Default::default();
-        Self { name, limits, node, host, store, presence, roster, requests, state, changed }
+        let identity = Arc::new(identity);
+        Self {
+            name,
+            limits,
+            identity,
+            node,
+            host,
+            store,
+            presence,
+            roster,
+            requests,
+            state,
+            changed,
+        }
     }
 
     /// The time on the clock that `queue_wait` runs on, which stands still while the store is stalled.
@@ -200,7 +215,11 @@ impl Permit {
         let started = clock.now();
         budget.state.lock().calls += 1;
         let held = Call::new(as_of, self).within(budget.clone(), timeout);
-        let work = AssertUnwindSafe(async { call(held.clone()).await }).catch_unwind();
+        let work = async {
+            budget.identity.confirm(&held).await?;
+            call(held.clone()).await
+        };
+        let work = AssertUnwindSafe(work).catch_unwind();
         let outcome = until(clock.sleep_until(started + micros(timeout)), work).await;
 
         let mut pause = None;

@@ -4,6 +4,7 @@
 mod breaker;
 mod budget;
 mod dispatch;
+mod identity;
 mod lane;
 mod lines;
 mod seats;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub(crate) use self::breaker::Breaker;
 pub use self::budget::OriginStatus;
 pub(crate) use self::budget::{Budget, Permit};
+pub(crate) use self::identity::{IdentityQuestion, OriginIdentity};
 pub(crate) use self::lane::Lane;
 pub(crate) use self::lines::Priority;
 use crate::base::Registry;
@@ -37,9 +39,16 @@ pub(crate) struct Budgets {
 }
 
 impl Budgets {
-    /// The budget of this name. If the node has none yet, it gets these limits.
-    pub fn get_or_add(&self, fleet: &Fleet, name: &str, limits: Limits) -> Arc<Budget> {
-        let make = || Arc::new(Budget::new(fleet, self.requests.clone(), name.into(), limits));
+    /// The budget of this name. If the node has none yet, it gets these settings.
+    pub fn get_or_add(
+        &self,
+        fleet: &Fleet,
+        name: &str,
+        limits: Limits,
+        identity: OriginIdentity,
+    ) -> Arc<Budget> {
+        let make =
+            || Arc::new(Budget::new(fleet, self.requests.clone(), name.into(), limits, identity));
         self.by_name.get_or_add(name, make)
     }
 

@@ -25,6 +25,11 @@ pub(crate) fn split_entry_key(whole: &[u8]) -> Option<(&str, KeyBuf)> {
     Some((str::from_utf8(parts.next()?).ok()?, KeyBytes::from(parts.next()?).into()))
 }
 
+/// Where the fleet records what it knows of the origin at an address.
+pub(crate) fn origin_key(address: u64, part: &str) -> StoreKey {
+    format!("origin/{address:016x}/{part}").as_bytes().into()
+}
+
 /// Where a cache keeps something else: `kind` is `pins`, `filter` or `changes`.
 pub(crate) fn cache_key(kind: &str, cache: &str, rest: impl Display) -> StoreKey {
     format!("{kind}/{cache}/{rest}").as_bytes().into()

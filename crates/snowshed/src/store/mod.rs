@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::keys::StoreKey;
-pub(crate) use self::keys::{cache_key, entry_key, split_entry_key};
+pub(crate) use self::keys::{cache_key, entry_key, origin_key, split_entry_key};
 pub use self::permits::{Grant, LaneId, LaneRequest, PermitRequest, RECALL_WAIT};
 use crate::base::Error;
 
@@ -103,7 +103,7 @@ pub trait Control: Send + Sync + 'static {
 pub struct Lease {
     /// The key.
     pub key: StoreKey,
-    /// The hash of the epoch, generation, period and version.
+    /// The hash of the epoch, generation, period, version and origin's identity.
     pub stamp: u64,
     /// Random, never zero, and used for only one claim of a key and stamp.
     pub token: u64,

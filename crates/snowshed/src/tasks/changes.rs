@@ -1,5 +1,5 @@
-//! Invalidation by polling, for writers that can't call the cache. One node of the fleet polls; it
-//! leaves its place in the store, so that the next one misses nothing.
+//! Invalidation by polling, for writers that can't call the cache. Of the nodes that share a cache's
+//! values, one polls; it leaves its place in the store, so that the next one misses nothing.
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
@@ -9,13 +9,14 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::CacheParts;
 use crate::base::{BoxError, Call, Error, Key, KeyBuf, micros};
 use crate::engine::Lifetimes;
 use crate::fleet::Fleet;
 use crate::origin::Lane;
-use crate::store::{blob, cache_key};
+use crate::store::{StoreKey, blob, cache_key};
 
 /// How long the store remembers when the last poll began.
 const REMEMBER_FOR: Duration = Duration::from_secs(7 * 86_400);
@@ -115,6 +116,7 @@ pub(super) fn keep_polling(parts: &CacheParts, settings: PollSettings) -> impl F
         fleet: parts.fleet.clone(),
         lane: parts.lane.clone(),
         cache: parts.contents.name().into(),
+        version: parts.version.clone(),
         longest_life: ttl.max(absent_ttl).max(filter_life.unwrap_or_default()),
         settings,
     };
@@ -122,7 +124,7 @@ pub(super) fn keep_polling(parts: &CacheParts, settings: PollSettings) -> impl F
         let Fleet { presence, leases, .. } = &poller.fleet;
         loop {
             presence.attached().await;
-            let _ = leases.lead(cache_key("changes", &poller.cache, "lease"), poller.lead()).await;
+            let _ = leases.lead(poller.key("lease").await, poller.lead()).await;
             sleep(poller.settings.every.min(presence.liveness() / 3)).await;
         }
     }
@@ -132,12 +134,20 @@ struct Poller {
     fleet: Fleet,
     lane: Arc<Lane>,
     cache: String,
+    version: String,
     /// The longest that anything which the cache has loaded stays in use.
     longest_life: Duration,
     settings: PollSettings,
 }
 
 impl Poller {
+    /// A poll says nothing of another database's rows, or another query's, so each has its own keys.
+    async fn key(&self, part: &str) -> StoreKey {
+        let origin = *self.lane.budget.identity.confirmed.wait().await;
+        let family = xxh3_64_with_seed(self.version.as_bytes(), origin);
+        cache_key("changes", &self.cache, format_args!("{family:016x}/{part}"))
+    }
+
     async fn lead(&self) {
         let mut last = LastPoll::default();
         loop {
@@ -150,7 +160,7 @@ impl Poller {
 
     async fn poll(&self, last: &mut LastPoll) -> Result<(), Error> {
         let Fleet { host, store, store_clock, roster, writer, .. } = &self.fleet;
-        let (settings, key) = (&self.settings, cache_key("changes", &self.cache, "polled"));
+        let (settings, key) = (&self.settings, self.key("polled").await);
         let now = store_clock.now();
         if last.began.is_none() {
             let stored = blob::read_value(&**store, &key).await?;

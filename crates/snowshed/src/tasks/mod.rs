@@ -3,6 +3,7 @@
 mod background;
 mod changes;
 mod filter;
+mod identity;
 mod pins;
 mod refresh;
 mod schedule;
@@ -39,6 +40,7 @@ pub(crate) struct CacheParts {
 pub(crate) struct Tasks {
     host: Arc<Host>,
     dropped: Arc<Latch>,
+    contents: Arc<Contents>,
     pub background: Arc<Background>,
     pub pins: Arc<PinKeeper>,
     pub filter: Option<Arc<FilterKeeper>>,
@@ -49,14 +51,17 @@ impl Tasks {
         let background = Arc::new(Background::new(parts));
         let pins = Arc::new(PinKeeper::new(parts, background.clone()));
         let filter = FilterKeeper::new(parts).map(Arc::new);
-        let host = parts.fleet.host.clone();
-        let tasks = Self { host, dropped: Arc::default(), background, pins, filter };
+        let (host, contents) = (parts.fleet.host.clone(), parts.contents.clone());
+        let tasks = Self { host, dropped: Arc::default(), contents, background, pins, filter };
 
         tasks.spawn(watchdog::extend_leases(parts));
         tasks.spawn(refresh::keep_refreshing(parts, tasks.background.clone()));
         tasks.spawn(sweep::keep_sweeping(parts, tasks.background.clone()));
         tasks.spawn(tasks.pins.clone().keep_loaded());
         tasks.spawn(tasks.pins.clone().keep_stored());
+        if parts.contents.origin.has_question() {
+            tasks.spawn(identity::keep_identified(parts));
+        }
         if parts.periods.schedule().is_some() {
             tasks.spawn(schedule::keep_periods(parts));
             tasks.spawn(schedule::keep_staging(parts, tasks.background.clone()));
@@ -77,8 +82,14 @@ impl Tasks {
         });
     }
 
-    /// Ends once the cache has its pins, and has a filter or has failed to make one.
+    /// Ends once the origin has been asked what it is, and the cache has its pins, and has a filter or
+    /// has failed to make one.
     pub async fn ready(&self) {
+        if self.contents.origin.has_question() {
+            self.contents.origin.asked.wait().await;
+            self.contents.update_identity();
+            self.contents.identified.wait().await;
+        }
         self.pins.loaded.wait().await;
         if let Some(filter) = &self.filter {
             filter.settled.wait().await;

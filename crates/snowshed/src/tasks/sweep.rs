@@ -17,6 +17,7 @@ pub(super) fn keep_sweeping(
         let request = &contents.sweep;
         loop {
             request.asked().await;
+            contents.identified.wait().await;
             presence.attached().await;
             while periods.wait_until_open().await.is_err() {}
             let Some(ended) = request.take() else { continue };

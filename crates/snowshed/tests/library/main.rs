@@ -7,6 +7,7 @@ mod cutover;
 mod expiry;
 mod filter;
 mod fleet;
+mod identity;
 mod invalidation;
 mod keys_and_values;
 mod layers;

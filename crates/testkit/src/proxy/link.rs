@@ -29,6 +29,8 @@ pub(super) struct Rule {
 /// What all links obey. Links are numbered from 0 as they connect.
 #[derive(Default)]
 pub(super) struct State {
+    /// The port that new links lead to.
+    pub upstream: u16,
     pub connections: usize,
     pub requests: usize,
     pub cut_below: usize,
@@ -65,12 +67,8 @@ struct Link {
     replies_after: AtomicUsize,
 }
 
-pub(super) async fn relay(
-    mut client: TcpStream,
-    upstream: u16,
-    state: watch::Sender<State>,
-) -> Result<()> {
-    let mut number = 0;
+pub(super) async fn relay(mut client: TcpStream, state: watch::Sender<State>) -> Result<()> {
+    let (mut number, upstream) = (0, state.borrow().upstream);
     state.send_modify(|state| {
         (number, state.connections) = (state.connections, state.connections + 1)
     });

@@ -16,7 +16,6 @@ use link::{Fault, LONGEST_PATTERN, Rule, State};
 pub struct Proxy {
     listener: Mutex<Option<Listener>>,
     state: watch::Sender<State>,
-    upstream: u16,
     port: Port,
 }
 
@@ -25,8 +24,7 @@ impl Proxy {
     pub fn to(upstream: u16) -> Self {
         let proxy = Self {
             listener: Mutex::new(None),
-            state: watch::Sender::default(),
-            upstream,
+            state: watch::Sender::new(State { upstream, ..State::default() }),
             port: Port::claim(),
         };
         proxy.restore();
@@ -36,6 +34,11 @@ impl Proxy {
     /// The port that clients connect to.
     pub fn port(&self) -> u16 {
         self.port.number
+    }
+
+    /// Leads new connections to another port.
+    pub fn redirect(&self, upstream: u16) {
+        self.state.send_modify(|state| state.upstream = upstream);
     }
 
     /// Closes every connection, losing what it held. New ones work.
@@ -79,8 +82,8 @@ impl Proxy {
     /// Releases what is held, and takes connections again.
     pub fn restore(&self) {
         self.release();
-        let (state, upstream) = (self.state.clone(), self.upstream);
-        let serve = move |client| link::relay(client, upstream, state.clone());
+        let state = self.state.clone();
+        let serve = move |client| link::relay(client, state.clone());
         self.listener.lock().get_or_insert_with(|| Listener::open(self.port(), serve));
     }
 

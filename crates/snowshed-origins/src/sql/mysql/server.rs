@@ -13,7 +13,7 @@ use super::backend::{self, Backend};
 use super::{Session, zone};
 use crate::Error;
 use crate::hosts::{Host, Hosts};
-use crate::sql::{Access, Connection, Driver, Pending};
+use crate::sql::{Access, Connection, Driver, Pending, identity};
 use crate::tls::{Mode, Tls};
 
 /// MariaDB turns a list of 1,000 values into a table to join, which it then plans badly.
@@ -49,6 +49,10 @@ impl Driver for Server {
 
     fn waiting_sessions_query(&self) -> &'static str {
         backend::WAITING_SESSIONS
+    }
+
+    fn identify<'a>(&self, connection: &'a mut dyn Connection) -> Pending<'a, String> {
+        identity::of_server(connection, identity::MYSQL)
     }
 }
 

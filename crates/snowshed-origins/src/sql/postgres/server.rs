@@ -10,7 +10,7 @@ use super::wire::Wire;
 use crate::Error;
 use crate::error::{Fault, bail};
 use crate::hosts::Hosts;
-use crate::sql::{Access, Connection, Driver, Pending};
+use crate::sql::{Access, Connection, Driver, Pending, identity};
 use crate::tls::Tls;
 
 /// Two rows: the session's name, and the time limit that it came with, in milliseconds.
@@ -59,6 +59,10 @@ impl Driver for Server {
 
     fn waiting_sessions_query(&self) -> &'static str {
         WAITING_SESSIONS
+    }
+
+    fn identify<'a>(&self, connection: &'a mut dyn Connection) -> Pending<'a, String> {
+        identity::of_server(connection, identity::POSTGRES)
     }
 
     fn options(&self) -> &str {

@@ -17,7 +17,7 @@ use super::template::Template;
 use super::time::Zone;
 use super::{
     Access, Cancel, Connection, Database, Driver, Ignores, KeyColumn, Pending, Prepared,
-    SharedSink, Slot, Statement,
+    SharedSink, Slot, Statement, identity,
 };
 use crate::error::{Fault, bail};
 use crate::key::lower;
@@ -74,6 +74,11 @@ impl Driver for File {
 
     fn schema_query(&self) -> &'static str {
         include_str!("schema.sql")
+    }
+
+    fn identify<'a>(&self, _: &'a mut dyn Connection) -> Pending<'a, String> {
+        let path = self.path.clone();
+        Box::pin(blocking(move || identity::of_file(&path)))
     }
 }
 

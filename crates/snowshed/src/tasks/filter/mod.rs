@@ -60,23 +60,24 @@ struct EarlierLooks {
 }
 
 /// What a snapshot must be of to be used: the place in the log from which announcements are being
-/// collected, the cache's generation there, and its period.
+/// collected, the cache's generation there, its period, and its origin's identity.
 struct Moment {
     at: Position,
     generation: u64,
     period: Timestamp,
+    origin: u64,
 }
 
 impl Moment {
     fn fits(&self, head: &SnapshotHead) -> bool {
-        (head.epoch, head.generation, head.period)
-            == (self.at.epoch, self.generation, self.period.as_second())
+        (head.epoch, head.generation, head.period, head.origin)
+            == (self.at.epoch, self.generation, self.period.as_second(), self.origin)
     }
 }
 
 enum ScanEnd {
     Published,
-    /// A cutover or a gap in the log made the scan useless.
+    /// A cutover, a gap in the log or a wrong guess at the origin made the scan useless.
     Overtaken,
 }
 
@@ -157,6 +158,7 @@ impl FilterKeeper {
     }
 
     async fn look(&self, earlier: &mut EarlierLooks) -> Result<(), Error> {
+        self.contents.identified.wait().await;
         self.periods.wait_until_open().await?;
         let stored = self.stored_head().await?;
         if let Some(head) = &stored
@@ -175,12 +177,13 @@ impl FilterKeeper {
             }
             Ok(())
         };
-        self.fleet.leases.lead(self.snapshots.lease_key(), scan).await?.unwrap_or(Ok(()))
+        let lease_key = self.snapshots.lease_key(self.moment(|| ()).origin);
+        self.fleet.leases.lead(lease_key, scan).await?.unwrap_or(Ok(()))
     }
 
-    /// The head of the store's snapshot, if that is of this epoch, generation and period.
+    /// The head of the store's snapshot, if that is of this epoch, generation, period and origin.
     async fn stored_head(&self) -> Result<Option<SnapshotHead>, Error> {
-        let head = self.snapshots.head().await?;
+        let head = self.snapshots.head(self.moment(|| ()).origin).await?;
         Ok(head.filter(|head| self.moment(|| ()).fits(head)))
     }
 
@@ -189,11 +192,12 @@ impl FilterKeeper {
         self.fleet.log.between_records(|progress| {
             first();
             let generation = progress.generation(self.contents.name());
-            Moment { at: progress.at, generation, period: self.contents.flights().stamps.period }
+            let stamps = &self.contents.flights().stamps;
+            Moment { at: progress.at, generation, period: stamps.period, origin: stamps.origin }
         })
     }
 
-    /// If the generation or the period ends later, so does the collecting.
+    /// If any part of the moment changes later, so does the collecting.
     fn start_collecting(&self) -> Moment {
         self.moment(|| self.filter.start_collecting())
     }
@@ -260,13 +264,22 @@ impl FilterKeeper {
         let moment = self.start_collecting();
         let (began, started) = (store_clock.now(), host.clock.now());
         let as_of = self.periods.as_of(moment.period);
-        let hashes =
-            permit.call_within(settings.timeout, as_of, |call| settings.scan(call)).await?;
+        // The call itself confirms the origin's identity, if nothing has yet.
+        let scan = |call| async {
+            if !self.contents.origin.is(moment.origin) {
+                return Ok(None);
+            }
+            settings.scan(call).await.map(Some)
+        };
+        let Some(hashes) = permit.call_within(settings.timeout, as_of, scan).await? else {
+            return Ok(ScanEnd::Overtaken);
+        };
         let head = SnapshotHead {
             id: host.random.next(),
             epoch: moment.at.epoch,
             generation: moment.generation,
             period: moment.period.as_second(),
+            origin: moment.origin,
             began: began.as_microsecond(),
             took: host.clock.now() - started,
             keys: 0,

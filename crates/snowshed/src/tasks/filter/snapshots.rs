@@ -15,7 +15,7 @@ use crate::store::{Position, Records, Store, StoreKey, blob, cache_key};
 pub(super) struct Snapshots {
     store: Arc<dyn Store>,
     cache: String,
-    /// Stands for all that nodes must agree on to share a snapshot.
+    /// Stands for all that nodes must agree on to share a snapshot, besides their origin's identity.
     family: u64,
     life: Duration,
 }
@@ -40,12 +40,16 @@ impl Snapshots {
     }
 
     /// The key of the lease on scanning.
-    pub fn lease_key(&self) -> StoreKey {
-        self.key("lease")
+    pub fn lease_key(&self, origin: u64) -> StoreKey {
+        self.key(format_args!("{origin:016x}/lease"))
     }
 
-    pub async fn head(&self) -> Result<Option<SnapshotHead>, Error> {
-        blob::read_value(&*self.store, &self.key("head")).await
+    fn head_key(&self, origin: u64) -> StoreKey {
+        self.key(format_args!("{origin:016x}/head"))
+    }
+
+    pub async fn head(&self, origin: u64) -> Result<Option<SnapshotHead>, Error> {
+        blob::read_value(&*self.store, &self.head_key(origin)).await
     }
 
     pub async fn write_chunks(&self, snapshot: &NewSnapshot) -> Result<(), Error> {
@@ -75,8 +79,8 @@ impl Snapshots {
 
     /// Makes a snapshot whose other parts are written the fleet's, and deletes the one that it replaces.
     pub async fn publish(&self, head: &SnapshotHead) -> Result<(), Error> {
-        let old = self.head().await?;
-        blob::write_value(&*self.store, &self.key("head"), head, self.life).await?;
+        let old = self.head(head.origin).await?;
+        blob::write_value(&*self.store, &self.head_key(head.origin), head, self.life).await?;
         if let Some(old) = old {
             self.delete(&old).await?;
         }
