@@ -165,7 +165,7 @@ impl Names {
 
     pub fn of(&mut self, table: &Table) -> String {
         // With a colon, one cache's name could take keys from another cache.
-        let is_barred = |c: char| c.is_whitespace() || c.is_control() || "/{}:".contains(c);
+        let is_barred = |c: char| c == ':' || snowshed::check_name("name", &c.to_string()).is_err();
         let mut stem = table.name.replace(is_barred, "_");
         stem.truncate(stem.floor_char_boundary(NAME_BYTES));
         let numbered = (2..).map(|number| format!("{stem}_{number}"));

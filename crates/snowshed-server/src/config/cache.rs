@@ -10,7 +10,6 @@ use snowshed_origins::{
 use super::defences::{ChangesConfig, CutoverConfig, FilterConfig};
 use super::origin::OriginConfig;
 use super::reader::{Place, Result, Setting, Table, configure};
-use super::store::check_name;
 use crate::body::Body;
 use crate::routes::{Key, Route};
 
@@ -70,7 +69,7 @@ impl CacheConfig {
         let key = key?.unwrap_or_default();
         let source = source(&table, &origins[origin], &key)?;
         Ok(Self {
-            name: check_name(name, setting)?,
+            name: setting.checked_name("cache name", name)?,
             place: setting.place(),
             origin,
             key,

@@ -6,7 +6,6 @@ use snowshed::Shed;
 use snowshed_origins::{Origin, OriginSettings, anchor_url};
 
 use super::reader::{Place, Result, Setting, configure};
-use super::store::check_name;
 
 /// An origin and its budget.
 pub struct OriginConfig {
@@ -50,7 +49,7 @@ impl OriginConfig {
             origin = open(&settings, &value)?;
         }
         Ok(Self {
-            name: check_name(name, setting)?,
+            name: setting.checked_name("origin name", name)?,
             place: setting.place(),
             origin,
             max_concurrency: table.get("max_concurrency", |n| n.number(1..=10_000))?,

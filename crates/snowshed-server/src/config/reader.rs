@@ -1,6 +1,6 @@
 //! Reads typed settings from TOML, each with its file and line.
 //!
-//! No error made here quotes a value or a line of the file, since either may hold a secret.
+//! No error made here quotes a line of the file, or any value but a name, since either may hold a secret.
 
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
@@ -171,6 +171,12 @@ impl<'a> Setting<'a> {
             return Err(self.error("must be 1ms or more"));
         }
         Ok(duration)
+    }
+
+    /// A name that becomes part of keys in Redis, and of URLs. An error is laid at this setting.
+    pub fn checked_name(&self, what: &str, name: &str) -> Result<String> {
+        snowshed::check_name(what, name).map_err(|error| self.error(error))?;
+        Ok(name.into())
     }
 
     /// One of `choices`, by name.

@@ -61,7 +61,8 @@ impl StoreConfig {
             ca_file: table.get("ca_file", pem_file)?,
             cert: table.get("cert", pem_file)?,
             key: table.get("key", pem_file)?,
-            namespace: table.get("namespace", |name| check_name(&name.word()?, name))?,
+            namespace: table
+                .get("namespace", |name| name.checked_name("namespace", &name.word()?))?,
             liveness: table.get("liveness", liveness)?,
         })
     }
@@ -104,13 +105,4 @@ fn liveness(setting: &Setting) -> Result<Duration> {
     let range = Duration::from_millis(200)..=Duration::from_secs(300);
     let liveness = Some(setting.duration()?).filter(|liveness| range.contains(liveness));
     liveness.ok_or_else(|| setting.error("must be from 200ms to 5m"))
-}
-
-/// Checks a name that becomes part of keys in Redis, and of URLs.
-pub fn check_name(name: &str, setting: &Setting) -> Result<String> {
-    let is_bad = |c: char| c.is_whitespace() || c.is_control() || "/{}".contains(c);
-    match name.is_empty() || name.len() > 128 || name.contains(is_bad) {
-        true => Err(setting.error("a name is 1 to 128 bytes, with no space, `/`, `{` or `}`")),
-        false => Ok(name.into()),
-    }
 }

@@ -57,7 +57,11 @@ fn a_wrong_config_is_refused_with_its_file_line_and_cause_and_no_secret() {
         ("[cache.b]\norigin = 'shpo'", 7, "unknown origin; did you mean `shop`?"),
         ("[cache.b]\norigin = 'shop'", 6, "`query` is missing"),
         ("[cache.b]\norigin = 'shop'\nquery = 'SELECT 1'", 8, "must use its key"),
-        ("[cache.'a/b']\norigin = 'shop'\nquery = 'SELECT 1 WHERE 1 IN (:keys)'", 6, "a name is"),
+        (
+            "[cache.'a/b']\norigin = 'shop'\nquery = 'SELECT 1 WHERE 1 IN (:keys)'",
+            6,
+            "with no slash",
+        ),
         ("[server]\nresp = '0.0.0.0:6380'", 7, "listens only on loopback"),
         ("[server]\nmemory = 256", 7, "a bare number counts bytes"),
         ("[server]\ntls = { cert = 'none.pem', key = 'none.pem' }", 7, "cannot read the file"),
