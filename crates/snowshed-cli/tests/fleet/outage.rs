@@ -68,8 +68,11 @@ fn with_redis_dead_a_flood_of_cold_keys_is_answered_within_max_concurrency() {
         let mut client = node.client();
         move || {
             let first = next.fetch_add(PAGE, Relaxed) % ROWS;
-            let replies = client.call(&command("MGET", "row", first..first + PAGE)).outcomes(PAGE);
-            for (reply, key) in replies.into_iter().zip(first..) {
+            let gets: Vec<_> =
+                (first..first + PAGE).map(|key| command("GET", "row", [key])).collect();
+            client.send(&gets.join("\r\n")).unwrap();
+            for key in first..first + PAGE {
+                let reply = client.receive().unwrap();
                 let refused = reply.is_error("OVERLOADED");
                 assert!(refused || reply == Reply::text(key), "row {key} is {reply:?}");
                 (if refused { overloaded } else { answered }).fetch_add(1, Relaxed);
