@@ -82,15 +82,18 @@ fn probes_and_metrics_answer_when_max_connections_is_reached() {
     assert_eq!(origin.total_loads(), 0);
 }
 
-/// A node with default limits, whose cache `big` has a value of `size` bytes for every key.
+/// A node with the default limits on memory, whose cache `big` has a value of `size` bytes for every key.
 fn node_with_values_of(size: usize) -> (Node, Redis, HttpOrigin) {
     // Redis keeps few of them, which spares the machine that runs this.
     let (redis, origin) = (Redis::start(), HttpOrigin::start());
     redis.command(&["CONFIG", "SET", "maxmemory", "200mb", "maxmemory-policy", "volatile-ttl"]);
     origin.set("big", "x".repeat(size));
-    origin.set("small", "s");
     let big = "cache.big = { origin = 'table', path = '/rows/big?key={key}' }";
-    let config = format!("{big}\n{}", rows_from(&origin, "queue_wait = '60s'"));
+    // However busy the machine, no client runs out of time, and so none makes room that way.
+    let config = format!(
+        "server.client_timeout = '1h'\n{big}\n{}",
+        rows_from(&origin, "queue_wait = '60s'")
+    );
     let node = Node::start(&redis.url(), &config);
     wait_until_whole(std::slice::from_ref(&node));
     (node, redis, origin)
@@ -126,11 +129,10 @@ fn clients_that_do_not_read_large_replies_neither_fill_memory_nor_starve_those_t
         stream
     };
     let _stalled: Vec<_> = (0..CLIENTS).map(ask).collect();
-    eventually("every client has been answered", || {
-        assert_eq!(reader.call("GET row:small"), Reply::text("s"));
-        assert!(reader.call("GET big:first") == value);
-        origin.total_loads() >= CLIENTS + 2
-    });
+    for answered in (30..=CLIENTS).step_by(30) {
+        eventually("more clients are answered", || origin.total_loads() > answered);
+        assert!(reader.call("GET big:first") == value, "after {answered} clients");
+    }
     assert!(reader.call("GET big:last") == value);
     assert_stayed_within_its_memory(&node);
 }
