@@ -4,7 +4,7 @@ max_line_length = 120
 read_globals = {
   "redis", "struct", "cmsgpack", "KEYS", "ARGV",
   "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
-  "RECALL_WAIT", "BARE_LEASE", "replication_id", "now",
+  "RECALL_WAIT", "BARE_LEASE", "CATALOG_SIZE", "CATALOG_AGE", "replication_id", "now",
 }
 
 local folder = "crates/snowshed/src/store/redis/"
@@ -13,12 +13,16 @@ for _, prelude in ipairs {"primary", "entry", "control"} do
 end
 for _, script in ipairs {"claim", "extend", "settle"} do
   files[folder .. script .. ".lua"] = {
-    read_globals = {"SLOT", "NO_TOKEN", "header", "now_ms", "slots_of", "save", "unusual"},
+    read_globals = {"NO_TOKEN", "header", "now_ms", "read_slot", "slots_of", "save", "unusual"},
   }
 end
-for _, script in ipairs {"renew", "leave", "append", "permits"} do
+for _, script in ipairs {"round", "renew", "read_log", "leave", "append", "last_report", "nodes", "permits"} do
   files[folder .. script .. ".lua"] = {
     globals = {"fleet"},
-    read_globals = {"channel", "age", "load", "save", "load_permits"},
+    read_globals = {
+      "channel", "age", "load", "save", "load_permits", "present", "read_page", "read_catalog", "read_log",
+      "awaited", "still_present", "without", "advance",
+    },
   }
 end
+files[folder .. "round.lua"].ignore = {"211"}

@@ -86,7 +86,7 @@ pub async fn inflict(fleet: &Arc<Fleet>) {
             fleet.history.record(Action::Note(format!("node {} slows", victim.number)));
             victim.link.suffer(Trouble::Slow(16), plan.liveness / 2);
         }
-        let steps = [Step::Claim, Step::Delete, Step::Append, Step::Permits];
+        let steps = [Step::Claim, Step::Delete, Step::Append, Step::Report, Step::Permits];
         let step = if dice.chance(0.5) { Step::Renew } else { dice.pick(&steps) };
         let _ = timeout(plan.liveness / 2, victim.link.next(step)).await;
         strike(fleet, fault, victim).await;

@@ -45,6 +45,7 @@ pub enum Step {
     Claim,
     Delete,
     Append,
+    Report,
     Permits,
     Other,
 }
@@ -186,11 +187,10 @@ impl Link {
     }
 
     /// A page may end early, as it does when records are large.
-    fn shorten(&self, mut page: Page) -> Page {
-        if let Records::Following(records) = &mut page.records {
+    fn shorten(&self, records: &mut Records) {
+        if let Records::Following(records) = records {
             records.truncate(self.network.dice.pick(&[1, 2, usize::MAX, usize::MAX]));
         }
-        page
     }
 
     /// Ends when the connection for pushes is found to be dead.
@@ -238,16 +238,21 @@ impl Control for Link {
     fn renew<'a>(&'a self, renewal: &'a Renewal) -> Reply<'a, Page> {
         Box::pin(async move {
             let (sent, request) = (self.network.history.now(), renewal.clone());
-            let page = self.urgent(Step::Renew, move |store| at_once(store.renew(&request))).await;
-            let page = page.map(|page| self.shorten(page));
+            let mut page =
+                self.urgent(Step::Renew, move |store| at_once(store.renew(&request))).await;
+            page.iter_mut().for_each(|page| self.shorten(&mut page.records));
             self.network.presences.renewed(self.node, sent, renewal, page.as_ref().ok());
             page
         })
     }
 
-    fn read_log(&self, from: Position) -> Reply<'_, Page> {
-        let page = self.work(Step::Other, move |store| at_once(store.read_log(from)));
-        page.map(|page| page.map(|page| self.shorten(page))).boxed()
+    fn read_log(&self, from: Position) -> Reply<'_, Records> {
+        Box::pin(async move {
+            let mut records =
+                self.work(Step::Other, move |store| at_once(store.read_log(from))).await?;
+            self.shorten(&mut records);
+            Ok(records)
+        })
     }
 
     fn leave(&self, node: u64) -> Reply<'_, ()> {
@@ -255,14 +260,17 @@ impl Control for Link {
         self.urgent(Step::Other, move |store| at_once(store.leave(node)))
     }
 
-    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Receipt> {
+    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Appended> {
         let append = append.clone();
         self.work(Step::Append, move |store| at_once(store.append(&append)))
     }
 
-    fn acknowledge<'a>(&'a self, node: u64, at: Position, writers: &'a [u64]) -> Reply<'a, ()> {
-        let writers = writers.to_vec();
-        self.urgent(Step::Other, move |store| at_once(store.acknowledge(node, at, &writers)))
+    fn report(&self, node: u64, at: Position) -> Reply<'_, ()> {
+        self.urgent(Step::Report, move |store| at_once(store.report(node, at)))
+    }
+
+    fn nodes(&self) -> Reply<'_, Vec<PresentNode>> {
+        self.work(Step::Other, |store| at_once(store.nodes()))
     }
 
     fn listen(&self, node: u64, sink: Sink) -> BoxFuture<'_, Error> {

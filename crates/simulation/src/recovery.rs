@@ -91,13 +91,7 @@ fn nodes_are_idle(fleet: &Fleet) -> Result<(), String> {
 /// Takes every permit and lease for no time at all, which only works if nobody holds any.
 fn store_is_idle(fleet: &Fleet) -> Result<(), String> {
     let (store, liveness) = (&fleet.network.store, fleet.plan.liveness);
-    let renewal = Renewal {
-        node: INSPECTOR,
-        liveness,
-        longest: liveness,
-        from: Default::default(),
-        permits: vec![],
-    };
+    let renewal = Renewal { node: INSPECTOR, liveness, longest: liveness, ..Renewal::default() };
     let epoch = at_once(store.renew(&renewal)).expect("the store works").head.epoch;
     let limit = fleet.plan.max_concurrency as u32;
     let mut request = PermitRequest {
@@ -120,9 +114,15 @@ fn store_is_idle(fleet: &Fleet) -> Result<(), String> {
     }
     for (key, stamp) in fleet.network.claimed.lock().iter().cloned() {
         let lease = Lease { key, stamp, token: INSPECTOR };
-        let claim = [Claim { lease, fresh_for: Duration::MAX, failures_seen: None }];
-        if let [Ok(Claimed::Busy { .. })] = at_once(store.claim(&claim, Duration::ZERO))[..] {
-            return Err(format!("a lease is left on {}", claim[0].lease.key.escape_ascii()));
+        let ask = |claim: &Claim| {
+            at_once(store.claim(std::slice::from_ref(claim), Duration::ZERO)).remove(0)
+        };
+        let mut claim = Claim::first(lease);
+        if let Ok(Claimed::Hit { filled_by, .. }) = ask(&claim) {
+            claim.rejected = Some(filled_by);
+        }
+        if let Ok(Claimed::Busy { .. }) = ask(&claim) {
+            return Err(format!("a lease is left on {}", claim.lease.key.escape_ascii()));
         }
     }
     Ok(())

@@ -47,12 +47,12 @@ mod trust;
 #[cfg(feature = "tls")]
 mod verifier;
 
-use snowshed::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use snowshed::{KeyPart, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
 pub use error::Error;
-pub use key::{Case, KeyRule, KeySettings, KeyType};
 pub use origin::{Kind, Origin, OriginSettings};
 pub use scheme::anchor_url;
+pub use snowshed::{Case, KeyRule, KeySettings, KeyType};
 pub use source::{BigNumbers, ChangeFeed, KeyScan, ReadyCheck, Source, SourceSettings};
 pub use sql::schema::{Column, Table};
 // For the `snowshed` command.

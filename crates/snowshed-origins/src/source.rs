@@ -106,13 +106,12 @@ impl Source {
         }
     }
 
-    /// Another key to invalidate with this one, since its row may be cached there: the plain spelling
-    /// of a text key that the database may match loosely, such as `7` for `007` or `jose` for `José`.
-    pub fn row_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
+    /// The rule to give the cache's [`key`](snowshed::CacheBuilder::key) setting.
+    pub fn key_rule(&self) -> KeyRule {
         match &self.0 {
-            Lookup::Sql(lookup) => lookup.row_spelling(key),
+            Lookup::Sql(lookup) => lookup.rule.clone().loosely_matched(),
             #[cfg(feature = "http")]
-            Lookup::Http(_) => None,
+            Lookup::Http(lookup) => lookup.rule.clone(),
         }
     }
 
@@ -183,7 +182,7 @@ impl KeyScan {
         // A snapshot from a narrower query or key rule would hide rows.
         let filter =
             Filter::new(move |keys: Scan<Vec<u8>>, call| scan.run(move |key| keys.add(key), call))
-                .version(format_args!("{} {text}", rule.bounds()));
+                .version(format_args!("{} {text}", serde_json::json!(rule.settings())));
         match self.0.clone() {
             Feed::Sql(lookup, _) if rule.has_text() => {
                 filter.covers(move |key| lookup.is_spelt_as_its_row(key))

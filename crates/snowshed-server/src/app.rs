@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 
 use crate::buffers::BufferBudget;
 use crate::callers::Callers;
+use crate::invalidation::InvalidationCounters;
 use crate::routes::Routes;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -18,6 +19,7 @@ pub struct App {
     pub routes: Routes,
     pub callers: Callers,
     pub buffers: Arc<BufferBudget>,
+    pub invalidations: InvalidationCounters,
     pub resp: PortCounters,
     pub http: PortCounters,
     pub client_timeout: Duration,

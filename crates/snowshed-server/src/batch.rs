@@ -147,10 +147,9 @@ impl Outcomes {
     }
 }
 
-/// What can be done to a list of keys, other than reading them.
+/// What can be done to a list of keys, other than reading or invalidating them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Action {
-    Invalidate,
     Warm,
     Pin,
     Unpin,
@@ -162,11 +161,10 @@ impl Action {
         let cache = route.cache();
         match self {
             _ if keys.is_empty() => Ok(()),
-            Self::Invalidate => cache.invalidate_many(&route.with_row_spellings(keys)).await,
             Self::Warm => cache.warm(keys.to_vec()).await,
             Self::Pin => cache.pin(keys).await,
             Self::Unpin => cache.unpin(keys).await,
-            Self::Remove => cache.remove(&route.with_row_spellings(keys)).await,
+            Self::Remove => cache.remove(keys).await,
         }
     }
 }

@@ -30,6 +30,7 @@ mod config;
 mod demo;
 mod histogram;
 mod http;
+mod invalidation;
 mod limits;
 mod metrics;
 mod port;

@@ -34,6 +34,8 @@ const NODE: &[Metric<NodeReport>] = metrics! { report;
 const SERVER: &[Metric<App>] = metrics! { app;
     "snowshed_max_connections", "Limit on open connections", app.max_connections;
     "snowshed_buffer_bytes", "Memory reserved for large commands and replies", app.buffers.used();
+    "snowshed_invalidations_refused_total", "Keys to invalidate that no key rule in the fleet took",
+        app.invalidations.refused.load(Relaxed);
     "snowshed_tokens_denied_total", "Tokens that were refused", app.callers.denied();
 };
 
@@ -104,6 +106,9 @@ pub fn render(app: &App, report: &NodeReport) -> String {
             text.histogram(waits, cache, &route.waits);
         }
     }
+    let waits = "snowshed_invalidation_seconds";
+    text.family(waits, "histogram", "How long this node's invalidations waited for the fleet");
+    text.histogram(waits, "", &app.invalidations.waits);
     text.table(CACHE, &caches);
     let filters =
         caches.iter().filter_map(|(name, cache)| Some((name.clone(), cache.filter.as_ref()?)));
@@ -154,7 +159,11 @@ impl Exposition {
         let mut total = 0;
         for (bound, count) in histogram.buckets() {
             let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
-            self.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), count);
+            self.sample(
+                &format!("{name}_bucket"),
+                format!("{labels},le=\"{bound}\"").trim_start_matches(','),
+                count,
+            );
             total = count;
         }
         self.sample(&format!("{name}_sum"), labels, histogram.total_seconds());

@@ -1,13 +1,11 @@
 //! The caches that the server offers, and the way from a client's key to one of them.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use snowshed::{Allowance, Answer, Cache, Error, Source};
-use snowshed_origins::{KeyRule, Source as Rows};
+use snowshed::{Allowance, Answer, Cache, Error, KeyRule, Source};
 use tokio::sync::Semaphore;
 
 use crate::body::Body;
@@ -15,28 +13,19 @@ use crate::callers::Identity;
 use crate::histogram::Histogram;
 use crate::limits::LOADING_BYTES;
 
-/// A canonical key.
+/// A key as a client spelt it.
 pub type Key = Vec<u8>;
-
-pub enum Peek<R> {
-    /// Answered from memory.
-    Hit(R),
-    Miss(Key),
-}
 
 pub struct Route {
     /// The cache's place in the config.
     index: usize,
     cache: Cache<Key, Body>,
-    rows: Rows,
     rule: KeyRule,
     is_sql: bool,
     /// Whether every key that starts with this cache's name and a colon is its own.
     has_prefix_alone: bool,
     /// The largest of the values loaded lately, or zero before the first.
     expected_bytes: AtomicUsize,
-    /// Reads that broke the key rules. The library's own count also has those that were only respelt.
-    refused: AtomicU64,
     pub waits: Histogram,
     /// A permit for each byte that large loads are expected to bring. It keeps a cache whose origin
     /// hangs from reserving all the memory for replies.
@@ -44,23 +33,15 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new(
-        index: usize,
-        cache: Cache<Key, Body>,
-        rows: Rows,
-        rule: KeyRule,
-        is_sql: bool,
-    ) -> Self {
-        let (expected_bytes, refused, waits) = Default::default();
+    pub fn new(index: usize, cache: Cache<Key, Body>, rule: KeyRule, is_sql: bool) -> Self {
+        let (expected_bytes, waits) = Default::default();
         Self {
             index,
             cache,
-            rows,
             rule,
             is_sql,
             has_prefix_alone: false,
             expected_bytes,
-            refused,
             waits,
             loading: Semaphore::new(LOADING_BYTES),
         }
@@ -102,72 +83,32 @@ impl Route {
         self.expected_bytes.load(Relaxed)
     }
 
-    pub fn refused(&self) -> u64 {
-        self.refused.load(Relaxed)
+    /// Whether the key keeps this node's rule.
+    pub fn takes(&self, key: &[u8]) -> bool {
+        self.rule.canonical(key).is_some()
     }
 
-    /// The key as the cache spells it, or `None` if it breaks the rules.
-    pub fn canonical(&self, key: &[u8]) -> Option<Key> {
-        self.rule.canonical(key).map(Into::into)
-    }
-
-    /// These keys, and any others under which their rows may be cached.
-    pub fn with_row_spellings<'k>(&self, keys: &'k [Key]) -> Cow<'k, [Key]> {
-        let others: Vec<_> = keys.iter().filter_map(|key| self.rows.row_spelling(key)).collect();
-        if others.is_empty() { keys.into() } else { [keys, &others].concat().into() }
-    }
-
-    /// Answers from memory if it can, without allocating. Only canonical keys are held, so a key is
-    /// tried as it was sent, and a hit needs no look at the rules.
+    /// Answers from memory if it can.
     #[inline]
     pub fn peek<R>(
         &self,
         key: &[u8],
-        mut answer: impl FnMut(Option<&Body>, Source) -> R,
-    ) -> Peek<R> {
-        let as_sent = |value: Option<&Body>, source| {
-            (source != Source::KeyRule).then(|| answer(value, source))
-        };
-        match self.cache.peek(key, as_sent) {
-            Some(Some(answered)) => Peek::Hit(answered),
-            Some(None) => self.peek_respelt(key, answer),
-            None => Peek::Miss(key.into()),
-        }
+        answer: impl FnOnce(Option<&Body>, Source) -> R,
+    ) -> Option<R> {
+        self.cache.peek(key, answer)
     }
 
-    /// As [`Route::peek`] for each of `keys`, in order. The values are fetched from memory together.
+    /// Gives `answer` each key with its value or absence, or with `None` if memory has no answer. The
+    /// values are fetched from memory together.
     #[inline]
-    pub fn peek_many(&self, keys: &[&[u8]], mut answer: impl FnMut(Peek<Option<&Body>>)) {
+    pub fn peek_many(&self, keys: &[&[u8]], mut answer: impl FnMut(&[u8], Option<Option<&Body>>)) {
         let mut rest = keys.iter();
         self.cache.peek_many(keys, |found| {
             found.iter().flatten().filter_map(|(value, _)| *value).for_each(Body::prefetch);
             for (found, key) in found.iter().zip(&mut rest) {
-                match *found {
-                    Some((_, Source::KeyRule)) => {
-                        let respelt = self.peek_respelt(key, |value, _| answer(Peek::Hit(value)));
-                        if let Peek::Miss(key) = respelt {
-                            answer(Peek::Miss(key));
-                        }
-                    }
-                    Some((value, _)) => answer(Peek::Hit(value)),
-                    None => answer(Peek::Miss(key.to_vec())),
-                }
+                answer(key, found.map(|(value, _)| value));
             }
         });
-    }
-
-    /// For a key that is not canonical.
-    #[inline(never)]
-    fn peek_respelt<R>(
-        &self,
-        key: &[u8],
-        answer: impl FnOnce(Option<&Body>, Source) -> R,
-    ) -> Peek<R> {
-        let Some(key) = self.canonical(key) else {
-            self.refused.fetch_add(1, Relaxed);
-            return Peek::Hit(answer(None, Source::KeyRule));
-        };
-        self.cache.peek(&key, answer).map_or(Peek::Miss(key), Peek::Hit)
     }
 
     pub async fn load(

@@ -63,12 +63,13 @@ impl Server {
                 return Err(error.into());
             }
         };
-        let Config { server, store, caches, callers, .. } = config;
+        let Config { server, store, callers, .. } = config;
         let app = Arc::new(App {
             shed,
             routes,
-            callers: Callers::new(callers, caches.len()),
+            callers: Callers::new(callers),
             buffers: BufferBudget::new(server.client_timeout),
+            invalidations: Default::default(),
             resp: Default::default(),
             http: Default::default(),
             client_timeout: server.client_timeout,

@@ -29,9 +29,8 @@ pub struct NodeReport {
 impl NodeReport {
     pub fn new(app: &App, identity: &Identity) -> Self {
         let mut node = app.shed.status();
-        node.caches.retain_mut(|cache| {
+        node.caches.retain(|cache| {
             let route = app.routes.named(cache.name.as_bytes());
-            cache.reads.key_rule = route.map_or(0, |route| route.refused());
             route.is_some_and(|route| identity.sees(route.index()))
         });
         node.origins.retain(|origin| node.caches.iter().any(|cache| cache.origin == origin.name));

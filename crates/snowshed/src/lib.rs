@@ -19,10 +19,13 @@ mod store; // Redis, and its stand-in for a node by itself.
 
 mod base; // Keys, values, loaders, errors, time and tasks.
 
-pub use api::{Cache, CacheBuilder, CacheStatus, Origin, OriginBuilder, Shed, ShedBuilder, Status};
+pub use api::{
+    Cache, CacheBuilder, CacheStatus, FleetCaches, Origin, OriginBuilder, Shed, ShedBuilder, Status,
+};
 pub use base::{
-    BadKey, BoxError, Call, Cause, Cutover, Error, Key, KeyBytes, Loaded, Loader, MAX_KEY_BYTES,
-    MAX_VALUE_BYTES, RetryAfter, Seat, Value, check_name,
+    BadKey, BoxError, Call, Case, Cause, Cutover, Error, Key, KeyBytes, KeyPart, KeyRule,
+    KeySettings, KeyType, Loaded, Loader, MAX_KEY_BYTES, MAX_VALUE_BYTES, RetryAfter, Seat, Value,
+    check_name,
 };
 pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
 pub use filter::{Filter, FilterStatus, Scan};

@@ -51,7 +51,7 @@ impl Lookup {
     }
 
     pub(crate) fn shape(&self) -> String {
-        format!("http {} {}", self.rule.spelling(), self.path.text)
+        format!("http {} {}", crate::key::spelling(&self.rule), self.path.text)
     }
 
     pub(crate) async fn load(
@@ -98,7 +98,7 @@ impl Lookup {
     }
 
     pub(crate) async fn check(&self) -> Result<Vec<String>, Error> {
-        match self.load_one(&self.rule.example(0), Timestamp::now()).await {
+        match self.load_one(&crate::key::example(&self.rule, 0), Timestamp::now()).await {
             Ok(Loaded::Failed(error)) => Ok(vec![format!("for a made-up key, {error}")]),
             Ok(Loaded::RowUntil(_, until) | Loaded::AbsentUntil(until)) if until == NOT_KEPT => {
                 Ok(vec![

@@ -12,8 +12,8 @@ use sqlparser::ast::{
 use super::Ignores;
 use super::query::{conditions, is_named, slot_name, slot_of};
 use super::template::{Piece, Template, Use};
+use crate::KeyPart;
 use crate::Kind;
-use crate::key::Part;
 
 /// The most rows that are read to learn how they spell a key.
 pub(super) const MAX_SPELLINGS: usize = 1000;
@@ -49,7 +49,7 @@ pub(super) struct KeyUses {
 
 impl KeyUses {
     /// `rules` has the rule of each slot.
-    pub(super) fn find(query: &ast::Query, kind: Kind, rules: &[&Part]) -> Self {
+    pub(super) fn find(query: &ast::Query, kind: Kind, rules: &[&KeyPart]) -> Self {
         let with = query.with.as_ref().map_or(String::new(), |with| format!("{with} "));
         let mut finder = Finder { kind, rules, with, scopes: Vec::new(), found: Self::default() };
         let _ = query.visit(&mut finder);
@@ -59,7 +59,7 @@ impl KeyUses {
 
 struct Finder<'a> {
     kind: Kind,
-    rules: &'a [&'a Part],
+    rules: &'a [&'a KeyPart],
     with: String,
     /// One for each query and `SELECT` around the expression at hand.
     scopes: Vec<Scope>,
@@ -124,7 +124,7 @@ impl Finder<'_> {
     fn comparison(&self, condition: &Expr, column: &Expr, key: &Expr) -> Option<Comparison> {
         let scope = self.scopes.last().filter(|scope| !scope.tables.is_empty())?;
         let (slot, key_side) = (*slots_in(key).first()?, Side::of_key(key));
-        let is_text = matches!(self.rules[slot], Part::Text { .. });
+        let is_text = matches!(self.rules[slot], KeyPart::Text { .. });
         let column = if is_text { Side::of_column(column) } else { Side::bare(column) };
         let is_like = matches!(condition, Expr::Like { .. } | Expr::ILike { .. });
         let like = if is_like { Ignores::Anything } else { Ignores::Nothing };

@@ -12,8 +12,8 @@ use super::simple::SimpleQuery;
 use super::template::{Piece, Template};
 use super::time::Zone;
 use super::{Ignores, KeyColumn, Lookup, Slot};
+use crate::KeyPart;
 use crate::error::Fault;
-use crate::key::Part;
 use crate::{Error, Kind};
 
 pub(super) struct Description {
@@ -57,7 +57,7 @@ impl Lookup {
                 slot.column = column.clone();
             }
             let is_exact = comparison.is_direct && column.is_exact();
-            let may_differ = matches!(slot.rule, Part::Text { .. }) && !is_exact;
+            let may_differ = matches!(slot.rule, KeyPart::Text { .. }) && !is_exact;
             let spellings = may_differ.then(|| comparison.spellings.clone());
             let name = comparison.column.to_string().replace(['`', '"'], "");
             columns.push(ComparedColumn { part: slot.part, name, column, spellings });
@@ -66,21 +66,23 @@ impl Lookup {
         let one_key = simple.map_or(&query.template, |simple| &simple.one_key).clone();
         let prepared = self.database.describe(&one_key, slots, call).await.map_err(|error| {
             // A database's own words for a key of the wrong width are obscure.
-            let context =
-                format!("the query, with a key of {} part(s), was refused", self.rule.parts());
+            let context = format!(
+                "the query, with a key of {} part(s), was refused",
+                self.rule.parts().len()
+            );
             if error.fault == Fault::Invalid { error.context(context) } else { error }
         })?;
         let added = simple.map_or(0, |_| columns.len());
         self.check_columns(&prepared.names[..prepared.names.len() - added])?;
 
         let slots = prepared.slots;
-        unseen.extend((0..self.rule.parts()).filter(|&part| {
+        unseen.extend((0..self.rule.parts().len()).filter(|&part| {
             let mut own = slots.iter().filter(|slot| slot.part == part);
             !columns.iter().any(|column| column.part == part)
                 && !query.searches.iter().any(|slot| slots[*slot].part == part)
                 && !own.all(|slot| slot.column.is_exact() && slot.column.scalar != Scalar::Text)
         }));
-        unseen.retain(|part| matches!(self.rule.parts[*part], Part::Text { .. }));
+        unseen.retain(|part| matches!(self.rule.parts()[*part], KeyPart::Text { .. }));
         let has_time = slots.iter().any(|slot| slot.column.scalar == Scalar::Time);
         Ok(Description {
             asked,
@@ -95,8 +97,8 @@ impl Lookup {
     }
 
     fn untyped_slot(&self, part: usize) -> Slot {
-        let rule = self.rule.parts[part].clone();
-        let scalar = if matches!(rule, Part::Int(_)) { Scalar::Int } else { Scalar::Text };
+        let rule = self.rule.parts()[part].clone();
+        let scalar = if matches!(rule, KeyPart::Int(_)) { Scalar::Int } else { Scalar::Text };
         Slot { part, rule, column: KeyColumn::exact(scalar) }
     }
 
@@ -106,7 +108,8 @@ impl Lookup {
         comparison: &Comparison,
         call: &Call,
     ) -> Result<Option<KeyColumn>, Error> {
-        let is_int = |slot: usize| matches!(self.rule.parts[self.query.parts[slot]], Part::Int(_));
+        let is_int =
+            |slot: usize| matches!(self.rule.parts()[self.query.parts[slot]], KeyPart::Int(_));
         let select = comparison.shape.render(|piece| match *piece {
             // Only PostgreSQL takes a null for a `LIMIT`.
             Piece::Slot(slot) if is_int(slot) && self.database.kind != Kind::Postgres => "0".into(),

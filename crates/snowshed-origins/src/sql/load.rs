@@ -22,8 +22,8 @@ use super::template::Template;
 use super::time::Zone;
 use super::{Ignores, Lookup, Sink, Statement, spelling};
 use crate::Error;
+use crate::KeyPart;
 use crate::error::Fault;
-use crate::key::Part;
 
 /// The end of life of an answer that an invalidation could miss.
 const NEVER_KEPT: Timestamp = Timestamp::UNIX_EPOCH;
@@ -183,7 +183,7 @@ impl<'a> Load<'a> {
                 // With a part in two slots, the other might have found a row.
                 let has_no_row = error.fault == Fault::Character
                     && !self.keys[place].text.is_ascii()
-                    && description.slots.len() == lookup.rule.parts();
+                    && description.slots.len() == lookup.rule.parts().len();
                 if !has_no_row {
                     self.keys[place].outcome = Loaded::Failed(error.into());
                 }
@@ -198,7 +198,7 @@ impl<'a> Load<'a> {
                 Spelling::Other => false,
                 Spelling::Unknown => {
                     value.shows_spelling
-                        || spelling::plain(&lookup.rule, key.text).is_some_and(|it| it == key.text)
+                        || lookup.rule.plain_spelling(key.text).is_some_and(|it| it == key.text)
                 }
             };
             key.outcome = match value.into_outcome(lookup.many) {
@@ -246,7 +246,7 @@ impl<'a> Load<'a> {
                 // A simple query's own rows will show it.
                 return Ok(Spelling::Unknown);
             }
-            let found = Spellings::new(&rule.parts[column.part]);
+            let found = Spellings::new(&rule.parts()[column.part]);
             let statement = self.statement(query, &[place]);
             let found = match self.lookup.database.query(statement, found, self.call).await {
                 Ok(found) => found.texts,
@@ -288,7 +288,7 @@ impl<'a> Key<'a> {
             taken |= u32::from(cell.is_some()) << slot.part;
             cells.push(cell);
         }
-        if (taken.count_ones() as usize) < lookup.rule.parts() {
+        if (taken.count_ones() as usize) < lookup.rule.parts().len() {
             fit = Fit::NotAtAll;
         }
         Self { text, fit, cells, spelling: Spelling::Unknown, outcome: Loaded::Absent }
@@ -303,13 +303,13 @@ fn with_offset(time: &[u8], zone: &Zone) -> Vec<u8> {
 
 /// Takes each row's spelling of one part.
 struct Spellings {
-    part: Part,
+    part: KeyPart,
     zone: Zone,
     texts: Vec<Vec<u8>>,
 }
 
 impl Spellings {
-    fn new(part: &Part) -> Self {
+    fn new(part: &KeyPart) -> Self {
         Self { part: part.clone(), zone: Zone::default(), texts: Vec::new() }
     }
 }

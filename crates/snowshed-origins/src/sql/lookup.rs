@@ -12,8 +12,8 @@ use super::query::Query;
 use super::row::Scalar;
 use super::template::{Template, Use};
 use super::{Database, spelling};
+use crate::KeyPart;
 use crate::error::bail;
-use crate::key::Part;
 use crate::source::unbudgeted;
 use crate::{BigNumbers, Error, KeyRule, SourceSettings};
 
@@ -63,7 +63,7 @@ impl Lookup {
         let zone = self.database.zone.as_ref().and_then(|zone| zone.iana_name());
         let Self { many, valid_until, big_numbers, .. } = self;
         let query = (&self.query.template.text, &self.query.parts);
-        let shape = (query, self.rule.spelling(), many, valid_until, big_numbers, zone);
+        let shape = (query, crate::key::spelling(&self.rule), many, valid_until, big_numbers, zone);
         serde_json::json!(shape).to_string()
     }
 
@@ -116,24 +116,10 @@ impl Lookup {
     }
 
     pub(super) fn matches_only_itself(&self, compared: &ComparedColumn, key: &[u8]) -> bool {
-        let part = &self.rule.parts[compared.part];
+        let part = &self.rule.parts()[compared.part];
         let text = self.rule.split(key).nth(compared.part).unwrap_or_default();
-        !matches!(part, Part::Text { .. })
+        !matches!(part, KeyPart::Text { .. })
             || compared.column.matches_only_itself(self.database.kind, part, text)
-    }
-
-    /// The plain spelling of a text key, if it is another and the database may take the two for one.
-    pub(crate) fn row_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
-        let is_bytewise = |it: &ComparedColumn| {
-            !matches!(self.rule.parts[it.part], Part::Text { .. })
-                || it.spellings.is_none() && it.column.scalar == Scalar::Text
-        };
-        let tells_apart =
-            |it: &Arc<Description>| it.unseen.is_empty() && it.columns.iter().all(is_bytewise);
-        if !self.rule.has_text() || self.description.read().as_ref().is_some_and(tells_apart) {
-            return None;
-        }
-        spelling::plain(&self.rule, key).filter(|plain| plain != key)
     }
 
     pub(super) fn warn_of_spelling(&self) {
@@ -153,19 +139,19 @@ impl Lookup {
         for ComparedColumn { part, name, column, .. } in &description.columns {
             let (is_alone, part) = (
                 self.query.parts.iter().filter(|it| *it == part).count() == 1,
-                &self.rule.parts[*part],
+                &self.rule.parts()[*part],
             );
             let better = match (part, column.scalar) {
                 // No one type suits both columns of `id = :key OR name = :key`.
                 (_, Scalar::Int | Scalar::Uuid) if !is_alone => continue,
-                (Part::Int(_), Scalar::Uuid) | (Part::Uuid, Scalar::Int) => {
+                (KeyPart::Int(_), Scalar::Uuid) | (KeyPart::Uuid, Scalar::Int) => {
                     bail!(
                         "the key's `type` doesn't fit the column `{name}`, so no row can be found"
                     )
                 }
-                (Part::Text { .. }, Scalar::Int) => "type = \"int\"",
-                (Part::Text { .. }, Scalar::Uuid) => "type = \"uuid\"",
-                (Part::Text { caseless: false, .. }, _) if column.caseless => {
+                (KeyPart::Text { .. }, Scalar::Int) => "type = \"int\"",
+                (KeyPart::Text { .. }, Scalar::Uuid) => "type = \"uuid\"",
+                (KeyPart::Text { caseless: false, .. }, _) if column.caseless => {
                     "case = \"insensitive\""
                 }
                 _ => continue,
@@ -185,7 +171,7 @@ impl Lookup {
             );
         }
         // Some errors, such as a missing grant, show only when the query runs.
-        let example = self.rule.example(1);
+        let example = crate::key::example(&self.rule, 1);
         let mut parts: Vec<_> = self.rule.split(&example).collect();
         for slot in description.slots.iter() {
             match slot.column.scalar {

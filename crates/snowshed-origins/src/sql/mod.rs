@@ -45,7 +45,7 @@ use self::template::{Piece, Template};
 use self::terms::Terms;
 use self::time::Zone;
 use crate::Error;
-use crate::key::Part;
+use crate::KeyPart;
 
 const BATCH_SIZE: usize = 1000;
 
@@ -136,7 +136,7 @@ struct Prepared {
 #[derive(Clone)]
 struct Slot {
     part: usize,
-    rule: Part,
+    rule: KeyPart,
     /// What the part is bound as: the column that it is compared with, if there is one.
     column: KeyColumn,
 }

@@ -32,9 +32,9 @@ impl Query {
         let (template, parts) = Template::for_one_key(text, kind, rule)?;
         let (mut uses, mut simple) = (KeyUses::default(), None);
         if let Some(syntax) = parse(&template, kind) {
-            let rules: Vec<_> = parts.iter().map(|part| &rule.parts[*part]).collect();
+            let rules: Vec<_> = parts.iter().map(|part| &rule.parts()[*part]).collect();
             uses = KeyUses::find(&syntax, kind, &rules);
-            if parts.len() == rule.parts() && parts.len() == uses.comparisons.len() {
+            if parts.len() == rule.parts().len() && parts.len() == uses.comparisons.len() {
                 simple = SimpleQuery::new(&template, &syntax, &uses.comparisons, kind);
             }
         }

@@ -7,7 +7,7 @@ use std::io::Write;
 use uuid::Uuid;
 
 use super::time::Zone;
-use crate::key::Part;
+use crate::KeyPart;
 
 /// How to read a cell's text.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,14 +63,14 @@ impl<'a> Cell<'a> {
     }
 
     /// This cell as a part of a key. A time is spelt as values print it.
-    pub(super) fn spelling(&self, part: &Part, zone: &Zone) -> Cow<'a, [u8]> {
+    pub(super) fn spelling(&self, part: &KeyPart, zone: &Zone) -> Cow<'a, [u8]> {
         let Type::Scalar(scalar) = self.kind else { return self.text.into() };
         let printed = match (scalar, part) {
             (Scalar::Padded, _) => return without_padding(self.text).into(),
-            (Scalar::Decimal | Scalar::Float, Part::Int(_)) => {
+            (Scalar::Decimal | Scalar::Float, KeyPart::Int(_)) => {
                 return without_trailing_zeros(self.text).into();
             }
-            (Scalar::Bytes, Part::Uuid) => {
+            (Scalar::Bytes, KeyPart::Uuid) => {
                 Uuid::from_slice(self.text).ok().map(|id| id.to_string())
             }
             (Scalar::Time, _) => zone.parse(self.text).ok().flatten().map(|time| time.to_string()),
@@ -122,7 +122,7 @@ impl Row {
     }
 
     /// Writes the key in the first cells, as the row spells it. A null is no key, and gives `false`.
-    pub(super) fn spell_key(&self, parts: &[Part], zone: &Zone, key: &mut Vec<u8>) -> bool {
+    pub(super) fn spell_key(&self, parts: &[KeyPart], zone: &Zone, key: &mut Vec<u8>) -> bool {
         key.clear();
         for (index, (part, cell)) in parts.iter().zip(self.iter()).enumerate() {
             if cell.is(Scalar::Null) {

@@ -11,9 +11,9 @@ use super::template::Template;
 use super::time::Zone;
 use super::{Ignores, Lookup, Sink, Statement};
 use crate::Error;
+use crate::KeyPart;
 use crate::census::Census;
 use crate::error::bail;
-use crate::key::Part;
 
 impl Lookup {
     pub(crate) async fn scan(
@@ -32,12 +32,13 @@ impl Lookup {
 
     /// Today's rows don't settle this: `José` may be inserted and announced after the scan.
     fn check_for_filter(&self, description: &Description) -> Result<(), Error> {
-        let parts = self.rule.parts.iter().enumerate();
-        for (index, part) in parts.filter(|(_, part)| matches!(part, Part::Text { .. })) {
+        let parts = self.rule.parts().iter().enumerate();
+        for (index, part) in parts.filter(|(_, part)| matches!(part, KeyPart::Text { .. })) {
             let columns = description.columns.iter().filter(|column| column.part == index);
             match columns.max_by_key(|compared| compared.column.ignores) {
                 Some(ComparedColumn { name, column, .. })
-                    if column.ignores == Ignores::Accents && !part.is_visible_ascii() =>
+                    if column.ignores == Ignores::Accents
+                        && !crate::key::is_visible_ascii(part) =>
                 {
                     bail!(
                         "the column `{name}` may ignore accents or trailing spaces, so a filter would \
@@ -70,7 +71,7 @@ impl Keys {
     fn check_spelling(&self) -> Result<(), Error> {
         let rule = &self.census.rule;
         for ComparedColumn { part, column, .. } in &self.description.columns {
-            let Part::Text { caseless, .. } = rule.parts[*part] else { continue };
+            let KeyPart::Text { caseless, .. } = rule.parts()[*part] else { continue };
             let text = rule.split(&self.key).nth(*part).unwrap_or_default();
             if column.ignores == Ignores::Accents && !text.iter().all(u8::is_ascii_graphic) {
                 bail!(
@@ -92,7 +93,7 @@ impl Keys {
 impl Sink for Keys {
     fn start(&mut self, names: &[String], zone: &Zone) -> Result<(), Error> {
         self.zone.clone_from(zone);
-        let (parts, columns) = (self.census.rule.parts(), names.len());
+        let (parts, columns) = (self.census.rule.parts().len(), names.len());
         if columns != parts {
             bail!(
                 "the filter's `keys` must return just the key's {parts} column(s), but returns {columns}"
@@ -102,7 +103,7 @@ impl Sink for Keys {
     }
 
     fn row(&mut self, row: &Row) -> Result<(), Error> {
-        if row.spell_key(&self.census.rule.parts, &self.zone, &mut self.key) {
+        if row.spell_key(self.census.rule.parts(), &self.zone, &mut self.key) {
             self.check_spelling()?;
             self.census.count(&self.key);
         }

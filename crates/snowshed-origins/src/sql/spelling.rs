@@ -6,13 +6,12 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use unicode_normalization::UnicodeNormalization;
 
 use super::row::{Scalar, without_padding};
 use super::time::Zone;
 use super::{Ignores, KeyColumn, Slot};
-use crate::key::{Part, canonical_int, canonical_uuid, lower};
-use crate::{KeyRule, Kind};
+use crate::KeyPart;
+use crate::Kind;
 
 /// One part of a key as its column writes it, or `None` if the column can hold no such value. Junk
 /// is thus absent without a query, and can't make the database refuse a batch.
@@ -26,9 +25,9 @@ pub(super) fn admit<'a>(
     let fits = match column {
         Scalar::Int => {
             let max = if kind == Kind::Mysql { u64::MAX.into() } else { i64::MAX.into() };
-            return canonical_int(part.trim_ascii(), &(i64::MIN.into()..=max));
+            return KeyPart::Int(i64::MIN.into()..=max).canonical(part.trim_ascii());
         }
-        Scalar::Uuid => return canonical_uuid(part),
+        Scalar::Uuid => return KeyPart::Uuid.canonical(part),
         Scalar::Date => {
             let date =
                 text.trim().parse::<jiff::civil::Date>().ok().filter(|date| date.year() > 0)?;
@@ -66,7 +65,7 @@ impl KeyColumn {
 
     /// Whether each row that it matches to `text` spells it in that way, as far as `part` cares. A
     /// scan makes sure that no row of a column that ignores accents has any.
-    pub(super) fn matches_only_itself(&self, kind: Kind, part: &Part, text: &[u8]) -> bool {
+    pub(super) fn matches_only_itself(&self, kind: Kind, part: &KeyPart, text: &[u8]) -> bool {
         let written = |scalar| admit(kind, scalar, &Zone::default(), text);
         let may_have_case = |byte: &u8| byte.is_ascii_alphabetic() || !byte.is_ascii();
         let has_other_cases =
@@ -98,7 +97,7 @@ impl Slot {
         let words = || str::from_utf8(text).ok();
         let is_untyped = scalar == Scalar::Other && kind == Kind::Sqlite;
         let is_number = scalar == Scalar::Decimal || is_untyped;
-        if self.column.is_exact() || is_number && matches!(self.rule, Part::Int(_)) {
+        if self.column.is_exact() || is_number && matches!(self.rule, KeyPart::Int(_)) {
             out.extend_from_slice(text);
         } else if is_number && let Ok(number) = words()?.trim().parse::<f64>() {
             out.extend((number + 0.0).to_le_bytes());
@@ -117,26 +116,4 @@ impl Slot {
         out.extend(out.len().to_le_bytes());
         Some(())
     }
-}
-
-/// The key that `key` and its usual other spellings all lead to. Each text part is in lower case,
-/// or upper if the rule takes only that, with no accents or outer spaces; or else it is a number,
-/// UUID or time as we print one.
-pub(super) fn plain(rule: &KeyRule, key: &[u8]) -> Option<Vec<u8>> {
-    let in_case = |case: fn(&str) -> String| {
-        let parts = rule.split(key).map(|part| {
-            let text = String::from_utf8_lossy(part.trim_ascii());
-            let any = i128::MIN..=i128::MAX;
-            if let Some(id) = canonical_int(text.as_bytes(), &any).or_else(|| canonical_uuid(part))
-            {
-                return id.into_owned();
-            }
-            let is_accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
-            let bare = || text.nfkd().filter(|letter| !is_accent(letter)).nfc().map(lower);
-            let time = text.parse::<Timestamp>();
-            time.map_or_else(|_| case(&bare().collect::<String>()), |time| time.to_string()).into()
-        });
-        rule.canonical(&parts.collect::<Vec<_>>().join(&b':')).map(Cow::into_owned)
-    };
-    in_case(str::to_owned).or_else(|| in_case(str::to_uppercase))
 }

@@ -68,12 +68,12 @@ impl Template {
         let named = rule.names().iter().enumerate();
         let mut parameters: Vec<_> =
             named.filter_map(|(part, name)| Some((name.clone()?, Piece::Slot(part)))).collect();
-        parameters.extend((rule.parts() == 1).then(|| ("key".into(), Piece::Slot(0))));
+        parameters.extend((rule.parts().len() == 1).then(|| ("key".into(), Piece::Slot(0))));
         parameters.extend((!rule.is_keyless()).then(|| ("keys".into(), Piece::Keys)));
         parameters.push(("as_of".into(), Piece::Time));
         let mut template = Self::cut(text, kind, Use::Load, &parameters)?;
         while let Some(at) = template.pieces.iter().position(|piece| *piece == Piece::Keys) {
-            template.compare_with_one_key(at, rule.parts())?;
+            template.compare_with_one_key(at, rule.parts().len())?;
         }
         let mut parts = Vec::new();
         for piece in &mut template.pieces {
@@ -82,9 +82,9 @@ impl Template {
                 *slot = parts.len() - 1;
             }
         }
-        match (0..rule.parts()).find(|part| !parts.contains(part)) {
+        match (0..rule.parts().len()).find(|part| !parts.contains(part)) {
             None => Ok((template, parts)),
-            Some(_) if rule.parts() == 1 => bail!(
+            Some(_) if rule.parts().len() == 1 => bail!(
                 "the query must use its key, as in `WHERE id = :key`; a cache with only one value \
                  has `key = {{ parts = [] }}`"
             ),

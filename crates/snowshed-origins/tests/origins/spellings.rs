@@ -148,13 +148,13 @@ async fn where_no_row_shows_a_spelling_only_the_plain_one_is_kept(db: Db) {
     let keys = ["bob", "Bob"].map(Vec::from);
     let absences = db.source(BY_K, TEXT).load(&keys, &call()).await.unwrap();
     assert!(matches!(absences[..], [Loaded::Absent, Loaded::AbsentUntil(_)]));
-    assert_eq!(count.row_spelling("Bób".as_bytes()).unwrap(), b"bob");
+    assert_eq!(count.key_rule().plain_spelling("Bób".as_bytes()).unwrap(), b"bob");
 
     let query = "WITH p AS (SELECT lower(:key) AS name) SELECT k FROM t, p WHERE lower(k) = name";
     let unseen = db.source(query, TEXT);
     assert_says(&unseen.check().await.unwrap()[0], "only keys in lower case");
     assert_eq!(load(&unseen, &["alice", "ALICE"]).await, [row("Alice"), uncached("Alice")]);
-    assert_eq!(unseen.row_spelling(b"Alice").unwrap(), b"alice");
+    assert_eq!(unseen.key_rule().plain_spelling(b"Alice").unwrap(), b"alice");
     assert_fails(scan(&unseen, "SELECT k FROM t").await, "would hide rows");
 
     let pattern = db.pick("'%' || :key || '%'", "concat('%', :key, '%')", "'%' || :key || '%'");

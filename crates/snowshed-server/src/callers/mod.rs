@@ -49,8 +49,9 @@ pub enum Credential {
 pub struct Caller {
     pub name: String,
     pub can: Vec<Permission>,
-    /// Whether each cache is open to this caller, by the cache's place in the config.
-    pub caches: Vec<bool>,
+    /// Whether each cache is open to this caller, by its place in the config. `None` for all, even those
+    /// that only other nodes have.
+    pub caches: Option<Vec<bool>>,
     pub misses: Option<MissBudget>,
 }
 
@@ -72,11 +73,15 @@ impl Identity {
     }
 
     pub fn sees(&self, cache: usize) -> bool {
-        self.caller.caches[cache]
+        self.caller.caches.as_ref().is_none_or(|open| open[cache])
     }
 
     pub fn may(&self, permission: Permission, cache: usize) -> bool {
         self.sees(cache) && self.caller.can.contains(&permission)
+    }
+
+    pub fn may_on_every_cache(&self, permission: Permission) -> bool {
+        self.caller.caches.is_none() && self.caller.can.contains(&permission)
     }
 
     /// Why [`may`](Self::may) said no.
@@ -104,11 +109,15 @@ pub struct Callers {
 }
 
 impl Callers {
-    pub fn new(callers: Vec<(Credential, Caller)>, caches: usize) -> Self {
+    pub fn new(callers: Vec<(Credential, Caller)>) -> Self {
         let anyone = callers.is_empty().then(|| {
             let can = Permission::ALL.map(|(_, permission)| permission).to_vec();
-            let caches = vec![true; caches];
-            Identity::without_expiry(Caller { name: "default".into(), can, caches, misses: None })
+            Identity::without_expiry(Caller {
+                name: "default".into(),
+                can,
+                caches: None,
+                misses: None,
+            })
         });
         let (mut tokens, mut issuers) = (Vec::new(), Vec::new());
         for (credential, caller) in callers {

@@ -93,11 +93,11 @@ impl CacheConfig {
         shed: &Shed,
         origin: &snowshed::Origin,
     ) -> Result<Route> {
-        let rule = self.key.clone();
-        let builder = (shed.cache(&self.name).origin(origin).version(self.source.version()))
-            .key_rule(move |key: &[u8]| {
-                rule.canonical(key).is_some_and(|canonical| *canonical == *key)
-            });
+        let builder = shed
+            .cache(&self.name)
+            .origin(origin)
+            .version(self.source.version())
+            .key(self.source.key_rule());
         let mut builder =
             configure!(builder, self, [ttl, jitter, absent_ttl, stale_for, max_wait, version]);
         if let Some(filter) = &self.filter {
@@ -111,7 +111,7 @@ impl CacheConfig {
         }
         let cache: Cache<Key, Body> = (builder.try_build_with(Bodies(self.source.clone())))
             .map_err(|error| self.place.error(error))?;
-        Ok(Route::new(index, cache, self.source.clone(), self.key.clone(), self.is_sql))
+        Ok(Route::new(index, cache, self.key.clone(), self.is_sql))
     }
 }
 

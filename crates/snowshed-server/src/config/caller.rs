@@ -31,12 +31,12 @@ pub fn read_all(
 fn caller(name: &str, table: &Table, caches: &[CacheConfig]) -> Result<Caller> {
     let names: Vec<_> = caches.iter().map(|cache| cache.name.as_str()).zip(0..).collect();
     let listed = table.get("caches", |list| list.list(|item| item.choice("cache", &names)))?;
-    let is_open = |index| listed.as_ref().is_none_or(|listed| listed.contains(&index));
     let permission = |item: &Setting| item.choice("permission", &Permission::ALL);
     Ok(Caller {
         name: name.into(),
         can: table.get("can", |list| list.list(permission))?.unwrap_or(vec![Permission::Read]),
-        caches: (0..caches.len()).map(is_open).collect(),
+        caches: listed
+            .map(|listed| (0..caches.len()).map(|index| listed.contains(&index)).collect()),
         misses: (table.get("misses_per_second", |n| n.number(1..=10_000_000))?)
             .map(MissBudget::per_second),
     })

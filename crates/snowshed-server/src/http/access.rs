@@ -76,14 +76,31 @@ pub fn route<'a>(
     permission: Permission,
     segment: &str,
 ) -> Result<&'a Route, Problem> {
-    let route = app.routes.named(&percent_decode(segment)).ok_or_else(|| {
-        Problem::new(StatusCode::NOT_FOUND, "unknown-cache", "no cache has this name")
-    })?;
+    let route = app.routes.named(&percent_decode(segment)).ok_or_else(unknown_cache)?;
     if !identity.may(permission, route.index()) {
-        let detail = identity.refusal(permission, route.name());
-        return Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
+        return Err(forbidden(identity, permission, route.name()));
     }
     Ok(route)
+}
+
+/// The name in a path segment, if the caller may invalidate there. Only other nodes may have that cache.
+pub fn cache_to_invalidate(
+    app: &App,
+    identity: &Identity,
+    segment: &str,
+) -> Result<String, Problem> {
+    if !identity.may_on_every_cache(Permission::Invalidate) {
+        route(app, identity, Permission::Invalidate, segment)?;
+    }
+    String::from_utf8(percent_decode(segment).into()).map_err(|_| unknown_cache())
+}
+
+pub fn unknown_cache() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "unknown-cache", "no cache has this name")
+}
+
+pub fn forbidden(identity: &Identity, permission: Permission, cache: &str) -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, "forbidden", identity.refusal(permission, cache))
 }
 
 pub fn percent_decode(segment: &str) -> Cow<'_, [u8]> {

@@ -16,20 +16,51 @@ use super::response::{JSON, Response, ok, respond};
 use crate::app::App;
 use crate::batch::Action;
 use crate::buffers::{Account, NoMemory, Reservation};
-use crate::callers::Permission;
+use crate::callers::{Identity, Permission};
+use crate::invalidation::{Invalidation, NamedKey, invalidate};
 use crate::limits::{ARGUMENTS, BODY_BYTES};
-use crate::routes::Route;
+use crate::routes::Key;
 
 enum Operation {
     Cutover,
     Rebuild,
+    Invalidate,
     OnKeys(Action),
 }
 
-pub async fn delete(route: &Route, key: &[u8]) -> Result<Response, Problem> {
-    let key = route.canonical(key).ok_or_else(Problem::breaks_key_rules)?;
-    Action::Invalidate.apply(route, &[key]).await?;
-    Ok(done())
+pub async fn delete(
+    app: &App,
+    identity: &Identity,
+    cache: &str,
+    key: &[u8],
+) -> Result<Response, Problem> {
+    match invalidate_in(app, identity, cache, [key]).await? {
+        0 => Ok(done()),
+        _ => Err(Problem::breaks_key_rules()),
+    }
+}
+
+/// Invalidates keys of a cache that any node has. Returns how many of them no rule takes.
+async fn invalidate_in<'k>(
+    app: &App,
+    identity: &Identity,
+    cache: &'k str,
+    keys: impl IntoIterator<Item = &'k [u8]>,
+) -> Result<usize, Problem> {
+    let keys: Vec<_> = keys.into_iter().map(|key| NamedKey::Split { cache, key }).collect();
+    let mut refused = 0;
+    for outcome in invalidate(app, identity, &keys).await {
+        match outcome {
+            Invalidation::Done => {}
+            Invalidation::BreaksKeyRules => refused += 1,
+            Invalidation::UnknownCache => return Err(access::unknown_cache()),
+            Invalidation::Forbidden(cache) => {
+                return Err(access::forbidden(identity, Permission::Invalidate, &cache));
+            }
+            Invalidation::Failed(error) => return Err(error.into()),
+        }
+    }
+    Ok(refused)
 }
 
 /// Serves `/admin/` followed by `path`.
@@ -41,49 +72,62 @@ pub async fn post(
     body: Incoming,
 ) -> Result<Response, Problem> {
     let (cache, operation) = path.split_once('/').ok_or_else(Problem::no_such_path)?;
-    let (permission, operation) = match operation {
-        "cutover" => (Permission::Admin, Operation::Cutover),
-        "rebuild" => (Permission::Admin, Operation::Rebuild),
-        "warm" => (Permission::Admin, Operation::OnKeys(Action::Warm)),
-        "pin" => (Permission::Admin, Operation::OnKeys(Action::Pin)),
-        "unpin" => (Permission::Admin, Operation::OnKeys(Action::Unpin)),
-        "remove" => (Permission::Admin, Operation::OnKeys(Action::Remove)),
-        "invalidate" => (Permission::Invalidate, Operation::OnKeys(Action::Invalidate)),
+    let operation = match operation {
+        "cutover" => Operation::Cutover,
+        "rebuild" => Operation::Rebuild,
+        "invalidate" => Operation::Invalidate,
+        "warm" => Operation::OnKeys(Action::Warm),
+        "pin" => Operation::OnKeys(Action::Pin),
+        "unpin" => Operation::OnKeys(Action::Unpin),
+        "remove" => Operation::OnKeys(Action::Remove),
         _ => return Err(Problem::no_such_path()),
     };
     if head.method != Method::POST {
         return Err(Problem::method("POST"));
     }
     let identity = access::identify(app, &head.headers)?;
-    let route = access::route(app, &identity, permission, cache)?;
+    let route = || access::route(app, &identity, Permission::Admin, cache);
+    let mut reservation = account.reservation();
     match operation {
-        Operation::Cutover => route.cutover(&identity).await?,
-        Operation::Rebuild => route.cache().rebuild().await?,
-        Operation::OnKeys(action) => return on_keys(app, account, route, action, body).await,
+        Operation::Cutover => route()?.cutover(&identity).await?,
+        Operation::Rebuild => route()?.cache().rebuild().await?,
+        Operation::Invalidate => {
+            let cache = access::cache_to_invalidate(app, &identity, cache)?;
+            let keys = receive_keys(app, body, &mut reservation).await?;
+            if keys.is_empty() && !app.shed.fleet_caches().has(&cache) {
+                return Err(access::unknown_cache());
+            }
+            let refused =
+                invalidate_in(app, &identity, &cache, keys.iter().map(Vec::as_slice)).await?;
+            return Ok(counts(keys.len(), refused, app.shed.fleet_caches().is_keyless(&cache)));
+        }
+        Operation::OnKeys(action) => {
+            let route = route()?;
+            let keys = receive_keys(app, body, &mut reservation).await?;
+            action.apply(route, &keys).await?;
+            let refused = keys.iter().filter(|key| !route.takes(key)).count();
+            return Ok(counts(keys.len(), refused, route.is_keyless()));
+        }
     }
     Ok(done())
 }
 
-async fn on_keys(
-    app: &App,
-    account: &Account,
-    route: &Route,
-    action: Action,
-    body: Incoming,
-) -> Result<Response, Problem> {
-    let mut reservation = account.reservation();
-    let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body came too slowly");
-    let body =
-        timeout(app.client_timeout, receive(body, &mut reservation)).await.map_err(late)??;
-    let given = parse_keys(&body).map_err(Problem::bad_request)?;
-    let keys: Vec<_> = given.iter().filter_map(|key| route.canonical(key.as_bytes())).collect();
-    action.apply(route, &keys).await?;
-    let mut counts =
-        serde_json::json!({ "keys": given.len(), "refused": given.len() - keys.len() });
-    if route.is_keyless() {
+fn counts(keys: usize, refused: usize, is_keyless: bool) -> Response {
+    let mut counts = serde_json::json!({ "keys": keys, "refused": refused });
+    if is_keyless {
         counts["keyless"] = true.into();
     }
-    Ok(ok(JSON, counts.to_string()))
+    ok(JSON, counts.to_string())
+}
+
+async fn receive_keys(
+    app: &App,
+    body: Incoming,
+    reservation: &mut Reservation,
+) -> Result<Vec<Key>, Problem> {
+    let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body came too slowly");
+    let body = timeout(app.client_timeout, receive(body, reservation)).await.map_err(late)??;
+    Ok(parse_keys(&body).map_err(Problem::bad_request)?.into_iter().map(Key::from).collect())
 }
 
 async fn receive(mut body: Incoming, reservation: &mut Reservation) -> Result<Vec<u8>, Problem> {

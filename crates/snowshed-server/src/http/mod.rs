@@ -97,19 +97,26 @@ async fn dispatch(
 
     if let Some(rest) = head.uri.path().strip_prefix("/v1/") {
         let (cache, key) = rest.split_once('/').map_or((rest, None), |(c, key)| (c, Some(key)));
-        let is_keyless = || app.routes.named(&percent_decode(cache)).is_some_and(Route::is_keyless);
-        let key = key.or_else(|| is_keyless().then_some(""));
-        let permission = match key {
-            _ if is_read => Permission::Read,
-            Some(_) if head.method == Method::DELETE => Permission::Invalidate,
-            Some(_) => return Err(Problem::method("GET, HEAD, DELETE")),
-            None => return Err(Problem::method("GET, HEAD")),
+        let is_keyless = || match is_read {
+            true => app.routes.named(&percent_decode(cache)).is_some_and(Route::is_keyless),
+            false => {
+                app.shed.fleet_caches().is_keyless(&String::from_utf8_lossy(&percent_decode(cache)))
+            }
         };
+        let key = key.or_else(|| is_keyless().then_some("")).map(percent_decode);
+        if !is_read {
+            let key = key.ok_or_else(|| Problem::method("GET, HEAD"))?;
+            if head.method != Method::DELETE {
+                return Err(Problem::method("GET, HEAD, DELETE"));
+            }
+            let identity = access::identify(app, &head.headers)?;
+            let cache = access::cache_to_invalidate(app, &identity, cache)?;
+            return Box::pin(admin::delete(app, &identity, &cache, &key)).await;
+        }
         let identity = access::identify(app, &head.headers)?;
-        let route = access::route(app, &identity, permission, cache)?;
-        return match key.map(percent_decode) {
-            Some(key) if is_read => read::one(route, &identity, account, &key, head.headers).await,
-            Some(key) => Box::pin(admin::delete(route, &key)).await,
+        let route = access::route(app, &identity, Permission::Read, cache)?;
+        return match key {
+            Some(key) => read::one(route, &identity, account, &key, head.headers).await,
             None => Box::pin(read::many(route, &identity, account, head.uri.query())).await,
         };
     }

@@ -19,7 +19,7 @@ use crate::body::Body;
 use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::Identity;
 use crate::limits::{BATCH_BYTES, BATCH_KEYS, MODEST_BUFFER_BYTES, SMALL_BODY_BYTES};
-use crate::routes::{Peek, Route};
+use crate::routes::Route;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const OCTETS: HeaderValue = HeaderValue::from_static("application/octet-stream");
@@ -36,14 +36,12 @@ pub async fn one(
         let has_room = size <= SMALL_BODY_BYTES || account.reservation().try_resize(size).is_ok();
         has_room.then(|| answer(route, value, source, take(&mut headers)))
     };
-    let key = match route.peek(key, answer_if_room) {
-        Peek::Hit(Some(response)) => return Ok(response),
-        // The batch waits until there is memory for it.
-        Peek::Hit(None) => route.canonical(key).ok_or_else(Problem::breaks_key_rules)?,
-        Peek::Miss(key) => key,
-    };
+    // With a hit that there is no room for, the batch waits until there is.
+    if let Some(response) = route.peek(key, answer_if_room).flatten() {
+        return Ok(response);
+    }
     let mut batch = Batch::default();
-    let index = batch.push(route, key);
+    let index = batch.push(route, key.into());
     let answers = Box::pin(batch.load(identity, account)).await;
     let loaded = answers.get(index)?;
     Ok(answer(route, loaded.value.as_deref(), loaded.source, headers))
@@ -114,15 +112,13 @@ pub async fn many(
             let add_if_room = |value: Option<&Body>, _| {
                 object.reserve_for(value).ok().map(|()| object.add(route, &name, value))
             };
-            let key = match route.peek(name.as_bytes(), add_if_room) {
-                Peek::Hit(Some(added)) => {
-                    added?;
-                    continue;
+            match route.peek(name.as_bytes(), add_if_room).flatten() {
+                Some(added) => added?,
+                None => {
+                    let index = batch.push(route, name.as_bytes().into());
+                    misses.push((name, index));
                 }
-                Peek::Hit(None) => route.canonical(name.as_bytes()).ok_or(NoMemory)?,
-                Peek::Miss(key) => key,
-            };
-            misses.push((name, batch.push(route, key)));
+            }
         }
         let answers = batch.load(identity, account).await;
         for (name, index) in misses {

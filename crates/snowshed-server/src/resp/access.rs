@@ -1,11 +1,15 @@
-//! Which cache a key names, and whether the caller may use it. A command with a forbidden key or an
-//! unknown cache does nothing at all.
+//! Which cache a key names, and whether the caller may use it. A command with a forbidden key does
+//! nothing at all, and so does any but `DEL` with a cache that this node lacks.
 
 use super::command::shortened;
 use super::parser::Args;
 use super::session::Session;
 use crate::callers::Permission;
 use crate::routes::Route;
+
+pub fn unknown_cache(key: &[u8]) -> String {
+    format!("ERR unknown cache for the key '{}': a key is CACHE:KEY", shortened(key))
+}
 
 /// The cache and the key in `CACHE:KEY`.
 #[inline]
@@ -14,9 +18,7 @@ pub fn route<'a, 'k>(
     permission: Permission,
     key: &'k [u8],
 ) -> Result<(&'a Route, &'k [u8]), String> {
-    let (route, key) = session.app.routes.split(key).ok_or_else(|| {
-        format!("ERR unknown cache for the key '{}': a key is CACHE:KEY", shortened(key))
-    })?;
+    let (route, key) = session.app.routes.split(key).ok_or_else(|| unknown_cache(key))?;
     permit(session, permission, route)?;
     Ok((route, key))
 }

@@ -3,21 +3,47 @@
 use super::access;
 use super::command::shortened;
 use super::parser::Args;
-use super::replies::PendingReply;
+use super::replies::{PendingReply, Replies};
 use super::session::Session;
-use crate::batch::{Action, Batch, BatchIndex};
-use crate::callers::Permission;
-use crate::routes::Route;
+use crate::batch::{Action, Batch};
+use crate::callers::{Identity, Permission};
+use crate::invalidation::{Invalidation, NamedKey};
 
+/// Leaves the keys to the batch of deletes, unless the caller is known to lack the permission for one.
 pub fn del(session: &mut Session<'_>, keys: Args<'_>) -> Result<(), String> {
-    let count = keys.len();
-    let keys = access::route_all(session, Permission::Invalidate, keys)?;
-    let keys = add_valid_keys(&mut session.deletes, keys);
-    match keys.is_empty() {
-        true => session.replies.integer(count),
-        false => session.replies.pending(PendingReply::Deleted { count, keys }),
+    session.identity()?;
+    for (route, _) in keys.clone().filter_map(|key| session.app.routes.split(key)) {
+        access::permit(session, Permission::Invalidate, route)?;
     }
+    let first = session.deletes.len();
+    session.deletes.extend(keys.map(|key| NamedKey::Joined(key.into())));
+    session.replies.pending(PendingReply::Deleted(first..session.deletes.len()));
     Ok(())
+}
+
+/// The reply to one `DEL`: the number of its keys that any node could have held, or its first error.
+pub fn reply(
+    replies: &mut Replies,
+    identity: &Identity,
+    keys: &[NamedKey<'_>],
+    outcomes: &[Invalidation],
+) {
+    for (key, outcome) in keys.iter().zip(outcomes) {
+        match outcome {
+            Invalidation::Done | Invalidation::BreaksKeyRules => {}
+            Invalidation::UnknownCache => {
+                return replies.error(access::unknown_cache(key.as_given()));
+            }
+            Invalidation::Forbidden(cache) => {
+                return replies.error(format_args!(
+                    "NOPERM {}",
+                    identity.refusal(Permission::Invalidate, cache)
+                ));
+            }
+            Invalidation::Failed(error) => return replies.failure(error),
+        }
+    }
+    replies.integer(outcomes.iter().filter(|it| matches!(it, Invalidation::Done)).count());
 }
 
 pub async fn admin(
@@ -26,7 +52,8 @@ pub async fn admin(
     keys: Args<'_>,
 ) -> Result<(), String> {
     let (count, mut batch) = (keys.len(), Batch::default());
-    let keys = add_valid_keys(&mut batch, access::route_all(session, Permission::Admin, keys)?);
+    let keys = access::route_all(session, Permission::Admin, keys)?;
+    let keys: Vec<_> = keys.map(|(route, key)| batch.push(route, key.into())).collect();
     match batch.apply(action).await.of(&keys) {
         Ok(()) => session.replies.integer(count),
         Err(error) => session.replies.failure(&error),
@@ -43,12 +70,4 @@ pub async fn cutover(session: &mut Session<'_>, cache: &[u8]) -> Result<(), Stri
         Err(error) => session.replies.failure(&error),
     }
     Ok(())
-}
-
-/// Adds the keys that keep their cache's rules. The others are never cached.
-fn add_valid_keys<'a, 'k>(
-    batch: &mut Batch<'a>,
-    keys: impl Iterator<Item = (&'a Route, &'k [u8])>,
-) -> Vec<BatchIndex> {
-    keys.filter_map(|(route, key)| Some(batch.push(route, route.canonical(key)?))).collect()
 }

@@ -10,7 +10,7 @@ use super::session::{Failure, Session};
 use crate::batch::Batch;
 use crate::callers::Permission;
 use crate::limits::REPLY_BYTES;
-use crate::routes::{Peek, Route};
+use crate::routes::Route;
 
 const RUN_KEYS: usize = 32;
 
@@ -48,18 +48,13 @@ impl<'a, 'k> KeyRun<'a, 'k> {
     pub fn finish(&mut self, session: &mut Session<'a>) {
         let Some(route) = self.route else { return };
         let keys = &self.keys[..take(&mut self.len)];
-        let mut as_sent = keys.iter();
-        route.peek_many(keys, |found| {
-            let key = as_sent.next();
-            let key = match found {
-                Peek::Hit(value) if session.replies.try_value(value).is_ok() => return,
-                // The batch waits until there is memory for it.
-                Peek::Hit(_) => {
-                    key.and_then(|key| route.canonical(key)).expect("a hit has a valid key")
-                }
-                Peek::Miss(key) => key,
-            };
-            session.replies.pending(PendingReply::Value(session.misses.push(route, key)));
+        route.peek_many(keys, |key, found| {
+            // With a hit that there is no room for, the batch waits until there is.
+            if found.is_none_or(|value| session.replies.try_value(value).is_err()) {
+                session
+                    .replies
+                    .pending(PendingReply::Value(session.misses.push(route, key.into())));
+            }
         });
     }
 }
@@ -113,8 +108,8 @@ pub async fn exists(session: &mut Session<'_>, keys: Args<'_>) -> Result<(), Fai
     let (mut found, mut misses) = (0, Vec::new());
     for (route, key) in access::route_all(session, Permission::Read, keys)? {
         match route.peek(key, |value, _| value.is_some()) {
-            Peek::Hit(exists) => found += usize::from(exists),
-            Peek::Miss(key) => misses.push((route, key)),
+            Some(exists) => found += usize::from(exists),
+            None => misses.push((route, key.to_vec())),
         }
     }
     // Full batches are counted here and now; the rest loads with the pipeline's other misses.

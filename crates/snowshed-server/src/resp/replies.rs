@@ -18,8 +18,12 @@ const COPIED_VALUE_BYTES: usize = 16 * 1024;
 /// A reply that waits for a batch.
 pub enum PendingReply {
     Value(BatchIndex),
-    Exists { found: usize, keys: Vec<BatchIndex> },
-    Deleted { count: usize, keys: Vec<BatchIndex> },
+    Exists {
+        found: usize,
+        keys: Vec<BatchIndex>,
+    },
+    /// Its keys' places among the session's deletes.
+    Deleted(std::ops::Range<usize>),
 }
 
 /// Something that stands between the bytes of the replies.

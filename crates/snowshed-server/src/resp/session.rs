@@ -17,9 +17,10 @@ use super::replies::{PendingReply, Replies};
 use super::socket::ClientSocket;
 use super::transaction::Transaction;
 use crate::app::App;
-use crate::batch::{Action, Batch};
+use crate::batch::Batch;
 use crate::buffers::Account;
 use crate::callers::Identity;
+use crate::invalidation::{NamedKey, invalidate};
 use crate::limits::{COMMAND_BYTES, DELETES, SMALL_COMMAND_BYTES};
 use crate::stream::Stream;
 
@@ -35,7 +36,7 @@ pub struct Session<'a> {
     pub replies: Replies,
     pub identity: Option<Arc<Identity>>,
     pub misses: Batch<'a>,
-    pub deletes: Batch<'a>,
+    pub deletes: Vec<NamedKey<'a>>,
     pub transaction: Option<Transaction>,
     pub id: u64,
     pub name: Vec<u8>,
@@ -72,7 +73,7 @@ impl<'a> Session<'a> {
             account,
             identity: app.callers.anyone().cloned(),
             misses: Batch::default(),
-            deletes: Batch::default(),
+            deletes: Vec::new(),
             transaction: None,
             id: NEXT_ID.fetch_add(1, Relaxed),
             name: Vec::new(),
@@ -143,7 +144,7 @@ impl<'a> Session<'a> {
         let (misses, deletes) = (take(&mut self.misses), take(&mut self.deletes));
         let account = self.account.clone();
         let mut batches =
-            pin!(join(misses.load(&identity, &account), deletes.apply(Action::Invalidate)));
+            pin!(join(misses.load(&identity, &account), invalidate(self.app, &identity, &deletes)));
         let (answers, outcomes) = match timeout(HOLD_READY_REPLIES, &mut batches).await {
             Ok(done) => done,
             Err(_) => {
@@ -158,10 +159,12 @@ impl<'a> Session<'a> {
                 PendingReply::Exists { found, keys } => {
                     replies.integer(found + answers.count(&keys)?)
                 }
-                PendingReply::Deleted { count, keys } => {
-                    outcomes.of(&keys)?;
-                    replies.integer(count);
-                }
+                PendingReply::Deleted(keys) => super::invalidations::reply(
+                    replies,
+                    &identity,
+                    &deletes[keys.clone()],
+                    &outcomes[keys],
+                ),
             }
             Ok(())
         });

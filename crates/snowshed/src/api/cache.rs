@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Shed;
 use super::get::Get;
-use crate::base::{Error, Key, KeyBuf, Value};
+use crate::base::{Error, Key, KeyBuf, KeyBytes, Value};
 use crate::engine::{Allowance, Answer, Counters, Hits, Outcome, Peeked, Source};
 use crate::local::Cached;
 use crate::tasks::{self, CacheParts, Tasks};
@@ -39,7 +39,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     pub(super) async fn get_missed(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {
-        let key = [K::with_bytes(key, |bytes| bytes.into())];
+        let key = [self.hits.spelling.held_as(key)];
         Ok(typed(self.running.parts.misses.read(&key, None).await.swap_remove(0))?.value)
     }
 
@@ -62,7 +62,10 @@ impl<K: Key, V: Value> Cache<K, V> {
         let mut answers: Vec<_> = keys.iter().map(in_memory).collect();
         let missed: Vec<_> = (0..keys.len()).filter(|&index| answers[index].is_none()).collect();
         for indexes in missed.chunks(self.running.tasks.background.wave_size().max(MIN_WINDOW)) {
-            let keys: Vec<_> = indexes.iter().map(|&index| KeyBuf::of(&keys[index])).collect();
+            let keys: Vec<_> = indexes
+                .iter()
+                .map(|&index| self.hits.spelling.held_as(keys[index].borrow()))
+                .collect();
             let outcomes = self.running.parts.misses.read(&keys, allowance).await;
             for (&index, outcome) in indexes.iter().zip(outcomes) {
                 answers[index] = Some(typed(outcome));
@@ -108,28 +111,42 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// Loads the keys that aren't cached, in batches behind callers' loads, in bounded memory. It
     /// tries them all, and returns the first error.
     pub async fn warm(&self, keys: impl IntoIterator<Item = K>) -> Result<(), Error> {
-        self.running.tasks.background.warm(keys.into_iter().map(|key| KeyBuf::of(&key))).await
+        self.running
+            .tasks
+            .background
+            .warm(keys.into_iter().filter_map(|key| self.hits.spelling.accept(key)))
+            .await
     }
 
     /// Loads these keys, and keeps them loaded in the local tier of every node, present and future,
     /// until they are unpinned. A cache can have 100,000 pins.
     pub async fn pin(&self, keys: &[K]) -> Result<(), Error> {
-        let keys = self.accepted(keys);
-        self.running.tasks.pins.set_pinned(&keys, true).await?;
-        self.running.tasks.background.warm(keys.into_iter()).await
+        let keys: Vec<_> =
+            keys.iter().filter_map(|key| self.hits.spelling.canonical(key.clone())).collect();
+        self.set_pinned(&keys, true).await?;
+        self.warm(keys).await
     }
 
     /// Lets these keys expire and be evicted again.
     pub async fn unpin(&self, keys: &[K]) -> Result<(), Error> {
-        let keys: Vec<_> = keys.iter().map(KeyBuf::of).collect();
-        self.running.tasks.pins.set_pinned(&keys, false).await
+        let canonical =
+            |key: &K| self.hits.spelling.canonical(key.clone()).unwrap_or_else(|| key.clone());
+        self.set_pinned(&keys.iter().map(canonical).collect::<Vec<_>>(), false).await
+    }
+
+    async fn set_pinned(&self, keys: &[K], pinned: bool) -> Result<(), Error> {
+        let pins: Vec<_> =
+            keys.iter().map(|key| KeyBytes::from(&key.to_pin()[..]).into()).collect();
+        self.running.tasks.pins.set_pinned(&pins, pinned).await
     }
 
     /// Call this instead of [`Cache::invalidate`] once rows are deleted. It invalidates the keys and,
     /// if the origin agrees that they are gone, takes them out of a counting or cuckoo filter.
     pub async fn remove(&self, keys: &[K]) -> Result<(), Error> {
         let RunningCache { parts, tasks, .. } = &*self.running;
-        tasks::remove(&parts.fleet.writer, self.name(), tasks, self.accepted(keys)).await
+        let as_given = keys.iter().map(KeyBuf::of).filter(|key| !key.bytes().is_too_long());
+        let own = keys.iter().filter_map(|key| self.hits.spelling.accept(key.clone())).collect();
+        tasks::remove(&parts.fleet.writer, self.name(), tasks, as_given, own).await
     }
 
     /// Scans the origin for a new filter now. Other nodes load it within a second or two.
@@ -168,11 +185,6 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// [`Cache::invalidate`] for code without async.
     pub fn blocking_invalidate(&self, key: &K::Ref) -> Result<(), Error> {
         self.running.shed.block_on(self.invalidate(key))
-    }
-
-    /// Those of the keys that keep the cache's rule.
-    fn accepted(&self, keys: &[K]) -> Vec<KeyBuf> {
-        keys.iter().map(KeyBuf::of).filter(|key| self.running.parts.loader.accepts(key)).collect()
     }
 }
 

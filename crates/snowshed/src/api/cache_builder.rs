@@ -8,10 +8,10 @@ use jiff::Timestamp;
 
 use super::cache::RunningCache;
 use super::{Cache, Origin, Shed};
-use crate::base::{Cutover, Error, Key, Loader, Value, check_name};
+use crate::base::{Cutover, Error, Key, KeyRule, Loader, Value, check_name};
 use crate::engine::{
-    AnyLoader, Contents, Counters, Expiry, Gate, Hits, KeyCheck, Lifetimes, MissesSetup, Periods,
-    RefreshQueue, Schedule, TypedLoader, ValidUntil,
+    AnyLoader, Contents, Counters, Expiry, Gate, Hits, KeySpelling, Lifetimes, MissesSetup,
+    Periods, Pins, RefreshQueue, Schedule, TypedLoader, ValidUntil,
 };
 use crate::filter::{Filter, KeyFilter};
 use crate::local::LocalTier;
@@ -29,7 +29,7 @@ pub struct CacheBuilder<K: Key, V> {
     lifetimes: Lifetimes,
     max_wait: Option<Duration>,
     version: String,
-    key_check: Option<KeyCheck<K>>,
+    pub(super) spelling: KeySpelling<K>,
     valid_until: Option<ValidUntil<V>>,
     filter: Option<Filter<K>>,
     cutover: Option<Cutover>,
@@ -46,7 +46,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             lifetimes: Lifetimes { ttl, jitter: 0.1, absent_ttl, stale_for: None },
             max_wait: None,
             version: String::new(),
-            key_check: None,
+            spelling: KeySpelling { rule: None, check: None },
             valid_until: None,
             filter: None,
             cutover: None,
@@ -98,9 +98,17 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
+    /// Which keys exist, and how each is spelt. A key that breaks the rule is absent, at no cost to Redis
+    /// or the origin. Any other is made canonical first, so `Bob` and `bob` can be one key, and the loader
+    /// gets that form. The whole fleet learns the rule, so any node's invalidation reaches every spelling.
+    pub fn key(mut self, rule: KeyRule) -> Self {
+        self.spelling.rule = Some(Arc::new(rule));
+        self
+    }
+
     /// Keys for which `rule` is false are absent, at no cost to Redis or the origin.
     pub fn key_rule(mut self, rule: impl Fn(&K::Ref) -> bool + Send + Sync + 'static) -> Self {
-        self.key_check = Some(Arc::new(rule));
+        self.spelling.check = Some(Arc::new(rule));
         self
     }
 
@@ -146,21 +154,24 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// Builds the cache on any loader, or says which setting is wrong.
     pub fn try_build_with(self, loader: impl Loader<K, V>) -> Result<Cache<K, V>, Error> {
         self.check()?;
-        let Self { shed, name, version, key_check, valid_until, .. } = self;
+        let Self { shed, name, version, spelling, valid_until, .. } = self;
         let (node, fleet) = (shed.node(), &shed.node().fleet);
         let budget = self.origin.unwrap_or_else(|| shed.origin(&name).build()).0;
         let lane = Lane::new(&budget, &name);
         let schedule =
             |cutover| Schedule::new(cutover, loader.takes_as_of(), budget.limits.queue_wait);
         let schedule = self.cutover.map(schedule).transpose()?;
-        let loader =
-            TypedLoader { loader, key_check: key_check.clone(), valid_until, types: PhantomData };
+        let loader = TypedLoader { loader, valid_until, types: PhantomData };
         let loader: Arc<dyn AnyLoader> = Arc::new(loader);
 
-        let filter = self.filter.map(|filter| Arc::new(KeyFilter::new(filter.settings)));
+        let filter = self.filter.map(|filter| {
+            Arc::new(KeyFilter::new(filter.settings.with_key_rule(spelling.rule.clone())))
+        });
         let local = Arc::new(LocalTier::new(&node.memory, fleet.host.random.next()));
+        let pin_spelling = spelling.clone();
         let contents = Arc::new(Contents::new(
             &name,
+            (spelling.rule.as_deref(), Pins::new(move |pin| pin_spelling.pinned_key(pin))),
             (&version, budget.identity.clone()),
             (local.clone(), node.memory.clone()),
             filter.clone(),
@@ -176,7 +187,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             local,
             expiry: expiry.clone(),
             counters: counters.clone(),
-            key_check,
+            spelling,
             filter,
             refreshes: refreshes.clone(),
         });

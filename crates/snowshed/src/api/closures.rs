@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{Cache, CacheBuilder};
 use crate::base::{BoxError, Call, Key, Loaded, Loader, Value};
-use crate::engine::ParentLoad;
+use crate::engine::{KeySpelling, ParentLoad};
 
 struct Closure<F> {
     load: F,
@@ -137,9 +137,17 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         R: IntoIterator<Item = (K, V)>,
         E: Into<BoxError>,
     {
+        let spelling = KeySpelling { rule: self.spelling.rule.clone(), check: None };
         let load = move |keys: Vec<K>, call: Call| {
-            let rows = load(keys.clone(), call.as_of());
-            async { Ok(in_order(keys, rows.await.map_err(Into::into)?)) }
+            let (rows, spelling) = (load(keys.clone(), call.as_of()), spelling.clone());
+            async move {
+                // A row may spell its key in another way than the cache does.
+                let rows = rows.await.map_err(Into::into)?.into_iter();
+                Ok(in_order(
+                    keys,
+                    rows.filter_map(|(key, row)| Some((spelling.canonical(key)?, row))),
+                ))
+            }
         };
         self.build_with(Closure { load, batch_size: 1000, takes_as_of })
     }

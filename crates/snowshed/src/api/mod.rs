@@ -3,6 +3,7 @@
 mod cache;
 mod cache_builder;
 mod closures;
+mod fleet_caches;
 mod get;
 mod origin;
 mod shed;
@@ -11,6 +12,7 @@ mod status;
 
 pub use self::cache::Cache;
 pub use self::cache_builder::CacheBuilder;
+pub use self::fleet_caches::FleetCaches;
 pub use self::origin::{Origin, OriginBuilder};
 pub use self::shed::Shed;
 pub use self::shed_builder::ShedBuilder;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 
 use super::cache::RunningCache;
-use super::{CacheBuilder, OriginBuilder, ShedBuilder, Status};
+use super::{CacheBuilder, FleetCaches, OriginBuilder, ShedBuilder, Status};
 use crate::base::{Error, Key, KeyBuf, Registry, Value, check_name, until};
 use crate::fleet::Fleet;
 use crate::local::Memory;
@@ -81,8 +81,9 @@ impl Shed {
         until(presence.detached(), ready).await.map(drop).ok_or_else(|| presence.failure())
     }
 
-    /// Invalidates keys of a cache that this process need not have built. A node with no cache takes
-    /// no presence, so it never delays another's invalidations.
+    /// Invalidates keys of a cache that this process need not have built, in every spelling that any node's
+    /// [`KeyRule`](crate::KeyRule) gives them. A node with no cache takes no presence, so it never delays
+    /// another's invalidations.
     pub async fn invalidate<K: Key>(&self, cache: &str, keys: &[K]) -> Result<(), Error> {
         check_name("cache name", cache)?;
         self.0.fleet.writer.invalidate(cache, keys.iter().map(KeyBuf::of)).await
@@ -92,6 +93,11 @@ impl Shed {
     pub async fn cutover(&self, cache: &str) -> Result<(), Error> {
         check_name("cache name", cache)?;
         self.0.fleet.writer.cutover(cache).await
+    }
+
+    /// The caches that this node and the others have.
+    pub fn fleet_caches(&self) -> FleetCaches<'_> {
+        FleetCaches(self)
     }
 
     /// The state and counters of the node, its origins and its caches.

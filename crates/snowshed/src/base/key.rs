@@ -3,8 +3,6 @@
 
 use std::borrow::Borrow;
 
-use smallvec::SmallVec;
-
 use super::{KeyBuf, KeyBytes};
 
 /// A cache's key: an integer, `String`, `Vec<u8>`, a tuple of up to four keys, or, with the `uuid`
@@ -13,11 +11,24 @@ pub trait Key: Clone + Borrow<Self::Ref> + Send + Sync + 'static {
     /// The form that reads take: `str` for `String`, `[u8]` for `Vec<u8>`, otherwise `Self`.
     type Ref: ?Sized + Sync;
 
+    /// Whether its bytes can contain `:`. A tuple needs to know this of its parts.
+    const MAY_HAVE_COLON: bool = true;
+
     /// Shows the key's bytes to `visit`.
     fn with_bytes<R>(key: &Self::Ref, visit: impl FnOnce(KeyBytes<'_>) -> R) -> R;
 
     /// The key with these bytes, if this type has one.
     fn from_bytes(bytes: &[u8]) -> Option<Self>;
+
+    /// The bytes with which a pin of this key is stored. Only tuples have their own.
+    fn to_pin(&self) -> Vec<u8> {
+        Self::with_bytes(self.borrow(), |bytes| bytes.with_slice(<[u8]>::to_vec))
+    }
+
+    /// The key that [`Key::to_pin`] gives these bytes.
+    fn from_pin(bytes: &[u8]) -> Option<Self> {
+        Self::from_bytes(bytes)
+    }
 }
 
 impl KeyBuf {
@@ -34,6 +45,7 @@ macro_rules! integer_keys {
     ($wide:ty: $($integer:ty)*) => {$(
         impl Key for $integer {
             type Ref = Self;
+            const MAY_HAVE_COLON: bool = false;
 
             #[inline(always)]
             fn with_bytes<R>(key: &Self, visit: impl FnOnce(KeyBytes<'_>) -> R) -> R {
@@ -79,6 +91,7 @@ impl Key for Vec<u8> {
 #[cfg(feature = "uuid")]
 impl Key for uuid::Uuid {
     type Ref = Self;
+    const MAY_HAVE_COLON: bool = false;
 
     fn with_bytes<R>(key: &Self, visit: impl FnOnce(KeyBytes<'_>) -> R) -> R {
         visit(key.hyphenated().encode_lower(&mut Self::encode_buffer()).as_bytes().into())
@@ -86,72 +99,5 @@ impl Key for uuid::Uuid {
 
     fn from_bytes(bytes: &[u8]) -> Option<Self> {
         Self::try_parse_ascii(bytes).ok()
-    }
-}
-
-type TupleBytes = SmallVec<[u8; 128]>;
-
-/// Parts end with `:`. A `:` or `\` inside one has a `\` before it.
-fn push_part<K: Key>(joined: &mut TupleBytes, part: &K) {
-    K::with_bytes(part.borrow(), |part| {
-        part.with_slice(|bytes| {
-            for &byte in bytes {
-                if matches!(byte, b':' | b'\\') {
-                    joined.push(b'\\');
-                }
-                joined.push(byte);
-            }
-        })
-    });
-    joined.push(b':');
-}
-
-fn take_part<K: Key>(rest: &mut std::slice::Iter<'_, u8>) -> Option<K> {
-    let mut part = TupleBytes::new();
-    loop {
-        match rest.next() {
-            None | Some(b':') => return K::from_bytes(&part),
-            Some(b'\\') => part.push(*rest.next()?),
-            Some(&byte) => part.push(byte),
-        }
-    }
-}
-
-macro_rules! tuple_key {
-    ($($part:ident $index:tt),*) => {
-        impl<$($part: Key),*> Key for ($($part,)*) {
-            type Ref = Self;
-
-            fn with_bytes<R>(key: &Self, visit: impl FnOnce(KeyBytes<'_>) -> R) -> R {
-                let mut joined = TupleBytes::new();
-                $(push_part(&mut joined, &key.$index);)*
-                visit(joined[..joined.len() - 1].into())
-            }
-
-            fn from_bytes(bytes: &[u8]) -> Option<Self> {
-                let mut rest = bytes.iter();
-                let key = ($(take_part::<$part>(&mut rest)?,)*);
-                rest.next().is_none().then_some(key)
-            }
-        }
-    };
-}
-
-tuple_key!(A 0, B 1);
-tuple_key!(A 0, B 1, C 2);
-tuple_key!(A 0, B 1, C 2, D 3);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tuples_with_separators_in_their_parts_stay_apart() {
-        let pairs = [("a:b", "c"), ("a", "b:c"), ("a\\", "b:c"), ("", ""), (":", "\\")];
-        for (left, right) in pairs {
-            let key = (left.to_owned(), right.to_owned());
-            assert_eq!(KeyBuf::of(&key).to_key(), Some(key));
-        }
-        assert_eq!(KeyBuf::of(&(7u32, "x".to_owned())), KeyBuf::of(&"7:x".to_owned()));
     }
 }

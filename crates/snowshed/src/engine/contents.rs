@@ -17,9 +17,9 @@ use super::flight::{Flight, Flights, NewFlight, Purpose};
 use super::pins::Pins;
 use super::stamp::{Stamp, Stamps};
 use super::sweep_request::SweepRequest;
-use crate::base::{Error, KeyBuf, Latch, Time};
+use crate::base::{Error, KeyBuf, KeyRule, Latch, Time};
 use crate::filter::KeyFilter;
-use crate::fleet::{Change, PinMark, Subscriber};
+use crate::fleet::{Change, Declaration, PinMark, Subscriber};
 use crate::local::{AnyLocalTier, Memory, Put, Row, StampId};
 use crate::origin::OriginIdentity;
 
@@ -29,6 +29,7 @@ pub(crate) struct Contents {
     /// When the current period may end. Reads after that wait for the next to open.
     open_until: AtomicU64,
     name: String,
+    declaration: Declaration,
     has_schedule: bool,
     flights: Mutex<Flights>,
     pins: Mutex<Pins>,
@@ -55,6 +56,7 @@ pub(super) struct FlightEnd<'a> {
 impl Contents {
     pub fn new(
         name: &str,
+        (key_rule, pins): (Option<&KeyRule>, Pins),
         (version, origin): (&str, Arc<OriginIdentity>),
         (local, memory): (Arc<dyn AnyLocalTier>, Arc<Memory>),
         filter: Option<Arc<KeyFilter>>,
@@ -70,9 +72,10 @@ impl Contents {
             stamp_id: AtomicU32::new(0),
             open_until: AtomicU64::new(if has_schedule { 0 } else { Time::MAX }),
             name: name.into(),
+            declaration: Declaration::new(name, key_rule),
             has_schedule,
             flights: Mutex::new(Flights::new(stamps, seed)),
-            pins: Mutex::default(),
+            pins: Mutex::new(pins),
             memory,
             mean_value_size: AtomicUsize::new(0),
             invalidations: AtomicU64::new(0),
@@ -165,9 +168,9 @@ impl Contents {
 
     pub fn merge_pins<'a>(&self, marks: impl IntoIterator<Item = (&'a KeyBuf, PinMark)>) {
         let mut pins = self.pins.lock();
-        for (key, mark) in marks {
-            if pins.merge(key, mark) {
-                self.local.set_pinned(key, mark.pinned);
+        for (pin, mark) in marks {
+            if let Some(key) = pins.merge(pin, mark) {
+                self.local.set_pinned(&key, mark.pinned);
             }
         }
     }
@@ -228,6 +231,10 @@ impl Contents {
 impl Subscriber for Contents {
     fn cache_name(&self) -> &str {
         &self.name
+    }
+
+    fn declaration(&self) -> &Declaration {
+        &self.declaration
     }
 
     fn apply(&self, change: &Change) {

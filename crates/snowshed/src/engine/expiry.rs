@@ -21,6 +21,13 @@ pub(crate) struct Lifetimes {
     pub stale_for: Option<Duration>,
 }
 
+impl Lifetimes {
+    /// The longest that a value lives, or an absence.
+    pub fn of(&self, absence: bool) -> Duration {
+        if absence { self.absent_ttl } else { self.ttl }
+    }
+}
+
 pub(crate) struct Expiry {
     /// The end of a value's life, and of an absence's, in which a hit asks for a refresh.
     windows: [AtomicU64; 2],
@@ -75,7 +82,7 @@ impl Expiry {
         period_end: Option<Time>,
         random: &Random,
     ) -> (Duration, bool) {
-        let ttl = micros(if is_row { self.lifetimes.ttl } else { self.lifetimes.absent_ttl });
+        let ttl = micros(self.lifetimes.of(!is_row));
         let life = (ttl as f64 * (1.0 - self.lifetimes.jitter * random.fraction())) as u64;
         let period_end = period_end.map(|end| end.max(now) + PERIOD_GRACE);
         let left =

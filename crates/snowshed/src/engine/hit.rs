@@ -10,8 +10,8 @@ use super::answer::{Peeked, Source};
 use super::counters::Counters;
 use super::expiry::Expiry;
 use super::gate::Gate;
+use super::key_spelling::{KeyForm, KeySpelling};
 use super::refresh_queue::RefreshQueue;
-use super::typed::KeyCheck;
 use crate::base::{Clock, Key, KeyBytes, Time, Value};
 use crate::filter::KeyFilter;
 use crate::local::{Cached, EntryHeader, HashedKey, LocalEntry, LocalTier, ReadGuard, StampId};
@@ -25,7 +25,7 @@ pub(crate) struct Hits<K: Key, V> {
     pub local: Arc<LocalTier<V>>,
     pub expiry: Arc<Expiry>,
     pub counters: Arc<Counters>,
-    pub key_check: Option<KeyCheck<K>>,
+    pub spelling: KeySpelling<K>,
     pub filter: Option<Arc<KeyFilter>>,
     pub refreshes: Arc<RefreshQueue>,
 }
@@ -148,24 +148,40 @@ impl<K: Key, V: Value> Hits<K, V> {
         now: Time,
         guard: &'g ReadGuard,
     ) -> InMemory<'g, V> {
-        let refuse = |source| {
-            self.counters.count_on(guard.thread(), source);
-            Some((None, source))
-        };
-        // No key that breaks the rule is ever held, so the quick look needs no check.
-        if self.key_check.as_ref().is_some_and(|check| !check(key)) {
-            return refuse(Source::KeyRule);
-        }
-        K::with_bytes(key, |key| {
-            let (stamp_id, entry) = match why {
-                NotQuick::NoValue(stamp_id) => (stamp_id, None),
-                NotQuick::NearDeadline => self.value_by_exact_clock(key, guard)?,
-            };
-            if entry.is_none() && self.filter.iter().any(|filter| filter.refuses(key, now)) {
-                return refuse(Source::Filter);
+        // Only canonical keys are ever held, which is why the quick look needs no check.
+        match self.spelling.form(key) {
+            KeyForm::Canonical => {
+                K::with_bytes(key, |key| self.look_canonical(key, why, now, guard))
             }
-            self.serve(key, stamp_id, entry, now, guard)
-        })
+            KeyForm::Respelt(key) => K::with_bytes(key.borrow(), |key| {
+                self.look_canonical(key, NotQuick::NearDeadline, now, guard)
+            }),
+            KeyForm::Refused => self.refuse(Source::KeyRule, guard),
+        }
+    }
+
+    #[inline(always)]
+    fn look_canonical<'g>(
+        &'g self,
+        key: KeyBytes<'_>,
+        why: NotQuick,
+        now: Time,
+        guard: &'g ReadGuard,
+    ) -> InMemory<'g, V> {
+        let (stamp_id, entry) = match why {
+            NotQuick::NoValue(stamp_id) => (stamp_id, None),
+            NotQuick::NearDeadline => self.value_by_exact_clock(key, guard)?,
+        };
+        if entry.is_none() && self.filter.iter().any(|filter| filter.refuses(key, now)) {
+            return self.refuse(Source::Filter, guard);
+        }
+        self.serve(key, stamp_id, entry, now, guard)
+    }
+
+    #[inline(always)]
+    fn refuse<'g>(&self, source: Source, guard: &ReadGuard) -> InMemory<'g, V> {
+        self.counters.count_on(guard.thread(), source);
+        Some((None, source))
     }
 
     #[cold]

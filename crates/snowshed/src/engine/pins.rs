@@ -11,21 +11,33 @@ use crate::store::blob;
 /// How many unpinned keys are remembered, so that a node that was away can't pin them again.
 const MAX_UNPINNED: usize = 100_000;
 
-#[derive(Default)]
+type KeyOfPin = Box<dyn Fn(&KeyBuf) -> Option<KeyBuf> + Send + Sync>;
+
 pub(crate) struct Pins {
+    /// As the fleet stores them, also those that this node's cache has no key for.
     marks: BTreeMap<KeyBuf, PinMark>,
     pinned: usize,
     /// The blob of `marks`, until they change.
     blob: Option<Arc<[u8]>>,
+    /// The latest mark on each of this cache's keys, which several stored spellings may stand for.
+    by_key: BTreeMap<KeyBuf, PinMark>,
+    key_of_pin: KeyOfPin,
 }
 
 impl Pins {
-    pub fn mark(&self, key: &KeyBuf) -> Option<PinMark> {
-        self.marks.get(key).copied()
+    pub fn new(key_of_pin: impl Fn(&KeyBuf) -> Option<KeyBuf> + Send + Sync + 'static) -> Self {
+        let (marks, pinned, blob, by_key) = Default::default();
+        Self { marks, pinned, blob, by_key, key_of_pin: Box::new(key_of_pin) }
+    }
+
+    /// The latest mark that a new one on this pin must outdo.
+    pub fn latest_mark(&self, pin: &KeyBuf) -> Option<PinMark> {
+        let on_key = (self.key_of_pin)(pin).and_then(|key| self.by_key.get(&key));
+        self.marks.get(pin).max(on_key).copied()
     }
 
     pub fn is_pinned(&self, key: &KeyBuf) -> bool {
-        self.mark(key).is_some_and(|mark| mark.pinned)
+        self.by_key.get(key).is_some_and(|mark| mark.pinned)
     }
 
     pub fn pinned_count(&self) -> usize {
@@ -38,18 +50,23 @@ impl Pins {
     }
 
     pub fn pinned_keys(&self) -> Vec<KeyBuf> {
-        self.marks.iter().filter(|(_, mark)| mark.pinned).map(|(key, _)| key.clone()).collect()
+        self.by_key.iter().filter(|(_, mark)| mark.pinned).map(|(key, _)| key.clone()).collect()
     }
 
-    /// Keeps the mark if it is the key's latest, and says whether it is.
-    pub(super) fn merge(&mut self, key: &KeyBuf, mark: PinMark) -> bool {
-        if self.mark(key).is_some_and(|old| old >= mark) {
-            return false;
+    /// Keeps the mark if it is the pin's latest. Returns the key whose latest mark it now is, if any.
+    pub(super) fn merge(&mut self, pin: &KeyBuf, mark: PinMark) -> Option<KeyBuf> {
+        let old = self.marks.get(pin).copied();
+        if old >= Some(mark) {
+            return None;
         }
-        self.pinned = self.pinned + usize::from(mark.pinned) - usize::from(self.is_pinned(key));
-        self.marks.insert(key.clone(), mark);
+        let was_pinned = old.is_some_and(|old| old.pinned);
+        self.pinned = self.pinned + usize::from(mark.pinned) - usize::from(was_pinned);
+        self.marks.insert(pin.clone(), mark);
         self.blob = None;
-        true
+
+        let key = (self.key_of_pin)(pin).filter(|key| self.by_key.get(key) < Some(&mark))?;
+        self.by_key.insert(key.clone(), mark);
+        Some(key)
     }
 
     /// The marks as the store keeps them. Equal marks give equal bytes on every node.
@@ -59,8 +76,13 @@ impl Pins {
             let mut oldest_first: Vec<_> =
                 unpinned.map(|(key, mark)| (*mark, key.clone())).collect();
             oldest_first.sort();
-            for (_, key) in oldest_first.iter().rev().skip(MAX_UNPINNED) {
-                self.marks.remove(key);
+            for (mark, pin) in oldest_first.iter().rev().skip(MAX_UNPINNED) {
+                self.marks.remove(pin);
+                if let Some(key) =
+                    (self.key_of_pin)(pin).filter(|key| self.by_key.get(key) == Some(mark))
+                {
+                    self.by_key.remove(&key);
+                }
             }
         }
         self.blob.get_or_insert_with(|| blob::seal_value(&self.marks).into()).clone()
@@ -75,7 +97,7 @@ fn format_1_pins_read_as_they_were_written() {
         (KeyBuf::Plus(42), PinMark { time: 7, pinned: true }),
         (crate::base::KeyBytes::from("x").into(), PinMark { time: 8, pinned: false }),
     ];
-    let mut pins = Pins::default();
+    let mut pins = Pins::new(|pin| Some(pin.clone()));
     marks.iter().for_each(|(key, mark)| _ = pins.merge(key, *mark));
     assert_eq!(pins.blob()[..], stored[..]);
     assert_eq!(blob::open_value(stored), Some(marks.to_vec()));

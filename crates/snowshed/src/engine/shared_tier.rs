@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use super::contents::Contents;
 use super::expiry::Expiry;
-use super::flight::Purpose;
+use super::flight::{Flight, Purpose};
 use super::loads::LoadOutcome;
 use super::periods::Periods;
 use super::shared_error;
+use super::shared_value::{self, ValueFacts};
 use super::stamp::Stamp;
-use super::ticket::Ticket;
+use super::ticket::{EarlierClaims, Ticket};
 use super::typed::{AnyLoader, FreshRow};
-use crate::base::{Error, Host, KeyBuf, Time, micros};
+use crate::base::{Error, Host, Time, micros};
 use crate::fleet::{Leases, StoreClock};
 use crate::local::Row;
-use crate::store::{Claim, Claimed, Ending, Fill, Lease, Settlement, entry_key};
+use crate::store::{Claim, Claimed, Ending, Lease, Settlement, entry_key};
 
 /// If a flight's key was invalidated and it meets a third lease of another node, it loads the key
 /// itself. Otherwise constant writes could keep it waiting for ever.
@@ -49,6 +50,20 @@ pub(super) struct Claims {
     pub to_load: Vec<Ticket>,
 }
 
+/// When a claim was sent, by this node's clock and by the store's.
+#[derive(Clone, Copy)]
+struct Sent {
+    time: Time,
+    store_millis: i64,
+}
+
+enum SharedValue {
+    Usable(Row),
+    /// It is older than this node's `ttl`, or too near its end to spare a refresh.
+    TooOld,
+    Undecodable,
+}
+
 enum NextStep {
     Answer(Result<Row, Error>),
     Wait(Duration),
@@ -68,7 +83,10 @@ impl SharedTier {
         let token = self.host.random.next();
         let claim_for = |ticket: &Ticket| Some(self.claim_for(ticket, ticket.stamp?, token));
         let claims: Vec<_> = tickets.iter().filter_map(claim_for).collect();
-        let sent = self.host.clock.now();
+        let sent = Sent {
+            time: self.host.clock.now(),
+            store_millis: self.store_clock.now().as_millisecond(),
+        };
         let Some(answers) = self.leases.claim(&claims).await else {
             sorted.to_load.extend(tickets);
             return sorted;
@@ -86,12 +104,8 @@ impl SharedTier {
     fn claim_for(&self, ticket: &Ticket, stamp: Stamp, token: u64) -> Claim {
         let stamp = stamp.hash.wrapping_add(ticket.claims.undecodable.into());
         let key = entry_key(self.contents.name(), &ticket.flight.key);
-        let fresh_for = match ticket.flight.purpose {
-            Purpose::Refresh { absence } => self.expiry.fresh_for(absence),
-            _ => Duration::ZERO,
-        };
-        let lease = Lease { key, stamp, token };
-        Claim { lease, fresh_for, failures_seen: ticket.claims.failures_seen }
+        let EarlierClaims { rejected, failures_seen, .. } = ticket.claims;
+        Claim { lease: Lease { key, stamp, token }, rejected, failures_seen }
     }
 
     fn next_step(
@@ -99,15 +113,20 @@ impl SharedTier {
         ticket: &mut Ticket,
         lease: Lease,
         answer: Result<Claimed, Error>,
-        sent: Time,
+        sent: Sent,
     ) -> NextStep {
         let earlier = &mut ticket.claims;
         let failed_before = earlier.store_failed;
         earlier.store_failed = answer.is_err();
         match answer {
-            Ok(Claimed::Hit(fill)) => {
-                if let Some(row) = self.decode(&ticket.flight.key, &fill, sent) {
-                    return NextStep::Answer(Ok(row));
+            Ok(Claimed::Hit { bytes, life, filled_by }) => {
+                match self.read_value(&ticket.flight, &bytes, sent.time + micros(life), sent) {
+                    SharedValue::Usable(row) => return NextStep::Answer(Ok(row)),
+                    SharedValue::TooOld => {
+                        earlier.rejected = Some(filled_by);
+                        return NextStep::Wait(Duration::ZERO);
+                    }
+                    SharedValue::Undecodable => {}
                 }
                 earlier.undecodable += 1;
                 earlier.failures_seen = None;
@@ -143,13 +162,37 @@ impl SharedTier {
         }
     }
 
-    /// `None` if the value won't decode.
-    fn decode(&self, key: &KeyBuf, fill: &Fill, sent: Time) -> Option<Row> {
-        let (value, size) = match &fill.value {
-            Some(bytes) => (Some(self.loader.decode(key, bytes)?), bytes.len()),
-            None => (None, 0),
+    /// Judges what the shared tier had for a flight. The store keeps it until `expires` at least.
+    fn read_value(&self, flight: &Flight, bytes: &[u8], expires: Time, sent: Sent) -> SharedValue {
+        let Ok((encoding, facts)) = shared_value::decode(bytes) else {
+            return SharedValue::Undecodable;
         };
-        Some(Row { value, size, expires: sent + micros(fill.life), fixed_end: fill.firm })
+        // The node that loaded it may have had a longer `ttl` than this one.
+        let age = 1000 * (sent.store_millis - facts.loaded_at).max(0) as u64;
+        let own_life = micros(self.expiry.lifetimes.of(facts.absent)).saturating_sub(age);
+        let fixed_end = facts.fixed_end && expires <= sent.time + own_life;
+        let expires = expires.min(sent.time + own_life);
+        let needed_for = match flight.purpose {
+            Purpose::Refresh { absence } if !fixed_end => micros(self.expiry.fresh_for(absence)),
+            _ => 0,
+        };
+        if expires <= sent.time + needed_for {
+            return SharedValue::TooOld;
+        }
+        let value = if facts.absent {
+            None
+        } else {
+            let Some(value) = self.loader.decode(&flight.key, encoding) else {
+                return SharedValue::Undecodable;
+            };
+            Some(value)
+        };
+        SharedValue::Usable(Row {
+            value,
+            size: encoding.len(),
+            expires,
+            fixed_end: facts.fixed_end,
+        })
     }
 
     /// Gives what was loaded its life, and ends the flights' leases with it, which wakes the nodes that
@@ -162,6 +205,7 @@ impl SharedTier {
         let (now, offset) = (self.host.clock.now(), self.store_clock.offset());
         let period_end = tickets.first().and_then(|first| self.periods.end_of(first.flight.period));
         let period_end = period_end.map(|end| offset.window(end).1);
+        let loaded_at = offset.earliest(now).as_millisecond();
         let mut settlements = Vec::with_capacity(tickets.len());
         let mut finished = Vec::with_capacity(tickets.len());
         for (ticket, outcome) in tickets.into_iter().zip(outcomes) {
@@ -169,7 +213,8 @@ impl SharedTier {
                 LoadOutcome::Loaded(fresh) => {
                     let keep = fresh.value.is_some() || self.expiry.may_share_absence(now);
                     let valid_until = fresh.until.map(|until| offset.window(until).0);
-                    let (row, ending) = self.with_life(fresh, now, valid_until, period_end);
+                    let (row, ending) =
+                        self.with_life(fresh, now, loaded_at, valid_until, period_end);
                     (Ok(row), ending, keep)
                 }
                 LoadOutcome::Failed(error) => {
@@ -201,6 +246,7 @@ impl SharedTier {
         &self,
         fresh: FreshRow,
         now: Time,
+        loaded_at: i64,
         valid_until: Option<Time>,
         period_end: Option<Time>,
     ) -> (Row, Ending) {
@@ -208,7 +254,9 @@ impl SharedTier {
         let (life, fixed_end) =
             self.expiry.life(value.is_some(), now, valid_until, period_end, &self.host.random);
         let size = bytes.as_ref().map_or(0, Vec::len);
+        let facts = ValueFacts { loaded_at, absent: value.is_none(), fixed_end };
+        let bytes = shared_value::encode(bytes.unwrap_or_default(), facts);
         let row = Row { value, size, expires: now + micros(life), fixed_end };
-        (row, Ending::Fill(Fill { value: bytes, life, firm: fixed_end }, fresh.until))
+        (row, Ending::Fill { bytes, life, ends: fresh.until })
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Ticket {
 pub(super) struct EarlierClaims {
     /// The number of values that would not decode.
     pub undecodable: u8,
+    /// A value that was too old for this flight, by the token that filled it.
+    pub rejected: Option<u64>,
     /// The number of other nodes' leases that it has waited for, and the last one's token.
     pub leases_met: u8,
     pub last_token: u64,

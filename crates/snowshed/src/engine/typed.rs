@@ -1,7 +1,6 @@
 //! The user's loader with its key and value types hidden, so that the engine is compiled only once.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -30,18 +29,13 @@ pub(crate) trait AnyLoader: Send + Sync {
     /// The value with this encoding, if there is one.
     fn decode(&self, key: &KeyBuf, bytes: &[u8]) -> Option<AnyCached>;
 
-    /// Whether these bytes are a key of the cache's type that keeps its rule.
-    fn accepts(&self, key: &KeyBuf) -> bool;
-
     fn batch_size(&self) -> usize;
 }
 
-pub(crate) type KeyCheck<K> = Arc<dyn Fn(&<K as Key>::Ref) -> bool + Send + Sync>;
 pub(crate) type ValidUntil<V> = Box<dyn Fn(&V) -> Option<Timestamp> + Send + Sync>;
 
 pub(crate) struct TypedLoader<K: Key, V, L> {
     pub loader: L,
-    pub key_check: Option<KeyCheck<K>>,
     pub valid_until: Option<ValidUntil<V>>,
     pub types: PhantomData<fn(K) -> V>,
 }
@@ -99,11 +93,6 @@ impl<K: Key, V: Value, L: Loader<K, V>> AnyLoader for TypedLoader<K, V, L> {
 
     fn decode(&self, key: &KeyBuf, bytes: &[u8]) -> Option<AnyCached> {
         Some(Cached::erase(key, V::decode(bytes).ok()?))
-    }
-
-    fn accepts(&self, key: &KeyBuf) -> bool {
-        let keeps_rule = |key: K| self.key_check.as_ref().is_none_or(|check| check(key.borrow()));
-        !key.bytes().is_too_long() && key.to_key::<K>().is_some_and(keeps_rule)
     }
 
     fn batch_size(&self) -> usize {

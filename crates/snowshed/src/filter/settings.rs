@@ -9,12 +9,18 @@ use parking_lot::Mutex;
 use snowshed_filter::{KeyHash, Kind};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::base::{BoxError, Call, Error, Key};
+use crate::base::{BoxError, Call, Error, Key, KeyBytes, KeyRule};
 
 /// The most keys in one scan. Each takes eight bytes until the filter is built.
 const MAX_KEYS: usize = 1_000_000_000;
 
-type Hashes = Arc<Mutex<Vec<KeyHash>>>;
+/// Where a scan puts its keys.
+#[derive(Clone)]
+struct Hashes {
+    list: Arc<Mutex<Vec<KeyHash>>>,
+    rule: Option<Arc<KeyRule>>,
+}
+
 type Covers = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
 type Scanning = BoxFuture<'static, Result<(), BoxError>>;
 
@@ -33,6 +39,8 @@ pub(crate) struct FilterSettings {
     pub rebuild: Duration,
     pub timeout: Duration,
     version: String,
+    /// The cache's.
+    key_rule: Option<Arc<KeyRule>>,
 }
 
 /// Takes the keys of a scan, in any order.
@@ -50,8 +58,14 @@ impl<K> Clone for Scan<K> {
 impl<K: Key> Scan<K> {
     /// Notes that the origin has a row with this key.
     pub fn add(&self, key: &K::Ref) {
-        let hash = K::with_bytes(key, |bytes| bytes.filter_hash());
-        let mut hashes = self.hashes.lock();
+        let hash = K::with_bytes(key, |key| match &self.hashes.rule {
+            Some(rule) => key.with_slice(|bytes| {
+                rule.canonical(bytes).map(|canonical| KeyBytes::from(&*canonical).filter_hash())
+            }),
+            None => Some(key.filter_hash()),
+        });
+        let Some(hash) = hash else { return };
+        let mut hashes = self.hashes.list.lock();
         if hashes.len() <= MAX_KEYS {
             hashes.push(hash);
         }
@@ -78,6 +92,7 @@ impl<K: Key> Filter<K> {
             rebuild: Duration::from_secs(3600),
             timeout: Duration::from_secs(600),
             version: String::new(),
+            key_rule: None,
         };
         Self { settings, key: PhantomData }
     }
@@ -122,6 +137,10 @@ impl<K: Key> Filter<K> {
 }
 
 impl FilterSettings {
+    pub fn with_key_rule(self, key_rule: Option<Arc<KeyRule>>) -> Self {
+        Self { key_rule, ..self }
+    }
+
     pub fn check(&self) -> Result<(), Error> {
         self.kind.check_rate(self.false_positive_rate).map_err(Error::invalid)?;
         if self.rebuild < Duration::from_secs(1) {
@@ -132,9 +151,9 @@ impl FilterSettings {
 
     /// The hash of every key that the origin has.
     pub async fn scan(&self, call: Call) -> Result<Vec<KeyHash>, BoxError> {
-        let hashes = Hashes::default();
+        let hashes = Hashes { list: Arc::default(), rule: self.key_rule.clone() };
         (self.scan)(hashes.clone(), call).await?;
-        let hashes = std::mem::take(&mut *hashes.lock());
+        let hashes = std::mem::take(&mut *hashes.list.lock());
         if hashes.len() > MAX_KEYS {
             return Err(format!("the scan found more than {MAX_KEYS} keys").into());
         }
@@ -144,7 +163,8 @@ impl FilterSettings {
     /// Stands for all that nodes must agree on to share a snapshot.
     pub fn fingerprint(&self, cache_version: &str) -> u64 {
         let Self { kind, false_positive_rate: rate, version, .. } = self;
-        xxh3_64(format!("{:?}", (kind.name(), rate, version, cache_version)).as_bytes())
+        let rule = self.key_rule.as_ref().map(|rule| serde_json::to_string(rule.settings()).ok());
+        xxh3_64(format!("{:?}", (kind.name(), rate, version, rule, cache_version)).as_bytes())
     }
 
     /// How long the store keeps a snapshot: long enough to outlast a rebuild that is late.

@@ -1,78 +1,94 @@
-//! Waits until no node can answer from before a record: each has acknowledged it, has left, or has
-//! run out of the presence that it had when the record was appended.
+//! The confirmed position is the place in the log up to which every node has applied the records, or has
+//! lost the right to answer. A writer waits for it to reach its own record.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Roster;
-use crate::base::{Clock, Time, micros, until};
-use crate::store::{Position, Receipt};
+use crate::base::{Host, micros, until, when};
+use crate::store::{Position, Receipt, Store};
 
-/// Nodes come and go under new ids. Forgetting one only makes a writer wait longer.
-const MAX_NODES: usize = 4096;
+/// A wait of this long is logged, with the nodes that cause it.
+const SLOW: Duration = Duration::from_millis(500);
+/// The least time between two such lines, in microseconds.
+const LOG_EVERY: u64 = 1_000_000;
 
 pub(super) struct Confirmations {
-    clock: Clock,
+    host: Arc<Host>,
+    store: Arc<dyn Store>,
     roster: Arc<Roster>,
-    /// How far each node has applied the log, or `None` once it has left.
-    heard: Mutex<BTreeMap<u64, Option<Position>>>,
+    /// Where the last round that this node has heard of ended.
+    confirmed: Mutex<Position>,
     changed: Notify,
+    next_log_line: AtomicU64,
 }
 
 impl Confirmations {
-    pub fn new(clock: Clock, roster: Arc<Roster>) -> Self {
-        Self { clock, roster, heard: Mutex::default(), changed: Notify::new() }
+    pub fn new(host: Arc<Host>, store: Arc<dyn Store>, roster: Arc<Roster>) -> Self {
+        let (confirmed, changed, next_log_line) = Default::default();
+        Self { host, store, roster, confirmed, changed, next_log_line }
     }
 
-    pub fn note(&self, node: u64, at: Position) {
-        self.update(node, |heard| {
-            if let Some(last) = heard.as_mut().filter(|last| !last.has_reached(at)) {
-                *last = at;
-            }
-        });
-    }
-
-    pub fn note_left(&self, node: u64) {
-        self.update(node, |heard| *heard = None);
-    }
-
-    fn update(&self, node: u64, change: impl FnOnce(&mut Option<Position>)) {
-        let mut heard = self.heard.lock();
-        if heard.len() >= MAX_NODES {
-            heard.clear();
+    pub fn note(&self, at: Position) {
+        let mut confirmed = self.confirmed.lock();
+        if !confirmed.has_reached(at) {
+            *confirmed = at;
+            drop(confirmed);
+            self.changed.notify_waiters();
         }
-        change(heard.entry(node).or_insert(Some(Position::default())));
-        drop(heard);
-        self.changed.notify_waiters();
     }
 
-    /// Drops from `awaited` the nodes that have applied the log up to `at`, or left.
-    fn strike(&self, awaited: &mut Vec<(u64, Time)>, at: Position) {
-        let heard = self.heard.lock();
-        let is_behind = |last: Position| !last.has_reached(at);
-        awaited.retain(|(node, _)| heard.get(node).is_none_or(|last| last.is_some_and(is_behind)));
-    }
-
-    /// `receipt` is the reply to an append, and has just arrived.
+    /// Waits until no node can answer from before a record. `receipt` has just arrived.
     pub async fn wait_for(&self, receipt: &Receipt) {
-        let received = self.clock.now();
+        let (clock, received) = (&self.host.clock, self.host.clock.now());
         self.roster.note_liveness(receipt.longest);
-        // Nodes that were present in an earlier epoch are not on the list.
+
+        // The news that the round has ended can be lost. But once all the presence that nodes had at the
+        // append has run out, any node that still answers has caught up in order to get more.
+        let presence_ends = received + micros(receipt.presence_left);
+        let reached =
+            || when(&self.changed, || self.confirmed.lock().has_reached(receipt.at).then_some(()));
+        let slow_from = received + micros(SLOW);
+        if slow_from < presence_ends
+            && until(clock.sleep_until(slow_from), reached()).await.is_none()
+        {
+            self.log_delay();
+        }
+        if clock.now() < presence_ends {
+            until(clock.sleep_until(presence_ends), reached()).await;
+        }
+
+        // Nodes of an earlier epoch take part in no round, so nothing is confirmed until this one is older
+        // than their presence can be.
         let epoch_settled =
             received + micros(self.roster.longest_liveness().saturating_sub(receipt.age));
-        let ends = |&(node, remaining)| (node, received + micros(remaining));
-        let mut awaited: Vec<_> = receipt.present.iter().map(ends).collect();
-        loop {
-            let changed = self.changed.notified();
-            self.strike(&mut awaited, receipt.at);
-            let last = awaited.iter().map(|(_, ends)| *ends).fold(epoch_settled, Time::max);
-            if self.clock.now() >= last {
-                return;
-            }
-            until(changed, self.clock.sleep_until(last)).await;
+        if clock.now() < epoch_settled {
+            clock.sleep_until(epoch_settled).await;
         }
+    }
+
+    /// Asks the store in the background which nodes have not reported, and names them.
+    fn log_delay(&self) {
+        let now = self.host.clock.now();
+        let postpone = |due| (now >= due).then_some(now + LOG_EVERY);
+        if self.next_log_line.fetch_update(Relaxed, Relaxed, postpone).is_err() {
+            return;
+        }
+        let store = self.store.clone();
+        self.host.spawn(async move {
+            let nodes = store.nodes().await.unwrap_or_default();
+            for late in nodes.iter().filter(|node| node.report_due) {
+                tracing::warn!(
+                    node = format_args!("{:016x}", late.node),
+                    name = late.name,
+                    revision = late.understands,
+                    "invalidations are waiting for a node that is slow, cut off or dead"
+                );
+            }
+        });
     }
 }

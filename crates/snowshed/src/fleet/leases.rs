@@ -69,7 +69,7 @@ impl Leases {
     ) -> Result<Option<T>, Error> {
         let liveness = self.presence.liveness();
         let lease = Lease { key, stamp: 0, token: self.host.random.next() };
-        let claim = Claim { lease: lease.clone(), fresh_for: Duration::ZERO, failures_seen: None };
+        let claim = Claim::first(lease.clone());
         if self.store.claim(&[claim], liveness).await.remove(0)? != Claimed::Leased {
             return Ok(None);
         }
@@ -98,7 +98,7 @@ impl SendsBatches for Leases {
 
     fn weight(&self, settlement: &Settlement) -> usize {
         match &settlement.ending {
-            Ending::Fill(fill, _) => weight_of(fill.value.as_ref().map_or(0, Vec::len)),
+            Ending::Fill { bytes, .. } => weight_of(bytes.len()),
             _ => 1,
         }
     }

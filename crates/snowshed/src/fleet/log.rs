@@ -1,7 +1,7 @@
 //! This node's place in the fleet's log. Records are applied to the caches in order and each once. If
 //! some can't be had any more, every cache drops all that it holds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -23,8 +23,6 @@ pub(crate) struct Progress {
     /// The size of all the records applied so far.
     pub bytes: u64,
     generations: BTreeMap<String, u64>,
-    /// The writers of records that are applied but not acknowledged.
-    owed: BTreeSet<u64>,
 }
 
 impl Progress {
@@ -82,16 +80,10 @@ impl Log {
         progress.at
     }
 
-    /// The position, and the writers that have not been told of it.
-    pub(super) fn take_owed(&self) -> (Position, Vec<u64>) {
-        let mut progress = self.progress.lock();
-        (progress.at, std::mem::take(&mut progress.owed).into_iter().collect())
-    }
-
     /// Applies the record at `progress.at`.
     fn apply(&self, progress: &mut Progress, bytes: &[u8]) {
         let Position { epoch, index } = progress.at;
-        let Some(record) = Record::decode(bytes) else {
+        let Ok(record) = Record::decode(bytes) else {
             // It may have been a cutover. Under a generation of its own, this node trusts no entry.
             tracing::error!("a record of the log can't be read, so all that is cached is dropped");
             for cache in self.caches.all() {
@@ -102,12 +94,16 @@ impl Log {
         for (name, change) in &record.changes {
             if let Change::Cutover = change {
                 progress.generations.insert(name.clone(), index);
-                self.caches.named(name).iter().for_each(|cache| cache.reset(epoch, index));
-            } else {
-                self.caches.named(name).iter().for_each(|cache| cache.apply(change));
+            }
+            for cache in self.caches.named(name) {
+                match change {
+                    Change::Cutover | Change::Unknown => {
+                        cache.reset(epoch, progress.generation(name))
+                    }
+                    _ => cache.apply(change),
+                }
             }
         }
-        progress.owed.insert(record.writer);
     }
 
     fn reset_all(&self, progress: &Progress) {

@@ -1,14 +1,17 @@
 //! A node's part in its fleet. Together these parts see to it that no read, on any node, gets a value
 //! that was loaded before an invalidation that has returned:
 //!
-//! - The [`Writer`] appends an invalidation to the log, and waits until the fleet has it.
+//! - The [`Writer`] appends an invalidation to the log, in each spelling that the [`Catalog`] has a
+//!   rule for, and waits until the fleet has it.
 //! - Each node's [`Log`] applies the records in order to its caches, which are [`Subscriber`]s.
 //! - A node answers from memory only while it has [`Presence`], and gets more of that only when it has
 //!   applied the whole log. So a node that misses a record soon stops answering.
 //!
 //! The [`Session`] is the task that talks to the store for all of them.
 
+mod catalog;
 mod confirm;
+mod declarations;
 mod leases;
 mod log;
 mod presence;
@@ -23,7 +26,11 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+pub(crate) use self::catalog::{Catalog, Declaration};
 use self::confirm::Confirmations;
+use self::declarations::Declarations;
 pub(crate) use self::leases::{EXTENSIONS, Leases};
 pub(crate) use self::log::Log;
 pub(crate) use self::presence::{Presence, Standing};
@@ -33,7 +40,7 @@ pub(crate) use self::session::{PermitHolder, Session};
 pub(crate) use self::store_clock::StoreClock;
 pub(crate) use self::subscriber::Subscriber;
 pub(crate) use self::writer::Writer;
-use crate::base::Host;
+use crate::base::{BatchQueue, Host};
 use crate::store::Store;
 
 /// Handles to the parts. Whoever is built on the fleet keeps only those that it needs.
@@ -49,7 +56,10 @@ pub(crate) struct Fleet {
     pub log: Arc<Log>,
     pub writer: Arc<Writer>,
     pub leases: Arc<Leases>,
+    pub catalog: Arc<Catalog>,
     confirmations: Arc<Confirmations>,
+    /// While this is locked, no presence is granted.
+    declarations: Arc<Mutex<Declarations>>,
 }
 
 impl Fleet {
@@ -59,17 +69,23 @@ impl Fleet {
         let roster = Arc::new(Roster::new(liveness));
         let store_clock = Arc::new(StoreClock::new(host.clock));
         let log = Arc::new(Log::default());
-        let confirmations = Arc::new(Confirmations::new(host.clock, roster.clone()));
+        let catalog = Arc::new(Catalog::default());
+        let confirmations =
+            Arc::new(Confirmations::new(host.clone(), store.clone(), roster.clone()));
         let leases = Arc::new(Leases::new(host.clone(), store.clone(), presence.clone()));
-        let writer = Arc::new(Writer::new(
+        let writer = Arc::new(Writer {
             node,
-            host.clone(),
-            store.clone(),
-            presence.clone(),
-            roster.clone(),
-            log.clone(),
-            confirmations.clone(),
-        ));
+            host: host.clone(),
+            store: store.clone(),
+            presence: presence.clone(),
+            roster: roster.clone(),
+            log: log.clone(),
+            catalog: catalog.clone(),
+            confirmations: confirmations.clone(),
+            queue: BatchQueue::new(host.clone()),
+            retries: Default::default(),
+        });
+        let declarations = Arc::default();
         Self {
             node,
             host,
@@ -80,13 +96,25 @@ impl Fleet {
             log,
             writer,
             leases,
+            catalog,
             confirmations,
+            declarations,
         }
     }
 
     /// Makes a cache follow the log from here on. The node's first cache makes it take presence.
     pub fn subscribe(&self, cache: Arc<dyn Subscriber>) {
+        let mut declarations = self.declarations.lock();
+        let declaration = cache.declaration();
+        self.catalog.add_own(declaration);
         self.log.subscribe(&cache);
         self.presence.want();
+        if declarations.add(declaration) {
+            if declaration.respells {
+                // Reads wait for the renewal that declares it, which is one round trip.
+                self.presence.suspend();
+            }
+            self.presence.ask_for_renewal();
+        }
     }
 }

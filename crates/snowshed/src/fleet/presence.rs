@@ -168,6 +168,11 @@ impl Presence {
         });
     }
 
+    /// Ends presence until the next renewal.
+    pub(super) fn suspend(&self) {
+        self.update(|_| self.until.store(0, Ordering::SeqCst));
+    }
+
     pub(super) fn give_up(&self) {
         self.update(|contact| {
             self.until.store(0, Ordering::SeqCst);

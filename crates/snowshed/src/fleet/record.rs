@@ -1,19 +1,26 @@
-//! A record of the log: the format byte, then postcard. Variants keep their order.
+//! A record of the log. It has one [field](crate::store::fields) for each change, whose content starts
+//! with the cache's name.
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::KeyBuf;
-use crate::store::{FORMAT, StoreKey, entry_key};
+use crate::store::fields::{self, Field, REQUIRED, Unreadable};
+use crate::store::{StoreKey, entry_key};
 
-#[derive(Serialize, Deserialize)]
+const INVALIDATE: u8 = REQUIRED | 1;
+const FORGET: u8 = REQUIRED | 2;
+const CUTOVER: u8 = REQUIRED | 3;
+const ANNOUNCE: u8 = REQUIRED | 4;
+const REMOVE: u8 = 5;
+const PIN: u8 = 6;
+
+#[derive(Debug, PartialEq)]
 pub(crate) struct Record {
-    /// The node that waits for acknowledgements.
-    pub writer: u64,
     /// Each with its cache's name.
     pub changes: Vec<(String, Change)>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
     /// These keys' rows changed, and may be new.
     Invalidate(Vec<KeyBuf>),
@@ -27,6 +34,9 @@ pub(crate) enum Change {
     Remove { snapshot: u64, hashes: Vec<u64> },
     /// These keys were pinned or unpinned.
     Pin(Vec<(KeyBuf, PinMark)>),
+    /// A required change of a later release. This node drops all that it holds of the cache; the writer,
+    /// which knows what the change means, has seen to the shared tier.
+    Unknown,
 }
 
 /// That a key was pinned or unpinned, and when. Of two marks on one key, the greater counts.
@@ -54,13 +64,48 @@ impl Change {
         }
     }
 
+    /// The number of keys, or one.
     pub fn len(&self) -> usize {
-        match self {
+        let keys = match self {
             Self::Invalidate(keys) | Self::Forget(keys) | Self::Announce(keys) => keys.len(),
-            Self::Cutover => 1,
             Self::Remove { hashes, .. } => hashes.len(),
             Self::Pin(marks) => marks.len(),
+            Self::Cutover | Self::Unknown => 0,
+        };
+        keys.max(1)
+    }
+
+    fn encode(&self, cache: &str, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Invalidate(keys) => fields::push(bytes, INVALIDATE, &(cache, keys)),
+            Self::Forget(keys) => fields::push(bytes, FORGET, &(cache, keys)),
+            Self::Cutover => fields::push(bytes, CUTOVER, &cache),
+            Self::Announce(keys) => fields::push(bytes, ANNOUNCE, &(cache, keys)),
+            Self::Remove { snapshot, hashes } => {
+                fields::push(bytes, REMOVE, &(cache, (snapshot, hashes)))
+            }
+            Self::Pin(marks) => fields::push(bytes, PIN, &(cache, marks)),
+            Self::Unknown => unreachable!("no node writes a change that it doesn't know"),
         }
+    }
+
+    /// `None` for a change that this release doesn't know, and may skip.
+    fn decode(field: &Field<'_>) -> Result<Option<Self>, Unreadable> {
+        fn after_name<'a, T: Deserialize<'a>>(field: &Field<'a>) -> Result<T, Unreadable> {
+            field.read::<(&str, T)>().map(|(_, content)| content)
+        }
+        Ok(Some(match field.kind {
+            INVALIDATE => Self::Invalidate(after_name(field)?),
+            FORGET => Self::Forget(after_name(field)?),
+            CUTOVER => Self::Cutover,
+            ANNOUNCE => Self::Announce(after_name(field)?),
+            REMOVE => {
+                after_name(field).map(|(snapshot, hashes)| Self::Remove { snapshot, hashes })?
+            }
+            PIN => Self::Pin(after_name(field)?),
+            _ if field.is_required() => Self::Unknown,
+            _ => return Ok(None),
+        }))
     }
 }
 
@@ -80,12 +125,21 @@ impl Record {
         cutovers.map(|(cache, _)| cache.clone()).collect()
     }
 
-    pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT]).expect("a record has nothing that postcard refuses")
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.changes.iter().for_each(|(cache, change)| change.encode(cache, &mut bytes));
+        bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        postcard::from_bytes(bytes.strip_prefix(&[FORMAT])?).ok()
+    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let mut changes = Vec::new();
+        for field in fields::split(bytes) {
+            let field = field?;
+            if let Some(change) = Change::decode(&field)? {
+                changes.push((field.read()?, change));
+            }
+        }
+        Ok(Self { changes })
     }
 }
 
@@ -95,11 +149,20 @@ mod tests {
     use crate::base::KeyBytes;
 
     #[test]
-    fn format_1_reads_as_it_was_written() {
-        let stored = b"\x01\x07\x02\x01a\x00\x02\x0242\x01x\x01b\x02";
+    fn format_2_reads_as_it_was_written() {
+        let stored = b"\x81\x08\0\0\0\x01a\x02\x0242\x01x\x83\x02\0\0\0\x01b";
         let keys = vec![KeyBytes::from(42u64).into(), KeyBytes::from("x").into()];
         let changes = vec![("a".into(), Change::Invalidate(keys)), ("b".into(), Change::Cutover)];
-        assert_eq!(Record { writer: 7, changes }.encode(), stored);
-        assert_eq!(Record::decode(stored).unwrap().encode(), stored);
+        let record = Record { changes };
+        assert_eq!(record.encode(), stored);
+        assert_eq!(Record::decode(stored).unwrap(), record);
+        assert!(Record::decode(&stored[..stored.len() - 1]).is_err());
+    }
+
+    #[test]
+    fn a_later_releases_change_is_skipped_unless_it_is_required() {
+        let stored = b"\x7f\x01\0\0\0?\xff\x03\0\0\0\x01a?\x83\x03\0\0\0\x01b?";
+        let changes = vec![("a".into(), Change::Unknown), ("b".into(), Change::Cutover)];
+        assert_eq!(Record::decode(stored).unwrap(), Record { changes });
     }
 }

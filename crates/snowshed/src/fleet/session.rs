@@ -1,4 +1,4 @@
-//! The task that keeps a node in its fleet: it renews presence, follows the log, tells writers how far
+//! The task that keeps a node in its fleet: it renews presence, follows the log, reports how far
 //! it has got, and leaves when the node closes. With Redis it has a thread of its own, so that a busy
 //! application costs the node no presence and keeps no writer waiting.
 
@@ -9,9 +9,9 @@ use futures_util::future::join4;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::Fleet;
+use super::{Declaration, Fleet};
 use crate::base::{Offset, Time, until};
-use crate::store::{Page, Position, Push, Renewal, split_entry_key};
+use crate::store::{Page, Position, Push, REVISION, Renewal, split_entry_key};
 
 /// Renewals in each `liveness`. With ten, a stall of most of `liveness` costs no presence.
 const RENEWALS: u32 = 10;
@@ -32,19 +32,23 @@ pub(crate) trait PermitHolder: Send + Sync {
 pub(crate) struct Session {
     fleet: Fleet,
     origins: Arc<dyn PermitHolder>,
-    /// Says that the log has moved, so there may be writers to tell.
-    applied: Notify,
+    /// By which a person can find this node.
+    name: Arc<str>,
+    /// Says that the node has applied a round's records, and must report that.
+    report_due: Notify,
 }
 
 impl Session {
     pub fn new(fleet: Fleet, origins: Arc<dyn PermitHolder>) -> Arc<Self> {
-        Arc::new(Self { fleet, origins, applied: Notify::new() })
+        let machine = hostname::get().unwrap_or_default();
+        let name = format!("{}, process {}", machine.display(), std::process::id());
+        Arc::new(Self { fleet, origins, name: name.into(), report_due: Notify::new() })
     }
 
     pub async fn run(self: Arc<Self>) {
         let Fleet { node, store, presence, writer, .. } = &self.fleet;
         let _closed = MarkClosed(&self.fleet);
-        let work = join4(self.listen(), self.renew(), self.acknowledge(), writer.keep_retrying());
+        let work = join4(self.listen(), self.renew(), self.report(), writer.keep_retrying());
         until(self.closing(), work).await;
         // Writers stop waiting for a node that has left, so it must stop answering first.
         presence.give_up();
@@ -70,15 +74,20 @@ impl Session {
     }
 
     async fn renew(&self) {
-        let Fleet { node, host, store, presence, roster, log, .. } = &self.fleet;
+        let Fleet { node, host, store, presence, roster, log, catalog, .. } = &self.fleet;
         let mut failing = false;
         loop {
             if presence.is_wanted() {
+                let declare = self.fleet.declarations.lock().pending();
                 let renewal = Renewal {
                     node: *node,
+                    name: self.name.clone(),
+                    understands: REVISION,
                     liveness: presence.liveness(),
                     longest: roster.longest_liveness(),
                     from: log.position(),
+                    catalog: catalog.read_to(),
+                    declare: declare.iter().map(|declaration| declaration.bytes.clone()).collect(),
                     permits: self.origins.held(),
                 };
                 let sent = host.clock.now();
@@ -88,7 +97,7 @@ impl Session {
                 }
                 failing = reply.is_err();
                 match reply {
-                    Ok(page) => self.renewed(sent, renewal.from, page),
+                    Ok(page) => self.renewed(sent, &renewal, declare, page),
                     Err(error) => presence.fail(error),
                 }
             }
@@ -98,7 +107,25 @@ impl Session {
     }
 
     /// Takes in the reply to a renewal, and grants presence if that brings the node up to date.
-    fn renewed(&self, sent: Time, from: Position, page: Page) {
+    fn renewed(&self, sent: Time, renewal: &Renewal, declared: Vec<Declaration>, page: Page) {
+        let Fleet { presence, log, catalog, confirmations, .. } = &self.fleet;
+        catalog.extend(renewal.catalog, page.catalog.clone());
+        confirmations.note(Position { index: page.confirmed, ..page.head });
+
+        let mut declarations = self.fleet.declarations.lock();
+        let living =
+            || log.caches().all().iter().map(|cache| cache.declaration().clone()).collect();
+        declarations.taken(page.head.epoch, declared, living);
+        if declarations.has_pending() {
+            presence.ask_for_renewal();
+        }
+        // Otherwise the node goes on as if the reply had been lost, and stays out of any new epoch.
+        if !declarations.bars_presence() {
+            self.catch_up(sent, renewal.from, page);
+        }
+    }
+
+    fn catch_up(&self, sent: Time, from: Position, page: Page) {
         let Fleet { host, presence, roster, store_clock, log, .. } = &self.fleet;
         let now = host.clock.now();
         let new_epoch = page.head.epoch != from.epoch;
@@ -113,9 +140,11 @@ impl Session {
         roster.update(&page, arrived, now);
 
         let at = log.catch_up(from, page.head, page.records);
-        self.applied.notify_one();
         if at.has_reached(page.head) {
             presence.grant(sent);
+            if page.report_due {
+                self.report_due.notify_one();
+            }
         } else {
             presence.ask_for_renewal();
         }
@@ -147,15 +176,15 @@ impl Session {
                 log.caches().all().iter().for_each(|cache| cache.wake_all());
             }
             Push::Epoch => presence.ask_for_renewal(),
-            Push::Record(at, record) => {
-                if log.follow(Position { index: at.index - 1, ..at }, &[record]).has_reached(at) {
-                    self.applied.notify_one();
+            Push::Round { from, to, records } => {
+                confirmations.note(from);
+                if log.follow(from, &records).has_reached(Position { index: to, ..from }) {
+                    self.report_due.notify_one();
                 } else {
                     presence.ask_for_renewal();
                 }
             }
-            Push::Acknowledged(from, at) => confirmations.note(from, at),
-            Push::Left(from) => confirmations.note_left(from),
+            Push::Confirmed(at) => confirmations.note(at),
             Push::Wake(keys) => {
                 for (name, key) in keys.iter().filter_map(|key| split_entry_key(key)) {
                     log.caches().named(name).iter().for_each(|cache| cache.wake(&key));
@@ -165,17 +194,12 @@ impl Session {
         }
     }
 
-    async fn acknowledge(&self) {
-        let Fleet { node, store, log, confirmations, .. } = &self.fleet;
+    async fn report(&self) {
+        let Fleet { node, store, log, .. } = &self.fleet;
         loop {
-            self.applied.notified().await;
-            let (at, mut writers) = log.take_owed();
-            confirmations.note(*node, at);
-            writers.retain(|writer| writer != node);
-            if !writers.is_empty() {
-                // A writer that misses this waits out the node's presence instead.
-                let _ = store.acknowledge(*node, at, &writers).await;
-            }
+            self.report_due.notified().await;
+            // If this is lost, the next renewal reports instead.
+            let _ = store.report(*node, log.position()).await;
         }
     }
 }

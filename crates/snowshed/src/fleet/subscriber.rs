@@ -1,13 +1,15 @@
 //! What the fleet asks of a cache.
 
-use super::Change;
+use super::{Change, Declaration};
 use crate::base::KeyBuf;
 
 /// A cache, as the fleet sees it. No method may wait: they run on the thread that keeps presence.
 pub(crate) trait Subscriber: Send + Sync {
     fn cache_name(&self) -> &str;
 
-    /// Applies a change other than a cutover. Once this returns, no read gets what it invalidated.
+    fn declaration(&self) -> &Declaration;
+
+    /// Applies a change to some of its keys. Once this returns, no read gets what it invalidated.
     fn apply(&self, change: &Change);
 
     /// Starts again under this epoch and generation, holding nothing. This follows a cutover, or a

@@ -11,9 +11,9 @@ use tracing::Instrument;
 
 use super::confirm::Confirmations;
 use super::retries::{Retries, Retry};
-use super::{Change, Log, Presence, Record, Roster};
+use super::{Catalog, Change, Log, Presence, Roster};
 use crate::base::{BatchQueue, Error, Host, KeyBuf, SendsBatches, Turn, micros, until};
-use crate::store::{Append, Receipt, Store};
+use crate::store::{Append, Appended, Receipt, Store};
 
 /// Keys in one change, which keeps a record well within the log's size.
 const KEYS_PER_CHANGE: usize = 500;
@@ -24,16 +24,17 @@ const MAX_QUEUED: usize = 1_000_000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Writer {
-    node: u64,
-    host: Arc<Host>,
-    store: Arc<dyn Store>,
-    presence: Arc<Presence>,
-    roster: Arc<Roster>,
-    log: Arc<Log>,
-    confirmations: Arc<Confirmations>,
+    pub(super) node: u64,
+    pub(super) host: Arc<Host>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) presence: Arc<Presence>,
+    pub(super) roster: Arc<Roster>,
+    pub(super) log: Arc<Log>,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) confirmations: Arc<Confirmations>,
     /// Changes that wait here together become one record.
-    queue: BatchQueue<QueuedChange>,
-    retries: Retries,
+    pub(super) queue: BatchQueue<QueuedChange>,
+    pub(super) retries: Retries,
 }
 
 pub(crate) struct QueuedChange {
@@ -43,43 +44,43 @@ pub(crate) struct QueuedChange {
 }
 
 impl Writer {
-    pub(super) fn new(
-        node: u64,
-        host: Arc<Host>,
-        store: Arc<dyn Store>,
-        presence: Arc<Presence>,
-        roster: Arc<Roster>,
-        log: Arc<Log>,
-        confirmations: Arc<Confirmations>,
-    ) -> Self {
-        let (queue, retries) = (BatchQueue::new(host.clone()), Retries::default());
-        Self { node, host, store, presence, roster, log, confirmations, queue, retries }
-    }
-
     /// An invalidation, from its start to its success.
-    async fn publish(&self, record: &Record, turn: Turn<Self>) -> Result<(), Error> {
-        let receipt = self
-            .keep_trying(async || {
-                // 1. Delete the keys in the shared tier. That also ends their leases, so a load that
+    async fn publish(&self, changes: &[(String, Change)], turn: Turn<Self>) -> Result<(), Error> {
+        let attempt = || async {
+            loop {
+                // 1. Add the other spellings under which any node may have stored these keys.
+                let (record, catalog) = self.catalog.record_of(changes);
+
+                // 2. Delete the keys in the shared tier. That also ends their leases, so a load that
                 //    began earlier can't store its value there.
                 let entries = record.entry_keys();
                 if !entries.is_empty() {
                     self.store.delete(&entries).await?;
                 }
-                // 2. Only then tell the nodes. One that heard sooner could drop its own copy, and
-                //    read the old value back from the shared tier.
-                let longest = self.roster.longest_liveness();
-                let append =
-                    Append { record: record.encode(), cutovers: record.cutovers(), longest };
-                self.store.append(&append).await
-            })
-            .await
-            .inspect_err(|_| {
-                record.changes.iter().for_each(|(cache, change)| self.retry_later(cache, change))
-            })?;
+
+                // 3. Only then put them in the log, from which each node applies them (see
+                //    `engine/contents.rs`). A node that heard sooner could drop its own copy, and read
+                //    the old value back from the shared tier.
+                let append = Append {
+                    writer: self.node,
+                    record: record.encode(),
+                    cutovers: record.cutovers(),
+                    catalog,
+                    longest: self.roster.longest_liveness(),
+                };
+                match self.store.append(&append).await? {
+                    Appended::Done(receipt) => return Ok(receipt),
+                    // A node has a key rule that step 1 didn't know of, so start again.
+                    Appended::CatalogUnread(page) => self.catalog.extend(catalog, page),
+                }
+            }
+        };
+        let receipt = self.keep_trying(attempt).await.inspect_err(|_| {
+            changes.iter().for_each(|(cache, change)| self.retry_later(cache, change))
+        })?;
         drop(turn);
 
-        // 3. Wait until each node has dropped its copy, or has lost the right to answer.
+        // 4. Wait until each node has dropped its copy, or has lost the right to answer.
         self.confirmations.wait_for(&receipt).await;
         Ok(())
     }
@@ -118,6 +119,11 @@ impl Writer {
 
     pub async fn cutover(self: &Arc<Self>, cache: &str) -> Result<(), Error> {
         self.write(cache, Change::Cutover).await
+    }
+
+    /// Brings this node's copy of the catalog up to date, by writing a change that changes nothing.
+    pub async fn read_catalog(self: &Arc<Self>) -> Result<(), Error> {
+        self.write("", Change::Announce(Vec::new())).await
     }
 
     /// Writes any number of items, as changes of a bounded size.
@@ -162,14 +168,19 @@ impl Writer {
     /// Keeps a failed invalidation for another try. This node drops its own copies now, so that
     /// `stale_for` can't serve them meanwhile.
     fn retry_later(&self, name: &str, change: &Change) {
-        let caches = self.log.caches().named(name);
-        if let Change::Cutover = change {
-            caches.iter().for_each(|cache| cache.forget_all());
-            self.retries.add(name, Retry::Cutover);
-        } else if !change.dropped().is_empty() {
-            caches.iter().for_each(|cache| cache.apply(change));
-            self.retries.add(name, Retry::Keys(change.dropped().into()));
+        let retry = match change {
+            Change::Cutover => Retry::Cutover,
+            Change::Invalidate(keys) | Change::Forget(keys) => Retry::Keys(keys.clone()),
+            _ => return,
+        };
+        let change = self.catalog.spell(name, change);
+        for cache in self.log.caches().named(name) {
+            match &change {
+                Change::Cutover => cache.forget_all(),
+                change => cache.apply(change),
+            }
         }
+        self.retries.add(name, retry);
     }
 
     pub(super) async fn keep_retrying(self: &Arc<Self>) {
@@ -215,8 +226,7 @@ impl SendsBatches for Writer {
         let split = |queued: QueuedChange| ((queued.cache, queued.change), queued.caller);
         let (changes, callers): (Vec<_>, Vec<_>) = batch.into_iter().map(split).unzip();
         let span = tracing::debug_span!("invalidate", changes = changes.len());
-        let record = Record { writer: self.node, changes };
-        let outcome = self.publish(&record, turn).instrument(span).await;
+        let outcome = self.publish(&changes, turn).instrument(span).await;
         for caller in callers {
             let _ = caller.send(outcome.clone());
         }

@@ -6,6 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+/// How long a node that was refused a permit keeps its place in line without asking again.
+pub const PLACE_IN_LINE: Duration = Duration::from_millis(500);
 /// A node that was asked to close idle connections, and says nothing for this long, is paused or
 /// dead. They are then no longer counted.
 pub const RECALL_WAIT: Duration = Duration::from_millis(250);

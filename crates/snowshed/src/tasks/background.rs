@@ -72,9 +72,9 @@ impl Background {
         self.loader.batch_size().saturating_mul(self.max_concurrency).min(16_384)
     }
 
-    /// Loads those of the keys that keep the cache's rule and aren't held. Returns the first error.
+    /// Loads those of the keys that aren't held. Returns the first error.
     pub async fn warm(&self, keys: impl Iterator<Item = KeyBuf>) -> Result<(), Error> {
-        self.load(keys.filter(|key| self.loader.accepts(key)), None, Purpose::Warm).await
+        self.load(keys, None, Purpose::Warm).await
     }
 
     /// Loads what isn't held for `period`, or for the current one. Returns the first error.
@@ -182,13 +182,6 @@ impl Background {
         stamp_id.is_some_and(|id| matches!(self.contents.local.get(key, id), Some((None, _))))
     }
 
-    /// The pinned keys that this version of the cache can load.
-    pub(super) fn pinned_keys(&self) -> Vec<KeyBuf> {
-        let mut keys = self.contents.pins().pinned_keys();
-        keys.retain(|key| self.loader.accepts(key));
-        keys
-    }
-
     /// The pins, then the keys that have been hit under `since` or a later stamp, and not too long ago.
     pub(super) async fn hot_keys(&self, since: StampId) -> Vec<KeyBuf> {
         let expired_after = self.clock.now().saturating_sub(micros(self.expiry.lifetimes.ttl));
@@ -199,6 +192,7 @@ impl Background {
             sleep(Duration::from_millis(5)).await;
         }
         let hot = compute(is_long, move || local.hot(since, expired_after, MAX_HOT_KEYS)).await;
-        self.pinned_keys().into_iter().chain(hot).collect()
+        let pinned = self.contents.pins().pinned_keys();
+        pinned.into_iter().chain(hot).collect()
     }
 }

@@ -46,7 +46,7 @@ impl PinKeeper {
         }
     }
 
-    /// Pins or unpins keys on every node.
+    /// Pins or unpins keys on every node. They are spelt as pins are stored.
     pub async fn set_pinned(&self, keys: &[KeyBuf], pinned: bool) -> Result<(), Error> {
         self.presence.wait_out_lapse().await;
         let marks = self.new_marks(keys, pinned)?;
@@ -64,12 +64,15 @@ impl PinKeeper {
     fn new_marks(&self, keys: &[KeyBuf], pinned: bool) -> Result<BTreeMap<KeyBuf, PinMark>, Error> {
         let (now, pins) = (self.store_clock.now().as_microsecond(), self.contents.pins());
         let mark = |key: &KeyBuf| {
-            let time = pins.mark(key).map_or(now, |old| now.max(old.time + 1));
+            let time = pins.latest_mark(key).map_or(now, |old| now.max(old.time + 1));
             (key.clone(), PinMark { time, pinned })
         };
         let marks: BTreeMap<_, _> =
             keys.iter().filter(|key| !key.bytes().is_too_long()).map(mark).collect();
-        let added = marks.keys().filter(|key| pinned && !pins.is_pinned(key)).count();
+        let added = marks
+            .keys()
+            .filter(|key| pinned && !pins.latest_mark(key).is_some_and(|old| old.pinned))
+            .count();
         if added > 0 && pins.pinned_count() + added > MAX_PINS {
             return Err(Error::invalid(format_args!("a cache can have {MAX_PINS} pins")));
         }
@@ -122,7 +125,8 @@ impl PinKeeper {
     async fn load_those_due(&self) {
         let (stamp_id, now) = (self.contents.stamp_id(), self.clock.now());
         let (mut values, mut absences) = (Vec::new(), Vec::new());
-        for key in self.background.pinned_keys() {
+        let pinned = self.contents.pins().pinned_keys();
+        for key in pinned {
             let Some((value, life)) = self.contents.local.get(&key, stamp_id) else {
                 values.push(key);
                 continue;

@@ -59,10 +59,7 @@ impl ChangeQuery {
             in_doubt_until: doubtful_zone.map(|_| call.as_of() + MAX_CLOCK_LEAD),
             found: Vec::new(),
         };
-        let mut found = self.ask(asked, changes, call).await?.found;
-        let plain = |(key, time): &(Vec<u8>, _)| Some((self.lookup.row_spelling(key)?, *time));
-        found.extend(found.iter().filter_map(plain).collect::<Changed>());
-        Ok(found)
+        Ok(self.ask(asked, changes, call).await?.found)
     }
 
     pub(crate) async fn check(&self, call: &Call) -> Result<(), Error> {
@@ -145,7 +142,7 @@ struct ChangedRows {
 
 impl Sink for ChangedRows {
     fn start(&mut self, names: &[String], zone: &Zone) -> Result<(), Error> {
-        let (parts, columns) = (self.rule.parts(), names.len());
+        let (parts, columns) = (self.rule.parts().len(), names.len());
         if columns != parts + 1 {
             bail!(
                 "the `changes` query must return the key's {parts} column(s) and then the time of the \
@@ -161,7 +158,7 @@ impl Sink for ChangedRows {
         if self.found.len() == MAX_CHANGES {
             bail!("the `changes` query returned more than {MAX_CHANGES} rows");
         }
-        let time_in = |zone: &Zone| match zone.instant(row.get(self.rule.parts())) {
+        let time_in = |zone: &Zone| match zone.instant(row.get(self.rule.parts().len())) {
             Ok(time) => Ok(time.unwrap_or(self.since)),
             Err(error) => Err(error.context("the time of a change")),
         };
@@ -174,7 +171,7 @@ impl Sink for ChangedRows {
             time = recent;
         }
         let mut key = Vec::new();
-        if row.spell_key(&self.rule.parts, &self.zone, &mut key)
+        if row.spell_key(self.rule.parts(), &self.zone, &mut key)
             && let Some(key) = self.rule.canonical(&key)
         {
             self.found.push((key.into_owned(), time));

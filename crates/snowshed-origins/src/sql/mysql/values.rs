@@ -6,7 +6,7 @@ use mysql_async::consts::{ColumnFlags, ColumnType::*};
 use mysql_async::{Column, Value};
 use uuid::Uuid;
 
-use crate::key::Part;
+use crate::KeyPart;
 use crate::sql::row::{Cell, Row, Scalar};
 use crate::sql::template::Piece;
 use crate::sql::{KeyColumn, Slot, Statement};
@@ -97,11 +97,11 @@ fn key(Slot { rule, column, .. }: &Slot, cell: Cell<'_>, offset: Offset) -> Valu
     let typed = match (rule, column.scalar) {
         _ if cell.is(Scalar::Null) => Some(Value::NULL),
         // A double holds it, and it is still right if the column has since become text.
-        (Part::Text { .. }, Scalar::Int) if text.len() < 16 => None,
+        (KeyPart::Text { .. }, Scalar::Int) if text.len() < 16 => None,
         (_, Scalar::Int | Scalar::Decimal) => {
             text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::UInt)).ok()
         }
-        (Part::Uuid, Scalar::Bytes) => {
+        (KeyPart::Uuid, Scalar::Bytes) => {
             Uuid::try_parse(text).ok().map(|id| id.as_bytes()[..].into())
         }
         (_, Scalar::Time) if column.type_name == TIMESTAMP => {

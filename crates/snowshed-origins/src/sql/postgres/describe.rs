@@ -7,8 +7,8 @@ use postgres_protocol::message::frontend;
 
 use super::{Session, fields, parameters, texts, types};
 use crate::Error;
+use crate::KeyPart;
 use crate::error::{Fault, bail};
-use crate::key::Part;
 use crate::sql::row::{Scalar, Type};
 use crate::sql::template::Template;
 use crate::sql::{Ignores, KeyColumn, Prepared, Slot};
@@ -70,9 +70,9 @@ impl Session {
             let mut slots = slots;
             for slot in slots.iter_mut().filter(|slot| is_open(slot)) {
                 slot.column = self.column_of_type(match slot.rule {
-                    Part::Int(_) => types::INT8,
-                    Part::Uuid => types::UUID,
-                    Part::Text { .. } => types::TEXT,
+                    KeyPart::Int(_) => types::INT8,
+                    KeyPart::Uuid => types::UUID,
+                    KeyPart::Text { .. } => types::TEXT,
                 })?;
             }
             match self.infer(query, slots).await {

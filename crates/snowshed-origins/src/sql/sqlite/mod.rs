@@ -19,8 +19,8 @@ use super::{
     Access, Cancel, Connection, Database, Driver, Ignores, KeyColumn, Pending, Prepared,
     SharedSink, Slot, Statement, identity,
 };
+use crate::KeyPart;
 use crate::error::{Fault, bail};
-use crate::key::lower;
 use crate::{Error, Kind};
 
 /// How long a query waits for a writer's lock.
@@ -59,7 +59,7 @@ impl Driver for File {
                 access == Access::Write,
             )?;
             sqlite.create_collation("caseless", |a, b| {
-                a.chars().map(lower).cmp(b.chars().map(lower))
+                a.chars().map(KeyPart::fold_case).cmp(b.chars().map(KeyPart::fold_case))
             })?;
             operand::register(&sqlite, &self.zone)?;
             let interrupt = Arc::new(sqlite.get_interrupt_handle());

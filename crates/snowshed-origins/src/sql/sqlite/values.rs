@@ -7,8 +7,8 @@ use uuid::Uuid;
 
 use super::operand::{TimeSql, time_sql};
 use crate::Error;
+use crate::KeyPart;
 use crate::error::bail;
-use crate::key::Part;
 use crate::sql::row::{Cell, Row, Scalar};
 use crate::sql::template::{Piece, placeholders};
 use crate::sql::time::Zone;
@@ -116,7 +116,7 @@ fn key_value<'a>(
     let number = number.filter(|number| itoa::Buffer::new().format(*number).as_bytes() == text);
     match (rule, column.scalar, number) {
         _ if cell.is(Scalar::Null) => ValueRef::Null,
-        (Part::Uuid, Scalar::Bytes, _) => {
+        (KeyPart::Uuid, Scalar::Bytes, _) => {
             *uuid = Uuid::try_parse_ascii(text).unwrap_or_default().into_bytes();
             ValueRef::Blob(uuid)
         }

@@ -20,8 +20,9 @@ struct StampSlot {
     token: Option<u64>,
     lease_until: Time,
     has_waiters: bool,
-    /// The fill, and when it expires.
-    fill: Option<(Fill, Time)>,
+    value: Vec<u8>,
+    filled_by: u64,
+    expires: Time,
     failures: u8,
     error: Vec<u8>,
     pause_until: Time,
@@ -29,20 +30,19 @@ struct StampSlot {
 
 impl StampSlot {
     fn is_needed(&self, now: Time) -> bool {
-        self.fill.as_ref().is_some_and(|(_, expires)| *expires > now)
+        self.expires > now
             || (self.token.is_some() && self.lease_until + micros(GRACE) > now)
             || (self.failures > 0 && self.pause_until + micros(GRACE) > now)
     }
 
-    /// The answer to a claim that can't take the lease.
+    /// The answer to a claim that is not to take the lease.
     fn answer(&mut self, claim: &Claim, now: Time) -> Option<Claimed> {
-        if let Some((fill, expires)) = &self.fill
-            && *expires > now + if fill.firm { 0 } else { micros(claim.fresh_for) }
-        {
-            return Some(Claimed::Hit(Fill {
-                life: Duration::from_micros(expires - now),
-                ..fill.clone()
-            }));
+        if self.token == Some(claim.lease.token) {
+            return Some(Claimed::Leased);
+        }
+        if self.expires > now && claim.rejected != Some(self.filled_by) {
+            let (bytes, life) = (self.value.clone(), Duration::from_micros(self.expires - now));
+            return Some(Claimed::Hit { bytes, life, filled_by: self.filled_by });
         }
         let failed_since = claim.failures_seen.is_some_and(|seen| seen != self.failures);
         if self.failures > 0 && (failed_since || self.pause_until > now) {
@@ -102,12 +102,14 @@ impl Entry {
         let had_waiters = std::mem::take(&mut slot.has_waiters);
         let wanted = had_waiters || !settlement.for_waiters;
         match &settlement.ending {
-            Ending::Fill(fill, ends) => {
+            Ending::Fill { bytes, life, ends } => {
                 let left = ends.map_or(Duration::MAX, |ends| {
                     time.duration_until(ends).try_into().unwrap_or_default()
                 });
                 let most = if settlement.for_waiters { left.min(WAITERS_LIFE) } else { left };
-                slot.fill = wanted.then(|| (fill.clone(), now + micros(fill.life.min(most))));
+                slot.value = if wanted { bytes.clone() } else { Vec::new() };
+                slot.filled_by = settlement.lease.token;
+                slot.expires = if wanted { now + micros(most.min(*life)) } else { 0 };
                 slot.failures = 0;
             }
             Ending::Fail(error) if wanted => {

@@ -3,9 +3,11 @@
 mod control;
 mod entries;
 mod permits;
+mod rounds;
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -66,7 +68,9 @@ impl Embedded {
         let mut state = self.state.lock();
         let now = self.clock.now();
         state.purge(now);
-        Box::pin(ready(step(&mut state, now)))
+        let outcome = step(&mut state, now);
+        state.send_outbox();
+        Box::pin(ready(outcome))
     }
 }
 
@@ -136,13 +140,26 @@ impl State {
     /// The control key, in a new epoch if it was lost or another primary wrote it.
     fn control(&mut self, now: Time, longest: Duration) -> &mut ControlKey {
         let id = self.replication_id;
-        let held = self.data.control.take().filter(|control| control.replication_id == id);
-        let mut control = held.unwrap_or_else(|| {
-            self.broadcast(&Push::Epoch);
-            ControlKey::new(self.random.u64(1..), id, now)
-        });
+        let mut control = match self.data.control.take() {
+            Some(control) if !control.is_over(id, now) => control,
+            old => {
+                self.broadcast(&Push::Epoch);
+                let longest = old.map_or(Duration::ZERO, |old| old.longest);
+                ControlKey::new(self.random.u64(1..), id, longest, now)
+            }
+        };
         control.observe(now, longest);
         self.data.control.insert(control)
+    }
+
+    fn send_outbox(&mut self) {
+        let outbox = self.data.control.as_mut().map(|control| std::mem::take(&mut control.outbox));
+        for (node, push) in outbox.into_iter().flatten() {
+            match node {
+                Some(node) => self.send(node, push),
+                None => self.broadcast(&push),
+            }
+        }
     }
 
     fn send(&self, node: u64, push: Push) {
@@ -207,37 +224,36 @@ impl Entries for Embedded {
 impl Control for Embedded {
     fn renew<'a>(&'a self, renewal: &'a Renewal) -> Reply<'a, Page> {
         self.step(|state, now| {
-            let control = state.control(now, renewal.longest);
-            control.renew(renewal, now);
-            Ok(control.page(renewal.from, now, self.time()))
+            Ok(state.control(now, renewal.longest).renew(renewal, now, self.time()))
         })
     }
 
-    fn read_log(&self, from: Position) -> Reply<'_, Page> {
-        self.step(|state, now| Ok(state.control(now, Duration::ZERO).page(from, now, self.time())))
+    fn read_log(&self, from: Position) -> Reply<'_, Records> {
+        self.step(|state, now| Ok(state.control(now, Duration::ZERO).read_log(from)))
     }
 
     fn leave(&self, node: u64) -> Reply<'_, ()> {
         self.step(|state, now| {
-            state.control(now, Duration::ZERO).leave(node);
-            state.broadcast(&Push::Left(node));
+            state.control(now, Duration::ZERO).leave(node, now);
             Ok(())
         })
     }
 
-    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Receipt> {
+    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Appended> {
+        self.step(|state, now| Ok(state.control(now, append.longest).append(append, now)))
+    }
+
+    fn report(&self, node: u64, at: Position) -> Reply<'_, ()> {
         self.step(|state, now| {
-            let receipt = state.control(now, append.longest).append(append, now);
-            state.broadcast(&Push::Record(receipt.at, append.record.clone()));
-            Ok(receipt)
+            if state.data.control.as_mut().is_some_and(|control| control.report(node, at)) {
+                state.control(now, Duration::ZERO).advance(now);
+            }
+            Ok(())
         })
     }
 
-    fn acknowledge<'a>(&'a self, node: u64, at: Position, writers: &'a [u64]) -> Reply<'a, ()> {
-        self.step(|state, _| {
-            writers.iter().for_each(|&writer| state.send(writer, Push::Acknowledged(node, at)));
-            Ok(())
-        })
+    fn nodes(&self) -> Reply<'_, Vec<PresentNode>> {
+        self.step(|state, now| Ok(state.control(now, Duration::ZERO).nodes()))
     }
 
     fn listen(&self, node: u64, sink: Sink) -> BoxFuture<'_, Error> {

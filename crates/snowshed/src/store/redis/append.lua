@@ -1,9 +1,15 @@
--- Adds a record to the log, and trims the log.
--- ARGV[4..]: the record; then each cache whose generation becomes this record's index.
--- Reply: epoch, index, age, longest, and each present node with the time that it has left.
--- Push: 'r', the epoch (8 bytes), the index (8) and the record.
+-- Adds a record to the log and trims the log, unless the writer has not read the whole catalog.
+-- ARGV[4..]: the writer; the epoch (8 bytes) and index up to which it has read the catalog; the record;
+--   then each cache whose generation becomes this record's index.
+-- Reply: the epoch, and either what it has not read of the catalog, or the record's index, the time
+--   until all presence has ended, the epoch's age and the longest liveness.
 
-local record = ARGV[4]
+if ARGV[5] ~= fleet.epoch or tonumber(ARGV[6]) ~= fleet.catalog then
+  save('fleet', fleet)
+  return {fleet.epoch, read_catalog(ARGV[5], ARGV[6])}
+end
+
+local writer, record = ',' .. ARGV[4], ARGV[7]
 fleet.head, fleet.bytes = fleet.head + 1, fleet.bytes + #record
 redis.call('HSET', KEYS[1], string.format('%d', fleet.head), record)
 while fleet.head - fleet.tail > LOG_RECORDS or fleet.bytes > LOG_BYTES do
@@ -12,15 +18,15 @@ while fleet.head - fleet.tail > LOG_RECORDS or fleet.bytes > LOG_BYTES do
   fleet.bytes = fleet.bytes - redis.call('HSTRLEN', KEYS[1], oldest)
   redis.call('HDEL', KEYS[1], oldest)
 end
-save('fleet', fleet)
-
-if #ARGV > 4 then
+if #ARGV > 7 then
   local generations = load('generations') or {}
-  for i = 5, #ARGV do generations[ARGV[i]] = fleet.head end
+  for i = 8, #ARGV do generations[ARGV[i]] = fleet.head end
   save('generations', generations)
 end
-redis.call('PUBLISH', channel, 'r' .. fleet.epoch .. struct.pack('<I8', fleet.head) .. record)
 
-local present = {}
-for node, ends in pairs(fleet.present) do present[#present + 1] = {node, ends - now} end
-return {fleet.epoch, fleet.head, age, fleet.longest, present}
+if not string.find(fleet.next_writers, writer, 1, true) then fleet.next_writers = fleet.next_writers .. writer end
+if fleet.confirmed == fleet.pushed or now >= fleet.round_ends then advance('') end
+save('fleet', fleet)
+
+local presence_left = fleet.confirmed < fleet.head and math.max(fleet.presence_ends - now, 0) or 0
+return {fleet.epoch, fleet.head, presence_left, age, fleet.longest}

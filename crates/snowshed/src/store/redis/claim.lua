@@ -1,20 +1,20 @@
 -- Reads each entry, or takes its lease if nobody holds it.
 -- KEYS: the entries.
--- ARGV: the lease's length in ms; then for each key its stamp (8 bytes), token (8), the life in ms
---   that a value must have left (6), and the failures seen by an earlier claim (1; 255 for none).
--- Reply, for each key: 0 leased; {1, kind, life, value} hit; {2, token, remaining, failures} busy;
+-- ARGV: the lease's length in ms; then for each key its stamp (8 bytes), token (8), the token that
+--   filled a value which is not to count (8), and the failures seen by an earlier claim (1; 255 for none).
+-- Reply, for each key: 0 leased; {1, filled by, life, value} hit; {2, token, remaining, failures} busy;
 --   {3, error} failed.
 
 local lease_until = now_ms + ARGV[1]
 
 local function claim(i, entry, request)
-  local stamp, token, fresh_for, seen = struct.unpack('<c8c8I6B', request)
+  local stamp, token, rejected, seen = struct.unpack('<c8c8c8B', request)
   local slots, index = slots_of(entry, stamp)
   local slot = slots[index]
   if slot then
     if slot.token == token then return 0 end
-    if slot.kind > 0 and slot.expires > now_ms + (slot.kind > 4 and 0 or fresh_for) then
-      return {1, slot.kind, slot.expires - now_ms, slot.value}
+    if slot.expires > now_ms and slot.filled_by ~= rejected then
+      return {1, slot.filled_by, slot.expires - now_ms, slot.value}
     end
     if slot.failures > 0 and (seen ~= 255 and seen ~= slot.failures or slot.pause_until > now_ms) then
       return {3, slot.error}
@@ -28,7 +28,7 @@ local function claim(i, entry, request)
     end
     table.remove(slots, index)
   else
-    slot = {stamp = stamp, has_waiters = 0, failures = 0, kind = 0, pause_until = 0, expires = 0,
+    slot = {stamp = stamp, has_waiters = 0, failures = 0, filled_by = NO_TOKEN, pause_until = 0, expires = 0,
       error = '', value = ''}
     if #slots >= SLOTS then table.remove(slots, 1) end
   end

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ::redis::{Value, cmd};
+use ::redis::{FromRedisValue, Value, cmd};
 use jiff::Timestamp;
 
 use super::link::{Link, Request};
 use super::script::{self, Script};
-use super::{Redis, node_id, node_name, number, parse, push, unexpected};
+use super::{Redis, node_id, node_name, number, parse, unexpected};
 use crate::base::{Error, Rate, micros};
 use crate::store::*;
 
@@ -37,75 +37,102 @@ impl Redis {
             reply => reply,
         }
     }
+}
 
-    fn read_request(&self, from: Position, longest: Duration) -> Request {
-        let mut request = self.control(&script::RENEW, longest);
-        request.command.arg(&from.epoch.to_le_bytes()[..]).arg(from.index);
-        request
-    }
+/// A position as the scripts take it.
+fn position_args(at: Position) -> (Vec<u8>, u64) {
+    (at.epoch.to_le_bytes().into(), at.index)
+}
+
+fn list<T: FromRedisValue>(reply: Value) -> Result<Vec<T>, Error> {
+    reply.into_sequence().map_err(|_| unexpected())?.into_iter().map(parse).collect()
+}
+
+/// The items of a reply, which must be so many.
+fn items<const N: usize>(reply: Value) -> Result<[Value; N], Error> {
+    list(reply)?.try_into().map_err(|_| unexpected())
+}
+
+fn little_endian(reply: Value) -> Result<u64, Error> {
+    parse::<Vec<u8>>(reply).map(|bytes| number(&bytes))
+}
+
+fn span(reply: Value) -> Result<Duration, Error> {
+    parse(reply).map(Duration::from_micros)
+}
+
+fn records(reply: Value) -> Result<Records, Error> {
+    let [is_gap, found] = items(reply)?;
+    Ok(if parse(is_gap)? { Records::Gap(list(found)?) } else { Records::Following(list(found)?) })
+}
+
+fn catalog_page(epoch: u64, reply: Value) -> Result<CatalogPage, Error> {
+    let [declarations, index] = items(reply)?;
+    let end = Position { epoch, index: parse(index)? };
+    Ok(CatalogPage { declarations: list(declarations)?, end })
 }
 
 fn page(reply: Value) -> Result<Page, Error> {
-    let (epoch, index, nodes, time, age, longest, gap, items): (
-        Vec<u8>,
-        _,
-        Vec<u8>,
-        _,
-        _,
-        _,
-        bool,
-        Value,
-    ) = parse(reply)?;
-    let items = items.into_sequence().map_err(|_| unexpected())?.into_iter();
-    let records = if gap {
-        Records::Gap(items.map(parse).collect::<Result<_, _>>()?)
-    } else {
-        Records::Following(items.map(parse).collect::<Result<_, _>>()?)
-    };
+    let [epoch, head, log, confirmed, report_due, catalog, nodes, time, age, longest] =
+        items(reply)?;
+    let epoch = little_endian(epoch)?;
     Ok(Page {
-        head: Position { epoch: number(&epoch), index },
-        records,
-        nodes: nodes.chunks(16).filter_map(node_id).collect(),
-        time: Timestamp::from_microsecond(time).map_err(Error::store)?,
-        age: Duration::from_micros(age),
-        longest: Duration::from_micros(longest),
+        head: Position { epoch, index: parse(head)? },
+        records: records(log)?,
+        confirmed: parse(confirmed)?,
+        report_due: parse(report_due)?,
+        catalog: catalog_page(epoch, catalog)?,
+        nodes: parse::<Vec<u8>>(nodes)?.chunks(16).filter_map(node_id).collect(),
+        time: Timestamp::from_microsecond(parse(time)?).map_err(Error::store)?,
+        age: span(age)?,
+        longest: span(longest)?,
     })
 }
 
-fn receipt(reply: Value) -> Result<Receipt, Error> {
-    let (epoch, index, age, longest, present): (Vec<u8>, _, _, _, Vec<Value>) = parse(reply)?;
-    let remaining = |node| {
-        let (name, left): (Vec<u8>, u64) = parse(node)?;
-        Ok((node_id(&name).ok_or_else(unexpected)?, Duration::from_micros(left)))
-    };
-    Ok(Receipt {
-        at: Position { epoch: number(&epoch), index },
-        present: present.into_iter().map(remaining).collect::<Result<_, Error>>()?,
-        age: Duration::from_micros(age),
-        longest: Duration::from_micros(longest),
-    })
+fn appended(reply: Value) -> Result<Appended, Error> {
+    if reply.as_sequence().is_some_and(|items| items.len() == 2) {
+        let [epoch, catalog] = items(reply)?;
+        return catalog_page(little_endian(epoch)?, catalog).map(Appended::CatalogUnread);
+    }
+    let [epoch, index, presence_left, age, longest] = items(reply)?;
+    Ok(Appended::Done(Receipt {
+        at: Position { epoch: little_endian(epoch)?, index: parse(index)? },
+        presence_left: span(presence_left)?,
+        age: span(age)?,
+        longest: span(longest)?,
+    }))
+}
+
+fn present_node(reply: Value) -> Result<PresentNode, Error> {
+    let (node, name, understands, report_due): (String, _, _, _) = parse(reply)?;
+    let node = node_id(node.as_bytes()).ok_or_else(unexpected)?;
+    Ok(PresentNode { node, name, understands, report_due })
 }
 
 impl Control for Redis {
     fn renew<'a>(&'a self, renewal: &'a Renewal) -> Reply<'a, Page> {
         let request = || {
-            let mut request = self.read_request(renewal.from, renewal.longest);
-            request.command.arg(node_name(renewal.node)).arg(micros(renewal.liveness));
+            let mut request = self.control(&script::RENEW, renewal.longest);
+            let command = &mut request.command;
+            command.arg(node_name(renewal.node)).arg(&*renewal.name).arg(renewal.understands);
+            command.arg(micros(renewal.liveness));
+            command.arg(position_args(renewal.from)).arg(position_args(renewal.catalog));
+            command.arg(renewal.declare.len()).arg(&renewal.declare);
             for (origin, held) in &renewal.permits {
-                request.command.arg(&**origin).arg(held);
+                command.arg(&**origin).arg(held);
             }
             request
         };
         Box::pin(async move { page(self.run_control(&self.presence, request).await?) })
     }
 
-    fn read_log(&self, from: Position) -> Reply<'_, Page> {
+    fn read_log(&self, from: Position) -> Reply<'_, Records> {
         let request = move || {
-            let mut request = self.read_request(from, Duration::ZERO);
-            request.command.arg("");
+            let mut request = self.control(&script::READ_LOG, Duration::ZERO);
+            request.command.arg(position_args(from));
             request
         };
-        Box::pin(async move { page(self.run_control(&self.work, request).await?) })
+        Box::pin(async move { records(self.run_control(&self.work, request).await?) })
     }
 
     fn leave(&self, node: u64) -> Reply<'_, ()> {
@@ -117,24 +144,32 @@ impl Control for Redis {
         Box::pin(async move { self.run_control(&self.presence, request).await.map(drop) })
     }
 
-    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Receipt> {
+    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Appended> {
         let request = || {
             let mut request = self.control(&script::APPEND, append.longest);
+            request.command.arg(node_name(append.writer)).arg(position_args(append.catalog));
             request.command.arg(&append.record).arg(&append.cutovers);
             request
         };
-        Box::pin(async move { receipt(self.run_control(&self.work, request).await?) })
+        Box::pin(async move { appended(self.run_control(&self.work, request).await?) })
     }
 
-    fn acknowledge<'a>(&'a self, node: u64, at: Position, writers: &'a [u64]) -> Reply<'a, ()> {
-        let slot = self.with_key(CONTROL_KEY, |_, slot| slot);
-        let message = push::acknowledgement(node, at);
-        let publish = |&writer: &u64| {
-            Request::plain(slot, cmd("PUBLISH").arg(self.channel_of(writer)).arg(&message).take())
+    fn report(&self, node: u64, at: Position) -> Reply<'_, ()> {
+        let request = move || {
+            let mut request = self.control(&script::REPORT, Duration::ZERO);
+            request.command.arg(node_name(node)).arg(position_args(at));
+            request
         };
-        let requests: Vec<_> = writers.iter().map(publish).collect();
+        Box::pin(async move { self.run_control(&self.presence, request).await.map(drop) })
+    }
+
+    fn nodes(&self) -> Reply<'_, Vec<PresentNode>> {
+        let request = || self.control(&script::NODES, Duration::ZERO);
         Box::pin(async move {
-            self.presence.run(&requests).await.into_iter().try_for_each(|reply| reply.map(drop))
+            list(self.run_control(&self.work, request).await?)?
+                .into_iter()
+                .map(present_node)
+                .collect()
         })
     }
 

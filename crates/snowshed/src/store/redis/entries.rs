@@ -79,7 +79,7 @@ impl Redis {
             |claim| &claim.lease.key,
             |claim, _, command, bytes| {
                 layout::put_lease(bytes, &claim.lease);
-                layout::put_time(bytes, layout::millis(claim.fresh_for));
+                bytes.extend_from_slice(&claim.rejected.unwrap_or(0).to_le_bytes());
                 bytes.push(claim.failures_seen.unwrap_or(u8::MAX));
                 command.arg(&*bytes);
             },
@@ -94,9 +94,11 @@ fn claimed(reply: Value) -> Option<Claimed> {
     use Value::{Array, BulkString, Int};
     let Array(mut parts) = reply else { return (reply == Int(0)).then_some(Claimed::Leased) };
     Some(match &mut parts[..] {
-        [Int(1), Int(kind), Int(life), BulkString(bytes)] => {
-            Claimed::Hit(layout::fill(*kind as u8, *life as u64, std::mem::take(bytes)))
-        }
+        [Int(1), BulkString(filled_by), Int(life), BulkString(bytes)] => Claimed::Hit {
+            bytes: std::mem::take(bytes),
+            life: Duration::from_millis(*life as u64),
+            filled_by: number(filled_by),
+        },
         [Int(2), BulkString(token), Int(remaining), Int(failures)] => Claimed::Busy {
             token: number(token),
             remaining: Duration::from_millis(*remaining as u64),
@@ -152,10 +154,9 @@ impl Entries for Redis {
                         routes.as_ref().and_then(|routes| self.identity(routes.primary(slot))),
                     );
                 }
-                let (plain, life) = layout::plain_life(settlement);
-                let identity = last.1.as_ref().filter(|_| plain);
+                let identity = last.1.as_ref().filter(|_| layout::is_plain_fill(settlement));
                 layout::put_start(bytes, identity, &settlement.lease);
-                command.arg(&*bytes).arg(life);
+                command.arg(&*bytes).arg(layout::life_of(settlement));
                 bytes.clear();
                 layout::put_outcome(bytes, identity, settlement);
                 command.arg(&*bytes);
@@ -166,7 +167,7 @@ impl Entries for Redis {
                 |one| &one.lease.key,
                 add,
             );
-            let is_fill = |one: &Settlement| matches!(one.ending, Ending::Fill(..));
+            let is_fill = |one: &Settlement| matches!(one.ending, Ending::Fill { .. });
             if settlements.len() >= BULK && settlements.iter().all(is_fill) {
                 let answers =
                     self.for_each_key(&self.bulk, &requests, settlements.len(), held).await;

@@ -6,14 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::number;
-use crate::store::{Claim, Ending, FORMAT, Fill, Lease, Settlement};
+use crate::store::{Claim, Claimed, Ending, FORMAT, Lease, Settlement};
 
+/// The format, and the start of the replication id.
 const HEADER: usize = 13;
-/// A slot's length up to its error.
-const FIXED: usize = 39;
 /// The length of an entry that holds only a lease.
-pub const BARE_LEASE: usize = HEADER + FIXED + 4;
-const FAIL: u8 = 8;
+pub const BARE_LEASE: usize = HEADER + 3 * 8 + 2 + 3 * 6 + 2 + 4;
 /// Later than any time, and still exact in Lua.
 const NEVER: u64 = 1 << 46;
 
@@ -43,12 +41,62 @@ impl Identity {
     }
 }
 
-pub fn millis(span: Duration) -> u64 {
-    span.as_millis().min(NEVER.into()) as u64
+/// What an entry holds for one stamp. Tokens are zero for none, and times are in milliseconds.
+#[derive(Default)]
+struct SlotBytes<'a> {
+    stamp: u64,
+    token: u64,
+    has_waiters: bool,
+    failures: u8,
+    filled_by: u64,
+    lease_until: u64,
+    pause_until: u64,
+    expires: u64,
+    error: &'a [u8],
+    value: &'a [u8],
 }
 
-pub fn put_time(bytes: &mut Vec<u8>, millis: u64) {
-    bytes.extend_from_slice(&millis.to_le_bytes()[..6]);
+impl<'a> SlotBytes<'a> {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        let mut put = |number: u64, width| bytes.extend_from_slice(&number.to_le_bytes()[..width]);
+        put(self.stamp, 8);
+        put(self.token, 8);
+        put(self.has_waiters.into(), 1);
+        put(self.failures.into(), 1);
+        put(self.filled_by, 8);
+        put(self.lease_until, 6);
+        put(self.pause_until, 6);
+        put(self.expires, 6);
+        put(self.error.len() as u64, 2);
+        bytes.extend_from_slice(self.error);
+        bytes.extend_from_slice(&(self.value.len() as u32).to_le_bytes());
+        bytes.extend_from_slice(self.value);
+    }
+
+    /// Takes one slot off the front of `bytes`.
+    fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        let take = |bytes: &mut &[u8], width| bytes.split_off(..width).map(number);
+        let sized = |bytes: &mut &'a [u8], width| {
+            let length = take(bytes, width)? as usize;
+            bytes.split_off(..length)
+        };
+        Some(Self {
+            stamp: take(bytes, 8)?,
+            token: take(bytes, 8)?,
+            has_waiters: take(bytes, 1)? == 1,
+            failures: take(bytes, 1)? as u8,
+            filled_by: take(bytes, 8)?,
+            lease_until: take(bytes, 6)?,
+            pause_until: take(bytes, 6)?,
+            expires: take(bytes, 6)?,
+            error: sized(bytes, 2)?,
+            value: sized(bytes, 4)?,
+        })
+    }
+}
+
+pub fn millis(span: Duration) -> u64 {
+    span.as_millis().min(NEVER.into()) as u64
 }
 
 pub fn put_lease(bytes: &mut Vec<u8>, lease: &Lease) {
@@ -56,77 +104,69 @@ pub fn put_lease(bytes: &mut Vec<u8>, lease: &Lease) {
     bytes.extend_from_slice(&lease.token.to_le_bytes());
 }
 
-/// The fill that a slot's kind, life and value stand for.
-pub fn fill(kind: u8, life_ms: u64, bytes: Vec<u8>) -> Fill {
-    Fill {
-        value: (kind & 1 == 1).then_some(bytes),
-        life: Duration::from_millis(life_ms),
-        firm: kind > 4,
-    }
+/// With no identity, the header is one that no entry has.
+fn put_header(bytes: &mut Vec<u8>, identity: Option<&Identity>) {
+    bytes.extend_from_slice(&identity.map_or([0; HEADER], |identity| identity.header));
 }
 
-/// How an entry starts that holds this lease with no waiters. With no identity, no entry starts so.
+/// How an entry starts that holds this lease with no waiters.
 pub fn put_start(bytes: &mut Vec<u8>, identity: Option<&Identity>, lease: &Lease) {
-    bytes.extend_from_slice(&identity.map_or([0; HEADER], |identity| identity.header));
+    put_header(bytes, identity);
     put_lease(bytes, lease);
     bytes.push(0);
 }
 
 /// An entry that holds only this lease.
 pub fn put_bare_lease(bytes: &mut Vec<u8>, identity: &Identity, lease: &Lease, length: Duration) {
-    put_start(bytes, Some(identity), lease);
-    bytes.extend_from_slice(&[0; 2]);
-    put_time(bytes, identity.millis + millis(length));
-    bytes.extend_from_slice(&[0; 18]);
+    put_header(bytes, Some(identity));
+    let (stamp, token, lease_until) = (lease.stamp, lease.token, identity.millis + millis(length));
+    SlotBytes { stamp, token, lease_until, ..SlotBytes::default() }.write(bytes);
 }
 
-/// Whether a settlement's entry can be stored as it is, and its life in milliseconds.
-pub fn plain_life(settlement: &Settlement) -> (bool, u64) {
-    let Ending::Fill(fill, ends) = &settlement.ending else { return (false, 0) };
-    (ends.is_none() && !settlement.for_waiters && millis(fill.life) > 0, millis(fill.life))
+/// A settlement's life in milliseconds.
+pub fn life_of(settlement: &Settlement) -> u64 {
+    if let Ending::Fill { life, .. } = settlement.ending { millis(life) } else { 0 }
+}
+
+/// Whether a settlement's entry can be stored just as [`put_outcome`] writes it.
+pub fn is_plain_fill(settlement: &Settlement) -> bool {
+    let has_no_end = matches!(settlement.ending, Ending::Fill { ends: None, .. });
+    has_no_end && !settlement.for_waiters && life_of(settlement) > 0
 }
 
 /// The entry that stands for a settlement in `settle.lua`.
 pub fn put_outcome(bytes: &mut Vec<u8>, identity: Option<&Identity>, settlement: &Settlement) {
-    let (kind, ends, error, value) = match &settlement.ending {
-        Ending::Fill(Fill { value, firm, .. }, ends) => {
-            let kind = (if value.is_some() { 1 } else { 2 }) + 4 * u8::from(*firm);
-            (kind, *ends, &[][..], value.as_deref().unwrap_or_default())
+    let Settlement { lease, ending, for_waiters } = settlement;
+    let mut slot =
+        SlotBytes { stamp: lease.stamp, has_waiters: *for_waiters, ..Default::default() };
+    match ending {
+        Ending::Fill { bytes, life, ends } => {
+            slot.filled_by = lease.token;
+            slot.value = bytes;
+            slot.expires = identity.map_or(0, |identity| identity.millis + millis(*life));
+            slot.pause_until =
+                ends.map_or(NEVER, |ends| ends.as_millisecond().clamp(1, NEVER as i64) as u64);
         }
-        Ending::Fail(error) => (FAIL, None, &error[..], &[][..]),
-        Ending::Release => (0, None, &[][..], &[][..]),
-    };
-    bytes.extend_from_slice(&identity.map_or([0; HEADER], |identity| identity.header));
-    bytes.extend_from_slice(&settlement.lease.stamp.to_le_bytes());
-    bytes.extend_from_slice(&[0; 8]);
-    bytes.extend_from_slice(&[settlement.for_waiters.into(), 0, kind]);
-    put_time(bytes, 0);
-    put_time(bytes, ends.map_or(NEVER, |ends| ends.as_millisecond().clamp(1, NEVER as i64) as u64));
-    put_time(bytes, identity.map_or(0, |identity| identity.millis + plain_life(settlement).1));
-    bytes.extend_from_slice(&(error.len() as u16).to_le_bytes());
-    bytes.extend_from_slice(error);
-    bytes.extend_from_slice(&(value.len() as u32).to_le_bytes());
-    bytes.extend_from_slice(value);
+        Ending::Fail(error) => (slot.failures, slot.error) = (1, error),
+        Ending::Release => {}
+    }
+    put_header(bytes, identity);
+    slot.write(bytes);
 }
 
-/// The value or absence with which an entry answers a claim, if it does.
-pub fn find_hit(mut entry: Vec<u8>, identity: &Identity, claim: &Claim) -> Option<Fill> {
-    let mut at = entry.starts_with(&identity.header).then_some(HEADER)?;
-    loop {
-        let slot = entry.get(at..at + FIXED)?;
-        let length_at = at + FIXED + number(&slot[37..39]) as usize;
-        let start = length_at + 4;
-        let end = start + number(entry.get(length_at..start)?) as usize;
-        if slot[..8] == claim.lease.stamp.to_le_bytes() {
-            let (kind, life) = (slot[18], number(&slot[31..37]).saturating_sub(identity.millis));
-            let needed = if kind > 4 { 0 } else { millis(claim.fresh_for) };
-            if kind == 0 || life <= needed || end > entry.len() {
-                return None;
-            }
-            entry.truncate(end);
-            entry.drain(..start);
-            return Some(fill(kind, life, entry));
-        }
-        at = end;
+/// The value with which an entry answers a claim, if it does.
+pub fn find_hit(mut entry: Vec<u8>, identity: &Identity, claim: &Claim) -> Option<Claimed> {
+    let mut rest = entry.strip_prefix(&identity.header)?;
+    let slot = std::iter::from_fn(|| SlotBytes::read(&mut rest))
+        .find(|slot| slot.stamp == claim.lease.stamp)?;
+    let (filled_by, life) = (slot.filled_by, slot.expires.saturating_sub(identity.millis));
+    if life == 0 || claim.rejected == Some(filled_by) {
+        return None;
     }
+    // The value keeps the entry's allocation.
+    let end = entry.len() - rest.len();
+    let start = end - slot.value.len();
+    entry.truncate(end);
+    entry.drain(..start);
+    Some(Claimed::Hit { bytes: entry, life: Duration::from_millis(life), filled_by })
 }

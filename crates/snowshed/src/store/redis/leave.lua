@@ -1,7 +1,8 @@
 -- Ends a node's presence.
 -- ARGV[4]: the node.
--- Push: 'l' and the node.
 
-fleet.present[ARGV[4]] = nil
+present()[ARGV[4]] = nil
+save('present', present())
+advance(still_present(awaited()))
 save('fleet', fleet)
-return redis.call('PUBLISH', channel, 'l' .. ARGV[4])
+return 1

@@ -46,7 +46,7 @@ pub struct Redis {
     /// For many fills at once. No caller on this node waits for them, so they must not hold up those
     /// who do. It gives up in time for `work` to send them before their leases end.
     bulk: Link,
-    /// For renewals and acknowledgements, which must not queue behind large values.
+    /// For renewals and reports, which must not queue behind large values.
     presence: Link,
     /// Whether most of the last claims found their keys empty.
     mostly_empty: AtomicBool,

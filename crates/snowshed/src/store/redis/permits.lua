@@ -13,7 +13,7 @@ local origin, node, serial = ARGV[4], ARGV[5], tonumber(ARGV[7])
 local limit, interval, burst = tonumber(ARGV[10]), tonumber(ARGV[11]), tonumber(ARGV[12])
 local permits = load_permits(origin)
 local before = permits.holders[node]
-if ARGV[6] ~= fleet.epoch or not fleet.present[node] or before and before.serial >= serial then return {} end
+if ARGV[6] ~= fleet.epoch or not present()[node] or before and before.serial >= serial then return {} end
 
 local function is_asking(holder)
   return now < holder.asked + PLACE_IN_LINE
@@ -41,7 +41,7 @@ permits.holders[node] = own
 local unused, kept_by_others, busy, caches, is_shared = limit, 0, 0, 0, false
 local lanes, waiters = {}, {}
 for other, holder in pairs(permits.holders) do
-  if fleet.present[other] then
+  if present()[other] then
     local is_busy = holder.held > 0
     for _, place in ipairs(holder.lanes or {}) do
       local waits = place.unmet > 0 and is_asking(holder)

@@ -22,7 +22,7 @@ pub type PlainAnswer = Option<Result<Claimed, Error>>;
 type Pairs<'a> = Vec<(&'a Claim, &'a mut PlainAnswer)>;
 
 fn hit(entry: Vec<u8>, identity: &Identity, claim: &Claim) -> PlainAnswer {
-    layout::find_hit(entry, identity, claim).map(|hit| Ok(Claimed::Hit(hit)))
+    layout::find_hit(entry, identity, claim).map(Ok)
 }
 
 impl Redis {

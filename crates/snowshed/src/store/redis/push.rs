@@ -1,5 +1,5 @@
 //! Pushes, as Pub/Sub messages whose first byte gives their kind. The scripts that send them give
-//! their layouts.
+//! their layouts. A kind that this release doesn't know is ignored, as if it had been lost.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,34 +11,30 @@ use tokio::time::Instant;
 use super::address::{ConnectionUse, Deployment};
 use super::control::CONTROL_KEY;
 use super::failure::{explain, unavailable, with_timeout};
-use super::{Redis, node_id, node_name, number};
+use super::{Redis, node_name, number};
 use crate::base::{Error, until};
 use crate::store::{Position, Push, Sink};
 
-/// 'a', the epoch (8 bytes), the index (8) and the node.
-pub fn acknowledgement(node: u64, at: Position) -> Vec<u8> {
-    [&b"a"[..], &at.epoch.to_le_bytes(), &at.index.to_le_bytes(), node_name(node).as_bytes()]
-        .concat()
-}
-
 fn decode(message: &[u8], prefix: &[u8]) -> Option<Push> {
     let (kind, mut rest) = message.split_first()?;
-    let mut position = || {
-        let (epoch, index) = rest.split_off(..16)?.split_at(8);
-        Some(Position { epoch: number(epoch), index: number(index) })
-    };
+    let take = |rest: &mut &[u8], width| rest.split_off(..width).map(number);
+    let position =
+        |rest: &mut &[u8]| Some(Position { epoch: take(rest, 8)?, index: take(rest, 8)? });
     Some(match kind {
         b'e' => Push::Epoch,
         b'p' => Push::Permits,
-        b'l' => Push::Left(node_id(rest)?),
-        b'r' => Push::Record(position()?, rest.to_vec()),
-        b'a' => {
-            let at = position()?;
-            Push::Acknowledged(node_id(rest)?, at)
+        b'c' => Push::Confirmed(position(&mut rest)?),
+        b'r' => {
+            let (from, to) = (position(&mut rest)?, take(&mut rest, 8)?);
+            let next_record = || {
+                let length = take(&mut rest, 4)? as usize;
+                Some(rest.split_off(..length)?.to_vec())
+            };
+            Push::Round { from, to, records: std::iter::from_fn(next_record).collect() }
         }
         b'w' => {
             let next_key = || {
-                let length = number(rest.split_off(..2)?) as usize;
+                let length = take(&mut rest, 2)? as usize;
                 Some(rest.split_off(..length)?.strip_prefix(prefix)?.into())
             };
             Push::Wake(std::iter::from_fn(next_key).collect())
@@ -48,7 +44,7 @@ fn decode(message: &[u8], prefix: &[u8]) -> Option<Push> {
 }
 
 impl Redis {
-    pub(super) fn channel_of(&self, node: u64) -> String {
+    fn channel_of(&self, node: u64) -> String {
         format!("{}/{}", self.channel, node_name(node))
     }
 

@@ -25,9 +25,12 @@ script!(IDENTIFY, "no-writes", "primary.lua" "identify.lua");
 script!(CLAIM, "", "primary.lua" "entry.lua" "claim.lua");
 script!(EXTEND, WHEN_FULL, "primary.lua" "entry.lua" "extend.lua");
 script!(SETTLE, "", "fill.lua" "primary.lua" "entry.lua" "settle.lua");
-script!(RENEW, WHEN_FULL, "primary.lua" "control.lua" "renew.lua");
-script!(LEAVE, WHEN_FULL, "primary.lua" "control.lua" "leave.lua");
-script!(APPEND, WHEN_FULL, "primary.lua" "control.lua" "append.lua");
+script!(RENEW, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "renew.lua");
+script!(READ_LOG, WHEN_FULL, "primary.lua" "control.lua" "read_log.lua");
+script!(LEAVE, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "leave.lua");
+script!(APPEND, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "append.lua");
+script!(REPORT, WHEN_FULL, "report.lua" "primary.lua" "control.lua" "round.lua" "last_report.lua");
+script!(NODES, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "nodes.lua");
 script!(PERMITS, WHEN_FULL, "primary.lua" "control.lua" "permits.lua");
 
 impl Script {
@@ -39,6 +42,8 @@ impl Script {
             ("LOG_RECORDS", LOG_RECORDS.into()),
             ("LOG_BYTES", LOG_BYTES as u128),
             ("PAGE_BYTES", PAGE_BYTES as u128),
+            ("CATALOG_SIZE", CATALOG_SIZE.into()),
+            ("CATALOG_AGE", CATALOG_AGE.as_micros()),
             ("GRACE_MS", GRACE.as_millis()),
             ("WAITERS_LIFE_MS", WAITERS_LIFE.as_millis()),
             ("PLACE_IN_LINE", PLACE_IN_LINE.as_micros()),

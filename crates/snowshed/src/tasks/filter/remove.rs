@@ -10,10 +10,12 @@ use crate::fleet::{Change, Writer};
 use crate::tasks::Tasks;
 
 /// Invalidates the keys, and takes them out of the cache's filter if it has one that allows this.
+/// `keys` are those that this cache takes, as it spells them.
 pub(crate) async fn remove(
     writer: &Arc<Writer>,
     cache: &str,
     tasks: &Tasks,
+    as_given: impl Iterator<Item = KeyBuf>,
     keys: Vec<KeyBuf>,
 ) -> Result<(), Error> {
     // On a schedule, a row that is absent in this period may exist in the next.
@@ -23,7 +25,7 @@ pub(crate) async fn remove(
     let keeper = tasks.filter.as_deref().filter(can_remove);
     // Read before the origin is asked: a later scan may have found the row again.
     let head = keeper.and_then(|keeper| keeper.filter.head());
-    writer.write_all(cache, keys.iter().cloned(), Change::Forget).await?;
+    writer.write_all(cache, as_given, Change::Forget).await?;
     let (Some(keeper), Some(head)) = (keeper, head) else { return Ok(()) };
 
     let background = &tasks.background;

@@ -8,7 +8,7 @@ use snowshed_filter::Filter;
 
 use crate::base::{Error, compute};
 use crate::filter::{CHUNK_BYTES, CHUNK_HASHES, Delta, FilterSettings, NewSnapshot, SnapshotHead};
-use crate::fleet::Record;
+use crate::fleet::{Change, Record};
 use crate::store::{Position, Records, Store, StoreKey, blob, cache_key};
 
 /// One cache's snapshots in the store.
@@ -138,15 +138,18 @@ impl Snapshots {
         let stored = blob::read_value::<(u64, Delta)>(&*self.store, &key).await?;
         let Some((mut index, mut delta)) = stored else { return Ok(None) };
         while index < until.index {
-            let page = self.store.read_log(Position { epoch: head.epoch, index }).await?;
-            let records = match page.records {
+            let records = match self.store.read_log(Position { epoch: head.epoch, index }).await? {
                 Records::Following(records) if !records.is_empty() => records,
                 _ => return Ok(None),
             };
             for record in &records {
-                let Some(record) = Record::decode(record) else { return Ok(None) };
-                let own = record.changes.iter().filter(|(cache, _)| *cache == self.cache);
-                own.for_each(|(_, change)| delta.note(change));
+                let Ok(record) = Record::decode(record) else { return Ok(None) };
+                for (_, change) in record.changes.iter().filter(|(cache, _)| *cache == self.cache) {
+                    if let Change::Unknown = change {
+                        return Ok(None);
+                    }
+                    delta.note(change);
+                }
             }
             if delta.is_too_large() {
                 return Ok(None);

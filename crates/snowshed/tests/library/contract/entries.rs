@@ -9,13 +9,12 @@ pub async fn only_the_first_claim_gets_the_lease_and_its_fill_wakes_the_rest(it:
     assert!(!it.settle(lease(1, 11), value(b"intruder")).await);
     assert!(it.settle(lease(1, 10), value(b"row")).await);
     pushes.expect(Push::Wake(vec![key("k")])).await;
-    assert_eq!(value_of(it.claim(1, 12).await).unwrap(), b"row");
+    assert_eq!(value_of(it.claim(1, 12).await), b"row");
 }
 
-pub async fn any_bytes_come_back_as_they_are_and_apart_from_absence(it: &Subject) {
-    let mut values =
-        vec![None, Some(vec![]), Some(b"null".into()), Some(vec![0; 43]), Some(vec![255; 1 << 20])];
-    values.extend((0..1200).map(|number: u32| Some(number.to_string().into())));
+pub async fn any_bytes_come_back_as_they_are(it: &Subject) {
+    let mut values = vec![vec![], b"null".into(), vec![0; 50], vec![255; 1 << 20]];
+    values.extend((0..1200).map(|number: u32| number.to_string().into()));
     let leases = (0..values.len())
         .map(|index| Lease { key: key(&format!("{{{index}}} \0")), ..lease(1, 1) });
     let claims: Vec<_> = leases.map(claim).collect();
@@ -26,8 +25,8 @@ pub async fn any_bytes_come_back_as_they_are_and_apart_from_absence(it: &Subject
             .iter()
             .all(|answer| matches!(answer, Ok(Claimed::Leased)))
     );
-    let settlement = |(claim, value): (&Claim, &Option<Vec<u8>>)| {
-        let ending = Ending::Fill(Fill { value: value.clone(), life: LONG, firm: false }, None);
+    let settlement = |(claim, bytes): (&Claim, &Vec<u8>)| {
+        let ending = value(bytes);
         Settlement { lease: claim.lease.clone(), ending, for_waiters: false }
     };
     let settlements: Vec<_> = claims.iter().zip(&values).map(settlement).collect();
@@ -71,7 +70,7 @@ pub async fn stamps_live_side_by_side_until_one_delete_ends_them(it: &Subject) {
         it.fill(stamp.into(), &[stamp]).await;
     }
     for stamp in 1..=SLOTS as u8 {
-        assert_eq!(value_of(it.claim(stamp.into(), 1).await).unwrap(), [stamp]);
+        assert_eq!(value_of(it.claim(stamp.into(), 1).await), [stamp]);
     }
     assert_eq!(it.claim(0, 1).await, Claimed::Leased, "the oldest gave way");
     it.store.delete(&[key("k")]).await.unwrap();
@@ -80,24 +79,17 @@ pub async fn stamps_live_side_by_side_until_one_delete_ends_them(it: &Subject) {
 
 pub async fn a_refresh_leases_beside_the_value_and_its_failure_keeps_it(it: &Subject) {
     it.fill(1, b"row").await;
-    let refresh = |token| Claim { fresh_for: 2 * LONG, ..claim(lease(1, token)) };
+    let refresh = |token| Claim { rejected: Some(99), ..claim(lease(1, token)) };
     assert_eq!(it.ask(refresh(10)).await, Claimed::Leased);
-    assert_eq!(value_of(it.claim(1, 11).await).unwrap(), b"row");
+    assert_eq!(value_of(it.claim(1, 11).await), b"row");
     assert!(it.settle(lease(1, 10), Ending::Fail(b"down".into())).await);
-    assert_eq!(value_of(it.claim(1, 11).await).unwrap(), b"row");
+    assert_eq!(value_of(it.claim(1, 11).await), b"row");
 
     assert_eq!(it.ask(refresh(12)).await, Claimed::Leased);
-    it.settle(
-        lease(1, 12),
-        Ending::Fill(
-            Fill { value: Some(b"firm".into()), life: 3 * LONG, firm: true },
-            Some(Timestamp::now() + LONG),
-        ),
-    )
-    .await;
-    assert!(
-        matches!(it.ask(refresh(13)).await, Claimed::Hit(Fill { firm: true, life, .. }) if life < 2 * LONG)
-    );
+    let ends = Some(Timestamp::now() + LONG);
+    it.settle(lease(1, 12), Ending::Fill { bytes: b"new".into(), life: 3 * LONG, ends }).await;
+    let hit = it.ask(refresh(13)).await;
+    assert!(matches!(hit, Claimed::Hit { filled_by: 12, life, .. } if life < 2 * LONG));
 }
 
 pub async fn an_error_reaches_waiters_and_pauses_loads_only_when_repeated(it: &Subject) {
@@ -127,7 +119,7 @@ pub async fn a_fill_for_waiters_is_kept_only_if_there_are_some(it: &Subject) {
     assert_eq!(it.claim(1, 11).await, Claimed::Leased);
     it.claim(1, 12).await;
     it.store.settle(&settle(11)).await;
-    assert!(matches!(it.claim(1, 12).await, Claimed::Hit(fill) if fill.life <= WAITERS_LIFE));
+    assert!(matches!(it.claim(1, 12).await, Claimed::Hit { life, .. } if life <= WAITERS_LIFE));
 }
 
 pub async fn nothing_counts_under_another_replication_id(it: &Subject) {
@@ -138,7 +130,9 @@ pub async fn nothing_counts_under_another_replication_id(it: &Subject) {
     assert!(!it.settle(lease(2, 10), value(b"row")).await);
     assert_eq!(it.claim(1, 11).await, Claimed::Leased);
     let receipt = it.append(b"x", &[]).await;
-    assert!(receipt.at.epoch != before.epoch && receipt.present.is_empty() && receipt.age < LONG);
+    assert!(
+        receipt.at.epoch != before.epoch && receipt.presence_left.is_zero() && receipt.age < LONG
+    );
 }
 
 pub async fn a_fill_for_a_lease_from_another_primary_is_never_read(it: &Subject) {

@@ -3,16 +3,18 @@
 use super::*;
 
 pub async fn the_log_is_consecutive_and_pushed(it: &Subject) {
-    let (mut reader, mut writer) = (it.listen(1).await, it.listen(2).await);
+    let (mut reader, mut writer) = (it.listen(1).await, it.listen(WRITER).await);
     let start = it.renew(1, Position::default()).await;
     assert_eq!(start.records, Records::Gap(vec![]));
     assert!(start.time.duration_since(Timestamp::now()).unsigned_abs() < LONG);
-    it.append(b"one", &[]).await;
+    let first = it.append(b"one", &[]).await.at;
     let at = it.append(b"two", &["rate"]).await.at;
     assert_eq!(at, Position { index: 2, ..start.head });
-    reader.expect(Push::Record(at, b"two".into())).await;
-    it.store.acknowledge(1, at, &[2]).await.unwrap();
-    writer.expect(Push::Acknowledged(1, at)).await;
+    reader.expect(Push::Round { from: start.head, to: 1, records: vec![b"one".into()] }).await;
+    it.store.report(1, first).await.unwrap();
+    reader.expect(Push::Round { from: first, to: 2, records: vec![b"two".into()] }).await;
+    it.store.report(1, at).await.unwrap();
+    writer.expect(Push::Confirmed(at)).await;
 
     assert_eq!(
         it.renew(1, start.head).await.records,
@@ -35,33 +37,79 @@ pub async fn a_trimmed_log_shows_a_gap(it: &Subject) {
     for _ in 0..=LOG_BYTES / PAGE_BYTES {
         it.append(&vec![7; PAGE_BYTES], &[]).await;
     }
-    assert!(matches!(it.store.read_log(start).await.unwrap().records, Records::Gap(_)));
+    assert!(matches!(it.store.read_log(start).await.unwrap(), Records::Gap(_)));
     let page = it.store.read_log(Position { index: 1, ..start }).await.unwrap();
-    assert!(matches!(page.records, Records::Following(records) if records.len() == 1));
+    assert!(matches!(page, Records::Following(records) if records.len() == 1));
 }
 
-pub async fn a_receipt_lists_those_who_are_present(it: &Subject) {
+pub async fn a_round_waits_for_every_present_node_and_gathers_the_next(it: &Subject) {
     let mut pushes = it.listen(1).await;
-    let brief = Duration::from_millis(5);
-    let renewal = Renewal {
-        node: 3,
-        liveness: brief,
-        longest: 2 * LONG,
-        from: Position::default(),
-        permits: vec![],
-    };
-    it.store.renew(&renewal).await.unwrap();
-    it.renew(1, Position::default()).await;
+    let start = it.renew(1, Position::default()).await.head;
     it.renew(2, Position::default()).await;
+    let first = it.append(b"one", &[]).await;
+    assert!(first.presence_left > LONG / 2 && first.presence_left <= LONG);
+    it.append(b"two", &[]).await;
+    it.append(b"three", &[]).await;
+
+    it.store.report(1, start).await.unwrap();
+    it.store.report(1, Position { epoch: start.epoch ^ 1, index: 9 }).await.unwrap();
+    assert_eq!(it.awaited().await, [1, 2], "neither report reaches the round's end");
+    it.store.report(1, first.at).await.unwrap();
+    let behind = it.renew(2, start).await;
+    assert_eq!((behind.confirmed, behind.report_due, it.awaited().await), (0, true, vec![2]));
+
+    // A renewal reports too.
+    assert_eq!(it.renew(2, first.at).await.confirmed, 1);
+    let records = vec![b"two".into(), b"three".into()];
+    pushes.expect(Push::Round { from: first.at, to: 3, records }).await;
+    assert_eq!(it.awaited().await, [1, 2]);
+}
+
+pub async fn a_round_ends_without_a_node_that_leaves_or_runs_out_of_presence(it: &Subject) {
+    let mut pushes = it.listen(WRITER).await;
+    it.renew(2, Position::default()).await;
+    let at = it.append(b"x", &[]).await.at;
     it.store.leave(2).await.unwrap();
-    pushes.expect(Push::Left(2)).await;
-    eventually_async("the brief presence ends", async || {
-        it.append(b"x", &[]).await.present.len() == 1
-    })
-    .await;
+    pushes.expect(Push::Confirmed(at)).await;
+
+    let (name, liveness) = ("db-1".into(), Duration::from_millis(200));
+    let brief = Renewal {
+        node: 3,
+        name,
+        understands: 4,
+        liveness,
+        longest: 2 * LONG,
+        ..Renewal::default()
+    };
+    it.store.renew(&Renewal { liveness: LONG, ..brief.clone() }).await.unwrap();
+    let present = PresentNode { node: 3, name: "db-1".into(), understands: 4, report_due: false };
+    assert_eq!(it.store.nodes().await.unwrap(), [present]);
     let receipt = it.append(b"x", &[]).await;
-    assert!(matches!(receipt.present[..], [(1, left)] if left > LONG / 2 && left <= LONG));
     assert_eq!(receipt.longest, 2 * LONG);
+    it.store.renew(&brief).await.unwrap();
+    let is_confirmed = async || it.renew(1, receipt.at).await.confirmed == receipt.at.index;
+    eventually_async("the brief presence ends", is_confirmed).await;
+}
+
+pub async fn a_record_is_taken_only_from_a_writer_that_has_read_the_catalog(it: &Subject) {
+    let declare = async |catalog, declarations: &[&str]| {
+        let declare = declarations.iter().map(|text| text.as_bytes().into()).collect();
+        let renewal = Renewal { node: 1, liveness: LONG, catalog, declare, ..Renewal::default() };
+        it.store.renew(&renewal).await.unwrap().catalog
+    };
+    let append =
+        async |catalog| it.store.append(&Append { catalog, ..Append::default() }).await.unwrap();
+    let first = declare(Position::default(), &["a", "b", "a"]).await;
+    assert_eq!((first.declarations, first.end.index), (vec![b"a".into(), b"b".into()], 2));
+    assert!(matches!(append(first.end).await, Appended::Done(_)));
+
+    let second = declare(first.end, &["b", "c"]).await;
+    assert_eq!(second.declarations, [b"c"]);
+    assert!(matches!(append(first.end).await, Appended::CatalogUnread(page) if page == second));
+    (it.flush)();
+    assert!(
+        matches!(append(second.end).await, Appended::CatalogUnread(page) if page.end.index == 0)
+    );
 }
 
 pub async fn permits_are_bounded_and_go_to_whoever_waited_longest(it: &Subject) {
@@ -70,13 +118,7 @@ pub async fn permits_are_bounded_and_go_to_whoever_waited_longest(it: &Subject) 
     assert_eq!(it.permits(permit_request(2, epoch, 1, 0, 1)).await, Grant::Refused, "not present");
     let permits = vec![("db".into(), 1)];
     it.store
-        .renew(&Renewal {
-            node: 2,
-            liveness: LONG,
-            longest: LONG,
-            from: Position::default(),
-            permits,
-        })
+        .renew(&Renewal { node: 2, liveness: LONG, longest: LONG, permits, ..Renewal::default() })
         .await
         .unwrap();
     assert_eq!(
@@ -128,7 +170,8 @@ pub async fn a_node_from_another_epoch_holds_every_permit_until_it_reports(it: &
     let from = it.renew(2, Position::default()).await.head;
     (it.flush)();
     let permits = vec![("db".into(), 0)];
-    let renewal = Renewal { node: 2, liveness: LONG, longest: LONG, from, permits };
+    let renewal =
+        Renewal { node: 2, liveness: LONG, longest: LONG, from, permits, ..Renewal::default() };
     it.store.renew(&renewal).await.unwrap();
     let epoch = it.renew(1, from).await.head.epoch;
     assert_eq!(it.permits(permit_request(1, epoch, 1, 0, 4)).await, granted(&[0], 0));

@@ -18,6 +18,7 @@ use self::entries::*;
 use self::fleet::*;
 use self::shares::*;
 
+const WRITER: u64 = 9;
 const LONG: Duration = Duration::from_secs(60);
 
 /// A store, and the ways in which it can lose things.
@@ -73,7 +74,7 @@ macro_rules! contract {
 
 contract!(
     only_the_first_claim_gets_the_lease_and_its_fill_wakes_the_rest,
-    any_bytes_come_back_as_they_are_and_apart_from_absence,
+    any_bytes_come_back_as_they_are,
     a_fill_after_a_delete_is_refused,
     a_lease_that_ran_out_is_taken_over_and_its_holder_fenced,
     stamps_live_side_by_side_until_one_delete_ends_them,
@@ -84,7 +85,9 @@ contract!(
     a_fill_for_a_lease_from_another_primary_is_never_read,
     the_log_is_consecutive_and_pushed,
     a_trimmed_log_shows_a_gap,
-    a_receipt_lists_those_who_are_present,
+    a_round_waits_for_every_present_node_and_gathers_the_next,
+    a_round_ends_without_a_node_that_leaves_or_runs_out_of_presence,
+    a_record_is_taken_only_from_a_writer_that_has_read_the_catalog,
     permits_are_bounded_and_go_to_whoever_waited_longest,
     permits_keep_to_the_rate,
     each_lane_leaves_room_for_the_others,
@@ -102,16 +105,16 @@ fn lease(stamp: u64, token: u64) -> Lease {
 }
 
 fn claim(lease: Lease) -> Claim {
-    Claim { lease, fresh_for: Duration::ZERO, failures_seen: None }
+    Claim::first(lease)
 }
 
 fn value(bytes: &[u8]) -> Ending {
-    Ending::Fill(Fill { value: Some(bytes.into()), life: LONG, firm: false }, None)
+    Ending::Fill { bytes: bytes.into(), life: LONG, ends: None }
 }
 
-fn value_of(claimed: Claimed) -> Option<Vec<u8>> {
-    let Claimed::Hit(fill) = claimed else { panic!("not a hit: {claimed:?}") };
-    fill.value
+fn value_of(claimed: Claimed) -> Vec<u8> {
+    let Claimed::Hit { bytes, .. } = claimed else { panic!("not a hit: {claimed:?}") };
+    bytes
 }
 
 fn granted(counts: &[u32], recalled: u32) -> Grant {
@@ -155,13 +158,33 @@ impl Subject {
     }
 
     async fn renew(&self, node: u64, from: Position) -> Page {
-        let renewal = Renewal { node, liveness: LONG, longest: LONG, from, permits: Vec::new() };
+        let renewal = Renewal { node, liveness: LONG, longest: LONG, from, ..Renewal::default() };
         self.store.renew(&renewal).await.unwrap()
     }
 
     async fn append(&self, record: &[u8], cutovers: &[&str]) -> Receipt {
         let cutovers = cutovers.iter().map(|&cache| cache.into()).collect();
-        self.store.append(&Append { record: record.into(), cutovers, longest: LONG }).await.unwrap()
+        let mut append = Append {
+            writer: WRITER,
+            record: record.into(),
+            cutovers,
+            longest: LONG,
+            ..Append::default()
+        };
+        loop {
+            match self.store.append(&append).await.unwrap() {
+                Appended::Done(receipt) => return receipt,
+                Appended::CatalogUnread(page) => append.catalog = page.end,
+            }
+        }
+    }
+
+    /// The nodes that the round under way waits for.
+    async fn awaited(&self) -> Vec<u64> {
+        let nodes = self.store.nodes().await.unwrap().into_iter();
+        let mut awaited: Vec<_> = nodes.filter(|it| it.report_due).map(|it| it.node).collect();
+        awaited.sort();
+        awaited
     }
 
     async fn permits(&self, request: PermitRequest) -> Grant {

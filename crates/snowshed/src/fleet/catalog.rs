@@ -1,0 +1,208 @@
+//! The catalog lists every cache that any node has had in this epoch, with its key rule. Rules differ
+//! between nodes in every rollout, and `Bob` on one may be `bob` on another. So a writer invalidates a key
+//! as it was given, and as each rule in the catalog spells it.
+//!
+//! No spelling is missed, because a node declares a rule before it stores anything under it, and the store
+//! takes a record only from a writer that has read the whole catalog. A rule stays after its last node has
+//! gone, since its values may still be in the shared tier.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use parking_lot::RwLock;
+
+use super::{Change, Record};
+use crate::base::{KeyBuf, KeyBytes, KeyRule, KeySettings};
+use crate::store::fields::{self, REQUIRED, Unreadable};
+use crate::store::{CATALOG_SIZE, CatalogPage, Position};
+
+const CACHE: u8 = REQUIRED | 1;
+/// Its content is the rule's settings as JSON, and whether the origin matches keys loosely.
+const KEY_RULE: u8 = REQUIRED | 2;
+
+/// That a node has a cache, and how it spells its keys.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Declaration {
+    pub(super) bytes: Vec<u8>,
+    /// Whether the cache holds any key under other bytes than it was asked for.
+    pub(super) respells: bool,
+}
+
+impl Declaration {
+    pub fn new(cache: &str, rule: Option<&KeyRule>) -> Self {
+        let mut bytes = Vec::new();
+        fields::push(&mut bytes, CACHE, &cache);
+        if let Some(rule) = rule {
+            let settings = serde_json::to_string(rule.settings()).expect("settings are plain data");
+            fields::push(&mut bytes, KEY_RULE, &(settings, rule.is_loosely_matched()));
+        }
+        Self { bytes, respells: rule.is_some_and(KeyRule::respells) }
+    }
+}
+
+/// How one declaration says that its cache spells keys.
+enum Spelling {
+    /// It takes any key as it is.
+    AsGiven,
+    Rule(Box<KeyRule>),
+    /// A later release declared it, in a way that this one doesn't know.
+    Unknown,
+}
+
+impl Spelling {
+    fn read(declaration: &[u8]) -> Result<Self, Unreadable> {
+        let mut spelling = Self::AsGiven;
+        for field in fields::split(declaration).skip(1) {
+            let field = field?;
+            if field.kind == KEY_RULE {
+                let (settings, is_loose) = field.read()?;
+                let settings: KeySettings =
+                    serde_json::from_str(settings).map_err(|_| Unreadable)?;
+                let rule = KeyRule::new(&settings).map_err(|_| Unreadable)?;
+                spelling =
+                    Self::Rule(Box::new(if is_loose { rule.loosely_matched() } else { rule }));
+            } else if field.is_required() {
+                return Err(Unreadable);
+            }
+        }
+        Ok(spelling)
+    }
+}
+
+/// This node's copy.
+#[derive(Default)]
+pub(crate) struct Catalog(RwLock<KnownCaches>);
+
+#[derive(Default)]
+struct KnownCaches {
+    read_to: Position,
+    /// Each cache's declarations, also this node's own and those of earlier epochs, which do no harm. Each is
+    /// read when it is first needed, since that may compile a regular expression.
+    by_name: BTreeMap<String, BTreeMap<Vec<u8>, OnceLock<Spelling>>>,
+    count: u64,
+}
+
+impl KnownCaches {
+    fn add(&mut self, declaration: &[u8]) {
+        let first = fields::split(declaration).next().and_then(Result::ok);
+        let Some(Ok(name)) = first.map(|field| field.read::<String>()) else { return };
+        let declarations = self.by_name.entry(name).or_default();
+        if !declarations.contains_key(declaration) {
+            declarations.insert(declaration.into(), OnceLock::new());
+            self.count += 1;
+        }
+    }
+
+    fn spellings(&self, cache: &str) -> impl Iterator<Item = &Spelling> {
+        self.by_name.get(cache).into_iter().flatten().map(|(declaration, spelling)| {
+            spelling.get_or_init(|| Spelling::read(declaration).unwrap_or(Spelling::Unknown))
+        })
+    }
+
+    /// The change with every spelling of its keys. If one is unknown, only a cutover reaches them all.
+    fn spell(&self, cache: &str, change: &Change) -> Change {
+        let mut change = change.clone();
+        let (Change::Invalidate(keys) | Change::Forget(keys)) = &mut change else { return change };
+        let mut others = Vec::new();
+        for spelling in self.spellings(cache) {
+            match spelling {
+                Spelling::Rule(rule) if rule.respells() => {
+                    keys.iter().for_each(|key| add_spellings(rule, key, &mut others));
+                }
+                Spelling::Rule(_) | Spelling::AsGiven => {}
+                Spelling::Unknown => return Change::Cutover,
+            }
+        }
+        others.sort();
+        others.dedup();
+        keys.extend(others);
+        change
+    }
+}
+
+/// Adds the other spellings under which a cache with this rule may hold the key's row.
+fn add_spellings(rule: &KeyRule, key: &KeyBuf, others: &mut Vec<KeyBuf>) {
+    key.bytes().with_slice(|given| {
+        let canonical = rule.canonical(given);
+        let plain = rule.is_loosely_matched().then(|| rule.plain_spelling(given)).flatten();
+        let spellings = canonical.as_deref().into_iter().chain(plain.as_deref());
+        others
+            .extend(spellings.filter(|it| *it != given).map(|it| KeyBuf::from(KeyBytes::from(it))));
+    })
+}
+
+impl Catalog {
+    pub fn has_cache(&self, cache: &str) -> bool {
+        self.0.read().by_name.contains_key(cache)
+    }
+
+    /// Whether any rule of the cache takes this key.
+    pub fn takes(&self, cache: &str, key: &[u8]) -> bool {
+        self.0.read().spellings(cache).any(|spelling| match spelling {
+            Spelling::Rule(rule) => rule.canonical(key).is_some(),
+            Spelling::AsGiven | Spelling::Unknown => true,
+        })
+    }
+
+    pub fn is_keyless(&self, cache: &str) -> bool {
+        let is_keyless = |it: &Spelling| matches!(it, Spelling::Rule(rule) if rule.is_keyless());
+        self.0.read().spellings(cache).any(is_keyless)
+    }
+
+    /// The number of declarations known.
+    pub fn len(&self) -> u64 {
+        self.0.read().count
+    }
+
+    pub(super) fn read_to(&self) -> Position {
+        self.0.read().read_to
+    }
+
+    pub(super) fn add_own(&self, declaration: &Declaration) {
+        self.0.write().add(&declaration.bytes);
+    }
+
+    /// Takes in the store's answer to a request that was made at `asked_at`.
+    pub(super) fn extend(&self, asked_at: Position, page: CatalogPage) {
+        if page.end == asked_at {
+            return;
+        }
+        let mut known = self.0.write();
+        // Otherwise another answer has come meanwhile, and this one may not join up with it.
+        if known.read_to == asked_at {
+            if page.end.epoch != asked_at.epoch && known.count > CATALOG_SIZE {
+                known.by_name.clear();
+                known.count = 0;
+            }
+            page.declarations.iter().for_each(|declaration| known.add(declaration));
+            known.read_to = page.end;
+        }
+    }
+
+    pub(super) fn spell(&self, cache: &str, change: &Change) -> Change {
+        self.0.read().spell(cache, change)
+    }
+
+    /// A record of these changes with every spelling, and how much of the catalog went into it.
+    pub(super) fn record_of(&self, changes: &[(String, Change)]) -> (Record, Position) {
+        let known = self.0.read();
+        let spell =
+            |(cache, change): &(String, Change)| (cache.clone(), known.spell(cache, change));
+        (Record { changes: changes.iter().map(spell).collect() }, known.read_to)
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_rule_that_only_a_later_release_can_read_makes_an_invalidation_a_cutover() {
+    let change = Change::Invalidate(vec![KeyBuf::Plus(1)]);
+    for (kind, expected) in
+        [(0x7f, &change), (0xff, &Change::Cutover), (KEY_RULE, &Change::Cutover)]
+    {
+        let mut declaration = Declaration::new("c", None);
+        fields::push(&mut declaration.bytes, kind, &(r#"{"type":"ulid"}"#, false));
+        let catalog = Catalog::default();
+        catalog.add_own(&declaration);
+        assert_eq!(catalog.spell("c", &change), *expected);
+    }
+}
