@@ -7,6 +7,7 @@ use testkit::history::{Action, Answer};
 use tokio::time::{sleep, timeout};
 
 use crate::fleet::{Fleet, Member, NAME};
+use crate::spelling::spell;
 
 /// The mean number of calls in a storm, without the reads that follow each change.
 const CALLS: u32 = 50;
@@ -31,17 +32,18 @@ pub async fn call(fleet: &Arc<Fleet>) {
 
 /// Reads keys, and says whether they all got an answer.
 pub async fn read(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
-    let Some(cache) = &member.cache else { return true };
+    let Some(cache) = member.cache.get() else { return true };
     let begin = |&key| fleet.history.begin(Action::Read { node: member.number, key });
     let spans: Vec<_> = keys.iter().map(begin).collect();
-    let outcomes = cache.get_each(keys, None).await;
+    let outcomes = cache.get_each(&spell(keys), None).await;
     for (span, outcome) in spans.into_iter().zip(&outcomes) {
         span.answer(
             match outcome.as_ref().map(|answer| (answer.value.as_deref(), answer.source)) {
                 Ok((Some(&(version, period)), _)) => Answer::Row { version, period },
                 Ok((None, Source::Filter)) => Answer::Refused,
+                // A rule's refusal says nothing of the row.
+                Ok((None, Source::KeyRule)) | Err(_) => Answer::Failed,
                 Ok((None, _)) => Answer::Absent,
-                Err(_) => Answer::Failed,
             },
         );
     }
@@ -67,16 +69,17 @@ pub async fn change(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
     keys.iter().for_each(|&key| fleet.origin.write(key, !deleting));
     // Removing a row that exists is a mistake, and must hide nothing.
     let removing = fleet.plan.filter.is_some() && dice.chance(if deleting { 0.8 } else { 0.15 });
-    let (span, outcome) = match &member.cache {
-        Some(cache) if removing => {
-            (history.begin(Action::Remove { node, keys: keys.into() }), cache.remove(keys).await)
-        }
+    let (span, outcome) = match member.cache.get() {
+        Some(cache) if removing => (
+            history.begin(Action::Remove { node, keys: keys.into() }),
+            cache.remove(&spell(keys)).await,
+        ),
         _ if dice.chance(fleet.plan.chores) => {
             (history.begin(Action::Cutover { node }), member.shed.cutover(NAME).await)
         }
         _ => {
             let span = history.begin(Action::Invalidate { node, keys: keys.into() });
-            (span, member.shed.invalidate(NAME, keys).await)
+            (span, member.shed.invalidate(NAME, &spell(keys)).await)
         }
     };
     outcome.map(|()| span.succeed()).is_ok()
@@ -95,12 +98,12 @@ pub fn start_change(fleet: &Arc<Fleet>, member: Arc<Member>) {
 }
 
 fn start_chore(fleet: &Arc<Fleet>, member: Arc<Member>) {
-    let Some(cache) = member.cache.clone() else { return };
+    let Some(cache) = member.cache.get().cloned() else { return };
     let (chore, keys) = (fleet.dice.pick(&["warm", "pin", "unpin", "rebuild"]), fleet.any_keys());
     let note = Action::Note(format!("node {}: {chore} {keys:?}", member.number));
     let history = fleet.history.clone();
     member.spawn(chore, async move {
-        let span = history.begin(note);
+        let (span, keys) = (history.begin(note), spell(&keys));
         let outcome = match chore {
             "warm" => cache.warm(keys).await,
             "pin" => cache.pin(&keys).await,

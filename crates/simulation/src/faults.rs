@@ -65,7 +65,7 @@ impl Fault {
 /// A node that has never heard from the store takes its schedule from the machine's clock, which no seed decides and
 /// no promise covers. So it is spared until then.
 fn is_spared(fleet: &Fleet, member: &Member) -> bool {
-    fleet.plan.schedule.is_some() && member.cache.is_some() && member.shed.status().nodes == 0
+    fleet.plan.schedule.is_some() && member.takes_presence() && member.shed.status().nodes == 0
 }
 
 /// Ends when the last fault has.
@@ -158,7 +158,7 @@ async fn forget(fleet: &Fleet, fault: Fault, lag: Duration) {
     }
 }
 
-fn replace(fleet: &Fleet, fault: Fault, victim: &Member) {
+fn replace(fleet: &Arc<Fleet>, fault: Fault, victim: &Member) {
     if fault == Fault::Crash {
         victim.process.kill();
         fleet.network.presences.ended(victim.number);

@@ -1,13 +1,14 @@
 //! The nodes of a run, and all that they share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use snowshed::testing::Embedded;
-use snowshed::{Cache, Cutover, Filter, Shed};
+use snowshed::{BoxError, Cache, Cutover, Filter, Shed};
 use testkit::history::{Action, History};
 use tokio::task::JoinHandle;
+use tokio::time::sleep;
 
 use crate::dice::Dice;
 use crate::link::{Link, Network};
@@ -17,6 +18,7 @@ use crate::plan::{HOLD, Plan, SCHEDULE, Schedule};
 use crate::pool::{Census, Pool};
 use crate::presence::Presences;
 use crate::process::Process;
+use crate::spelling::Rule;
 
 /// The name of the cache, and of its origin.
 pub const NAME: &str = "rows";
@@ -36,8 +38,10 @@ pub struct Member {
     pub process: Arc<Process>,
     pub link: Link,
     pub shed: Shed,
-    /// `None` on a node that only writes.
-    pub cache: Option<Cache<u64, Row>>,
+    /// Not set on a node that only writes, or has only another cache so far.
+    pub cache: OnceLock<Cache<String, Row>>,
+    /// A cache that nobody reads, for which the node takes presence.
+    pub other_cache: Option<Cache<u64, u64>>,
     pub stuck: Option<Cache<u64, u64>>,
     pub pool: Arc<Pool>,
     pub closing: AtomicBool,
@@ -72,7 +76,7 @@ impl Fleet {
     }
 
     /// Starts a node.
-    pub fn join(&self, reads: bool) -> Arc<Member> {
+    pub fn join(self: &Arc<Self>, reads: bool) -> Arc<Member> {
         let number = self.members.lock().len();
         let kind = if reads { "node" } else { "writer" };
         self.history.record(Action::Note(format!("{kind} {number} starts")));
@@ -95,11 +99,36 @@ impl Fleet {
         let budget = reads.then(|| self.budget(&shed));
         let stuck = (budget.as_ref().filter(|_| self.plan.has_stuck_cache))
             .map(|budget| neighbour::cache(&shed, budget, connection.clone()));
-        let cache = budget.map(|budget| self.cache(&shed, &budget, connection));
-        let (closing, calls) = Default::default();
-        let member =
-            Arc::new(Member { number, process, link, shed, cache, stuck, pool, closing, calls });
+        let builds_later = reads && self.plan.has_mixed_configs && self.dice.chance(0.4);
+        let other_cache =
+            builds_later.then(|| shed.cache("other").build(async |_| Ok::<_, BoxError>(None)));
+        let (cache, closing, calls) = Default::default();
+        let member = Arc::new(Member {
+            number,
+            process,
+            link,
+            shed,
+            cache,
+            other_cache,
+            stuck,
+            pool,
+            closing,
+            calls,
+        });
         self.members.lock().push(member.clone());
+        if let Some(budget) = budget {
+            let (fleet, node) = (self.clone(), member.clone());
+            let build = move || _ = node.cache.set(fleet.cache(&node.shed, &budget, connection));
+            if builds_later {
+                let delay = self.dice.up_to(self.plan.storm);
+                member.spawn("build", async move {
+                    sleep(delay).await;
+                    build()
+                });
+            } else {
+                build();
+            }
+        }
         member
     }
 
@@ -113,9 +142,18 @@ impl Fleet {
         shed: &Shed,
         budget: &snowshed::Origin,
         connection: Connection,
-    ) -> Cache<u64, Row> {
+    ) -> Cache<String, Row> {
         let plan = &self.plan;
         let mut cache = shed.cache(NAME).origin(budget).ttl(plan.ttl).absent_ttl(plan.ttl);
+        let rules = [Rule::None, Rule::None, Rule::None, Rule::Int, Rule::SmallInt];
+        if let Some(rule) =
+            plan.has_mixed_configs.then(|| self.dice.pick(&rules)).and_then(Rule::build)
+        {
+            let note = format!("node {} builds its cache with {:?}", connection.node, rule.parts());
+            self.history.record(Action::Note(note));
+            self.network.presences.must_declare(connection.node);
+            cache = cache.key(rule);
+        }
         if let Some(wait) = plan.max_wait {
             cache = cache.max_wait(wait);
         }
@@ -165,6 +203,10 @@ impl Fleet {
 }
 
 impl Member {
+    pub fn takes_presence(&self) -> bool {
+        self.cache.get().is_some() || self.other_cache.is_some()
+    }
+
     /// Runs a caller's task in this node's process. It must end.
     pub fn spawn(&self, name: &'static str, call: impl Future<Output = ()> + Send + 'static) {
         let task = tokio::spawn(self.process.wrap(Box::pin(call)));

@@ -16,6 +16,7 @@ mod pool;
 mod presence;
 mod process;
 mod recovery;
+mod spelling;
 mod spin;
 
 use std::fmt;
@@ -66,6 +67,10 @@ fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
     // The connections of a node that is paused, dead or cut off are outside the promise.
     if plan.faults.is_empty() && fleet.connections.peak() > plan.max_concurrency {
         return Err(Violation("too many connections".into()));
+    }
+    if plan.has_mixed_configs {
+        // Each spelling of a key is loaded once, and the history doesn't tell them apart.
+        return Ok(());
     }
     history.check_one_load(plan.time_to_refresh(), plan.queue_wait + 3 * plan.liveness)
 }

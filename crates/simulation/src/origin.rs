@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use crate::link::Network;
 use crate::plan::{HOLD, PERIOD, Plan, Schedule};
 use crate::pool::Pool;
+use crate::spelling;
 
 /// A version and a period.
 pub type Row = (u64, u64);
@@ -101,8 +102,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn scan(self, scan: Scan<u64>, call: Call) -> Result<(), BoxError> {
-        let look = || self.origin.rows.lock().keys().for_each(|key| scan.add(key));
+    pub async fn scan(self, scan: Scan<String>, call: Call) -> Result<(), BoxError> {
+        let look = || {
+            let keys: Vec<_> = self.origin.rows.lock().keys().copied().collect();
+            spelling::spell(&keys).iter().for_each(|key| scan.add(key));
+        };
         self.origin.call(&self, &[], &call, look).await
     }
 
@@ -112,9 +116,9 @@ impl Connection {
     }
 }
 
-impl Loader<u64, Row> for Connection {
-    async fn load(&self, keys: &[u64], call: &Call) -> Result<Vec<Loaded<Row>>, BoxError> {
-        let origin = &self.origin;
+impl Loader<String, Row> for Connection {
+    async fn load(&self, keys: &[String], call: &Call) -> Result<Vec<Loaded<Row>>, BoxError> {
+        let (origin, keys) = (&self.origin, &spelling::read(keys));
         let look = || {
             let period = if self.takes_as_of() {
                 origin.plan.period_at(call.as_of())

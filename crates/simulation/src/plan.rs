@@ -31,6 +31,8 @@ pub struct Plan {
     pub max_concurrency: usize,
     /// Whether a second cache shares the origin, and is stuck.
     pub has_stuck_cache: bool,
+    /// Whether nodes differ in their key rules, and in which caches they have.
+    pub has_mixed_configs: bool,
     pub queue_wait: Duration,
     pub timeout: Duration,
     pub max_wait: Option<Duration>,
@@ -73,6 +75,7 @@ impl Plan {
             batch_size: dice.pick(&[1, 1, 3, 1000]),
             max_concurrency: dice.pick(&[1, 2, 4, 16]),
             has_stuck_cache: dice.chance(0.2),
+            has_mixed_configs: dice.chance(0.3),
             queue_wait: millis(&[100, 500, 2000]),
             timeout: 2 * liveness,
             max_wait: dice.chance(0.1).then(|| millis(&[20, 500])),

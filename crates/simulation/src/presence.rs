@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use snowshed::testing::{Page, Records, Renewal};
 use testkit::history::{Action, History, Span};
 
+use crate::spelling;
+
 pub struct Presences {
     history: History,
     max_concurrency: usize,
@@ -26,6 +28,9 @@ struct Presence {
     /// The fleet in its last page.
     knows: Vec<u64>,
     failing: bool,
+    /// Whether it has a rule that respells keys, and the last epoch in which it declared that.
+    has_rule: bool,
+    declared_in: u64,
     lapse: Option<Span>,
     detached: Option<Span>,
 }
@@ -49,6 +54,12 @@ impl Presences {
             .collect();
         self.change(node, |presence| {
             let Some(page) = page else { return presence.failing = true };
+            if renewal.declare.iter().any(|declaration| spelling::is_declared_by(declaration)) {
+                presence.declared_in = page.head.epoch;
+            }
+            if presence.has_rule && presence.declared_in != page.head.epoch {
+                return;
+            }
             let is_whole = match &page.records {
                 Records::Following(records) => {
                     renewal.from.index + records.len() as u64 >= page.head.index
@@ -70,6 +81,13 @@ impl Presences {
             }
             presence.until.1 = sent + renewal.liveness;
             (presence.failing, presence.knows) = (false, page.nodes.clone());
+        });
+    }
+
+    /// The node has built a cache with a key rule, and has no presence until the store knows of that.
+    pub fn must_declare(&self, node: usize) {
+        self.change(node, |presence| {
+            (presence.has_rule, presence.until.0) = (true, Duration::ZERO)
         });
     }
 

@@ -76,7 +76,7 @@ fn nodes_are_idle(fleet: &Fleet) -> Result<(), String> {
     for member in fleet.living() {
         member.pool.close_idle();
         let (status, node) = (member.shed.status(), member.number);
-        require(status.attached || member.cache.is_none(), "presence is missing", node)?;
+        require(status.attached || !member.takes_presence(), "presence is missing", node)?;
         require(status.pending_invalidations == 0, "retries are left", node)?;
         let is_idle = status.origins.iter().all(|origin| origin.running + origin.queued == 0);
         require(is_idle, "permits are held or awaited", node)?;

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 /// One of the first keys of the right types, to try a query with.
 pub(crate) fn example(rule: &KeyRule, number: u8) -> Vec<u8> {
-    let example = |part: &Part| match part {
+    let example = |part: &KeyPart| match part {
         KeyPart::Int(range) => {
             (*range.start()).max(0).saturating_add(number.into()).min(*range.end()).to_string()
         }
@@ -18,7 +18,7 @@ pub(crate) fn example(rule: &KeyRule, number: u8) -> Vec<u8> {
 
 /// The settings that decide a key's canonical form, for a cache's `version`.
 pub(crate) fn spelling(rule: &KeyRule) -> String {
-    let letter = |part: &Part| match part {
+    let letter = |part: &KeyPart| match part {
         KeyPart::Int(_) => 'i',
         KeyPart::Uuid => 'u',
         KeyPart::Text { caseless: true, .. } => 'c',

@@ -41,10 +41,6 @@ impl<'a> Batch<'a> {
         BatchIndex { group, key: keys.len() - 1 }
     }
 
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -63,7 +63,7 @@ impl Server {
                 return Err(error.into());
             }
         };
-        let Config { server, store, callers, .. } = config;
+        let Config { server, store, caches, callers, .. } = config;
         let app = Arc::new(App {
             shed,
             routes,

@@ -7,6 +7,7 @@ mod client;
 mod connections;
 mod faults;
 mod identity;
+mod mixed;
 mod node;
 mod one_load;
 mod outage;

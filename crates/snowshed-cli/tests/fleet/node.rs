@@ -96,10 +96,14 @@ impl Node {
 
     /// The whole response to an HTTP `GET`.
     pub fn get(&self, path: &str) -> String {
+        self.request("GET", path)
+    }
+
+    pub fn request(&self, method: &str, path: &str) -> String {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.http_port)).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let request =
-            format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n");
+            format!("{method} {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n");
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();

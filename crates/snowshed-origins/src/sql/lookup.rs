@@ -6,12 +6,12 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use snowshed::{Call, Loaded};
 
+use super::Database;
 use super::description::{ComparedColumn, Description};
 use super::pace::Pace;
 use super::query::Query;
 use super::row::Scalar;
 use super::template::{Template, Use};
-use super::{Database, spelling};
 use crate::KeyPart;
 use crate::error::bail;
 use crate::source::unbudgeted;

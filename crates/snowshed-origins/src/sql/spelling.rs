@@ -4,7 +4,6 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use super::row::{Scalar, without_padding};
