@@ -17,6 +17,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has invalidations that the fleet has not confirmed"
 
+      - alert: SnowshedInvalidationsSlow
+        expr: histogram_quantile(0.9, sum by (job, le) (rate(snowshed_invalidation_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Invalidations are slow; the writers' logs name the node that they wait for"
+
       - alert: SnowshedBreakerOpen
         expr: max by (job, origin) (snowshed_origin_breaker_open) == 1
         for: 1m

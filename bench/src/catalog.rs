@@ -32,9 +32,11 @@ impl Benchmark {
         let usage = self.usage;
         match argument {
             None if usage.ends_with("FILE") => Err(format!("{usage}: the file is missing")),
-            Some(path) if usage.ends_with("FILE") => std::fs::File::open(path)
-                .map(drop)
-                .map_err(|error| format!("{usage}: can't read {path}: {error}")),
+            Some(path) if usage.ends_with("FILE") || usage.ends_with("[BINARY]") => {
+                std::fs::File::open(path)
+                    .map(drop)
+                    .map_err(|error| format!("{usage}: can't read {path}: {error}"))
+            }
             Some(number) if number.parse::<std::num::NonZeroU16>().is_err() => {
                 Err(format!("{usage}: {number:?} is neither a benchmark nor from 1 to 65,535"))
             }
@@ -78,6 +80,8 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "http" "HTTP hits, beside nginx and Varnish, and with JWTs" |_| server::http::run();
     Default "flood" "A polite caller while another floods misses" |_| server::noise::flood();
     Default "churn" "Reads during heavy invalidation" |_| server::noise::churn();
+    Default "writers [BINARY]" "A writer on each of 64 servers, beside another release if given"
+        server::writers::run;
     Default "scheduled" "Three nodes across a scheduled cutover" |_| server::scheduled::run();
     Named "server-memory" "The server's memory for each entry" |_| server::memory::run();
     Named "penetration" "A million missing ids, for each filter" |_| server::penetration::run();

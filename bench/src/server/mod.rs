@@ -11,5 +11,6 @@ pub mod resp;
 mod rows;
 pub mod scheduled;
 mod wire;
+pub mod writers;
 
 pub use self::node::{Node, Setup};

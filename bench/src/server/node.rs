@@ -1,5 +1,6 @@
-//! One `snowshed serve` process, from the binary that was built beside this one.
+//! One `snowshed serve` process.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use redis::aio::MultiplexedConnection;
@@ -21,6 +22,7 @@ pub struct Setup {
     server: String,
     core: Core,
     tls: bool,
+    program: Option<PathBuf>,
 }
 
 impl Setup {
@@ -30,7 +32,7 @@ impl Setup {
             "[store]\nurl = {redis:?}\n[origin.shop]\nurl = {origin_url:?}\n\
              [cache.item]\norigin = 'shop'\n{cache}\n"
         );
-        Self { tables, server: String::new(), core: Core::Server, tls: false }
+        Self { tables, server: String::new(), core: Core::Server, tls: false, program: None }
     }
 
     /// A cache of the table `items`.
@@ -64,14 +66,28 @@ impl Setup {
         Self { core, ..self }
     }
 
+    /// Another binary to run, in place of the one that was built beside this one.
+    pub fn program(self, program: Option<PathBuf>) -> Self {
+        Self { program, ..self }
+    }
+
     pub async fn start(&self) -> Node {
-        let Self { tables, server, core, tls } = self;
+        let Self { tables, server, core, tls, program } = self;
+        let program =
+            program.clone().unwrap_or_else(|| machine::this_program().with_file_name("snowshed"));
         let [resp, http] = [(); 2].map(|()| Port { tls: *tls, ..Port::free() });
         let ports =
             format!("resp = '127.0.0.1:{}'\nhttp = '127.0.0.1:{}'", resp.number, http.number);
         let folder = Folder::new();
         folder.write(CONFIG, format!("[server]\n{ports}\n{server}{tables}"));
-        let node = Node { process: spawn(&folder, *core), resp, http, folder, core: *core };
+        let node = Node {
+            process: spawn(&program, &folder, *core),
+            resp,
+            http,
+            program,
+            folder,
+            core: *core,
+        };
         node.ready().await;
         node
     }
@@ -81,12 +97,13 @@ pub struct Node {
     pub process: Process,
     pub resp: Port,
     pub http: Port,
+    program: PathBuf,
     folder: Folder,
     core: Core,
 }
 
-fn spawn(folder: &Folder, core: Core) -> Process {
-    let mut command = Command::new(machine::this_program().with_file_name("snowshed"));
+fn spawn(program: &Path, folder: &Folder, core: Core) -> Process {
+    let mut command = Command::new(program);
     command.args(["serve", "--config"]).arg(folder.path().join(CONFIG));
     core.start(|| Process::spawn(&mut command))
 }
@@ -107,7 +124,7 @@ impl Node {
     /// Kills the process, and starts another on its ports.
     pub async fn restart(&mut self) {
         self.process.kill();
-        self.process = spawn(&self.folder, self.core);
+        self.process = spawn(&self.program, &self.folder, self.core);
         self.ready().await;
     }
 

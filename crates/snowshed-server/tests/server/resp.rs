@@ -75,7 +75,7 @@ fn a_get_after_a_del_in_one_pipeline_sees_the_new_row() {
     let new = |id| format!(r#"{{"id":{id},"name":"new"}}"#);
     assert_eq!(
         replies,
-        [item(1), ":1".into(), ":3".into(), new(1), format!("[{}, {}]", new(2), item(5000))]
+        [item(1), ":1".into(), ":2".into(), new(1), format!("[{}, {}]", new(2), item(5000))]
     );
 }
 

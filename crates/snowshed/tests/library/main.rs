@@ -9,6 +9,7 @@ mod filter;
 mod fleet;
 mod identity;
 mod invalidation;
+mod key_rules;
 mod keys_and_values;
 mod layers;
 mod lease;
