@@ -3,7 +3,7 @@
 //! A call is counted, reads its rows, waits at a gate, sleeps for the delay, and then fails if the origin is failing.
 //! So a slow load returns the rows as they were when it began.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ struct Table {
     rows: BTreeMap<String, String>,
     delay: Duration,
     failing: bool,
+    failing_keys: HashSet<String>,
+    hanging_keys: HashSet<String>,
     barriers: Vec<Barrier>,
     calls: usize,
     loads: HashMap<String, usize>,
@@ -80,6 +82,16 @@ impl CountingOrigin {
     /// Makes calls that end from now on fail, or succeed again.
     pub fn set_failing(&self, failing: bool) {
         self.0.lock().failing = failing;
+    }
+
+    /// Makes every call that has this key fail.
+    pub fn fail_for(&self, key: impl ToString) {
+        self.0.lock().failing_keys.insert(key.to_string());
+    }
+
+    /// Makes every call that has this key run for ever.
+    pub fn hang_for(&self, key: impl ToString) {
+        self.0.lock().hanging_keys.insert(key.to_string());
     }
 
     /// Holds every call from now on.
@@ -161,7 +173,12 @@ impl CountingOrigin {
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        if self.0.lock().failing { Err(OriginDown) } else { Ok(rows) }
+        let has_any = |bad: &HashSet<String>| keys.iter().any(|key| bad.contains(key));
+        if has_any(&self.0.lock().hanging_keys) {
+            std::future::pending::<()>().await;
+        }
+        let table = self.0.lock();
+        if table.failing || has_any(&table.failing_keys) { Err(OriginDown) } else { Ok(rows) }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Times are printed (`--nocapture` shows them), and asserted only where a busy machine can't change the verdict.
 
+mod bad_keys;
 mod changes;
 mod client;
 mod connections;

@@ -78,8 +78,9 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
-    /// When Redis or the origin fails, serves what the node holds for this long past its expiry. This
-    /// waives the promise of no stale read, for invalidations that the node hasn't heard of.
+    /// When Redis or the origin fails, or a load takes over 100 ms, serves what the node holds for this
+    /// long past its expiry. This waives the promise of no stale read, for invalidations that the node
+    /// hasn't heard of.
     pub fn stale_for(mut self, span: Duration) -> Self {
         self.lifetimes.stale_for = Some(span);
         self

@@ -12,7 +12,7 @@ pub trait Loader<K, V>: Send + Sync + 'static {
     /// Loads `keys`, which are distinct, and returns one outcome for each, in their order.
     ///
     /// The future is dropped at the origin's `timeout`. An error fails every key and counts towards
-    /// the breaker, unless it is a [`BadKey`].
+    /// the breaker, unless it is a [`BadKey`]. Those keys are next loaded in smaller batches.
     fn load(
         &self,
         keys: &[K],

@@ -1,13 +1,20 @@
 //! Gathers flights into batches for the origin. A batch takes more flights for as long as it waits for
 //! its permit, so a busy origin gets few large calls, and a lone flight is never delayed.
+//!
+//! Suspects have batches of their own, which are many and may be slow. So they take turns, and leave
+//! the other keys half of the permits.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use super::flight::Purpose;
+use super::suspects::Suspicion;
 use super::ticket::Ticket;
 use crate::base::{Error, Time};
 use crate::origin::{Breaker, Lane, Permit, Priority};
@@ -20,6 +27,10 @@ pub(super) struct Batches {
     breaker: Arc<Breaker>,
     /// The number of background flights that a caller waits for.
     awaited_in_background: Arc<AtomicUsize>,
+    /// The turns of keys that failed with others, and of those that failed alone. The latter may all
+    /// be slow, and must not keep the former waiting.
+    doubtful_turns: Arc<Semaphore>,
+    failing_turns: Arc<Semaphore>,
     /// The batches that still take flights.
     open: Mutex<Vec<Arc<Gathered>>>,
 }
@@ -29,6 +40,7 @@ pub(super) struct Batches {
 struct BatchKind {
     period: Timestamp,
     background: bool,
+    suspicion: Suspicion,
 }
 
 struct Gathered {
@@ -41,6 +53,7 @@ struct Gathered {
 pub(super) struct Batch {
     batches: Arc<Batches>,
     gathered: Arc<Gathered>,
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Batches {
@@ -49,7 +62,9 @@ impl Batches {
         breaker: Arc<Breaker>,
         awaited_in_background: Arc<AtomicUsize>,
     ) -> Self {
-        Self { lane, breaker, awaited_in_background, open: Mutex::default() }
+        let turns = || Arc::new(Semaphore::new((lane.budget.limits.max_concurrency / 4).max(2)));
+        let (doubtful_turns, failing_turns, open) = (turns(), turns(), Mutex::default());
+        Self { lane, breaker, awaited_in_background, doubtful_turns, failing_turns, open }
     }
 
     /// Puts flights into batches of up to `size`. Returns the batches that are new.
@@ -61,18 +76,22 @@ impl Batches {
         let since = self.lane.budget.queue_time();
         let mut open = self.open.lock();
         for ticket in tickets {
-            let flight = &ticket.flight;
+            let background = ticket.flight.purpose != Purpose::Caller;
             let kind =
-                BatchKind { period: flight.period, background: flight.purpose != Purpose::Caller };
+                BatchKind { period: ticket.flight.period, background, suspicion: ticket.suspicion };
             let index = open.iter().position(|batch| batch.kind == kind).unwrap_or_else(|| {
                 let gathered = Arc::new(Gathered { kind, tickets: Mutex::default() });
-                new_batches.push(Batch { batches: self.clone(), gathered: gathered.clone() });
+                new_batches.push(Batch {
+                    batches: self.clone(),
+                    gathered: gathered.clone(),
+                    turn: None,
+                });
                 open.push(gathered);
                 open.len() - 1
             });
             let mut tickets = open[index].tickets.lock();
             tickets.push((ticket, since));
-            let is_full = tickets.len() >= size;
+            let is_full = tickets.len() >= kind.suspicion.batch_size(size);
             drop(tickets);
             if is_full {
                 open.swap_remove(index);
@@ -80,26 +99,45 @@ impl Batches {
         }
         new_batches
     }
+
+    fn turns(&self, suspicion: Suspicion) -> Option<Arc<Semaphore>> {
+        match suspicion {
+            Suspicion::None => None,
+            Suspicion::FailedInBatch | Suspicion::FailedInGroup => {
+                Some(self.doubtful_turns.clone())
+            }
+            Suspicion::FailedAlone => Some(self.failing_turns.clone()),
+        }
+    }
 }
 
 impl Batch {
     /// Waits for a permit, and gives it with the batch's flights. Without one, it gives the reason and
     /// the flights that have waited too long; the others go on waiting in the next call. `None` once no
     /// flight is left.
-    pub async fn next(&self) -> Option<(Vec<Ticket>, Result<Permit, Error>)> {
-        let Batches { lane, breaker, awaited_in_background, .. } = &*self.batches;
+    pub async fn next(&mut self) -> Option<(Vec<Ticket>, Result<Permit, Error>)> {
         let since = self.gathered.tickets.lock().first()?.1;
-        let priority = if self.gathered.kind.background {
+        let permit = self.permit(since).await;
+        let waited_too_long = matches!(permit, Err(Error::Overloaded));
+        Some((self.take(if waited_too_long { since + SAME_WAIT } else { Time::MAX }), permit))
+    }
+
+    async fn permit(&mut self, since: Time) -> Result<Permit, Error> {
+        let Batches { lane, breaker, awaited_in_background, .. } = &*self.batches;
+        let kind = self.gathered.kind;
+        breaker.check(kind.suspicion.call_kind())?;
+        if let (Some(turns), None) = (self.batches.turns(kind.suspicion), &self.turn) {
+            let waited = Duration::from_micros(lane.budget.queue_time().saturating_sub(since));
+            let turn =
+                timeout(lane.budget.limits.queue_wait.saturating_sub(waited), turns.acquire_owned());
+            self.turn = turn.await.map_err(|_| Error::Overloaded)?.ok();
+        }
+        let priority = if kind.background {
             Priority::Background(awaited_in_background.clone())
         } else {
             Priority::Caller
         };
-        let permit = match breaker.check() {
-            Ok(()) => lane.permit(since, priority).await,
-            Err(error) => Err(error),
-        };
-        let waited_too_long = matches!(permit, Err(Error::Overloaded));
-        Some((self.take(if waited_too_long { since + SAME_WAIT } else { Time::MAX }), permit))
+        lane.permit(since, priority).await
     }
 
     /// Takes the flights that were waiting by `time`, and closes the batch if those are all.

@@ -7,9 +7,12 @@ use parking_lot::Mutex;
 
 use crate::base::{Random, Rate, Time, micros};
 use crate::local::EntryState;
+use crate::store::FAILURE_LIFE;
 
 /// The absences of one cache that a node adds to the shared tier in each `absent_ttl`.
 const SHARED_ABSENCES: u64 = 20_000;
+/// The same for failures, in each [`FAILURE_LIFE`].
+const SHARED_FAILURES: u64 = 20_000;
 /// How long a period's values outlive it, for the waiters of a load that straddles its end.
 const PERIOD_GRACE: u64 = 1_000_000;
 
@@ -35,12 +38,13 @@ pub(crate) struct Expiry {
     /// The slowest of the recent loads.
     load_time: AtomicU64,
     absences_due: Mutex<Time>,
+    failures_due: Mutex<Time>,
 }
 
 impl Expiry {
     pub fn new(lifetimes: Lifetimes) -> Self {
-        let (windows, load_time, absences_due) = Default::default();
-        let expiry = Self { windows, lifetimes, load_time, absences_due };
+        let (windows, load_time, absences_due, failures_due) = Default::default();
+        let expiry = Self { windows, lifetimes, load_time, absences_due, failures_due };
         expiry.note_load(0);
         expiry
     }
@@ -55,6 +59,11 @@ impl Expiry {
     /// window, or the next hit would ask again.
     pub fn fresh_for(&self, absence: bool) -> Duration {
         Duration::from_micros(self.refresh_window(absence) / 4 * 5)
+    }
+
+    /// How long the slowest of the recent loads took.
+    pub fn load_time(&self) -> Duration {
+        Duration::from_micros(self.load_time.load(Relaxed))
     }
 
     /// The window is a fifth of the shortest life, and up to half of it if loads are slow.
@@ -98,6 +107,11 @@ impl Expiry {
         let per_second =
             SHARED_ABSENCES as f64 / (micros(self.lifetimes.absent_ttl) as f64 / 1e6).max(1.0);
         Rate::new(per_second, SHARED_ABSENCES).take(&mut self.absences_due.lock(), now, 1) == 1
+    }
+
+    pub fn may_share_failure(&self, now: Time) -> bool {
+        let per_second = SHARED_FAILURES as f64 / FAILURE_LIFE.as_secs_f64();
+        Rate::new(per_second, SHARED_FAILURES).take(&mut self.failures_due.lock(), now, 1) == 1
     }
 
     /// Whether `stale_for` lets an entry be served when nothing better can be had.

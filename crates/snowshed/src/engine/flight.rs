@@ -5,7 +5,7 @@
 //! This module does no I/O.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
@@ -39,6 +39,8 @@ pub(crate) struct Flight {
     /// Tells it to look at the shared tier again. A wake-up that comes early is kept.
     pub(super) wake: Notify,
     pub(super) lease: OnceLock<Lease>,
+    /// Whether it has kept a caller waiting for so long that `stale_for` should answer.
+    pub(super) is_slow: AtomicBool,
     parent: Option<ParentLoad>,
 }
 
@@ -180,6 +182,7 @@ impl Flights {
                 outcome: SetOnce::new(),
                 wake: Notify::new(),
                 lease: OnceLock::new(),
+                is_slow: AtomicBool::new(false),
                 parent: request.parent.clone(),
             })
         };

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use tracing::Instrument;
 
@@ -10,9 +11,10 @@ use super::contents::Contents;
 use super::expiry::Expiry;
 use super::flight::ParentLoad;
 use super::periods::Periods;
+use super::suspects::{Suspects, Suspicion};
 use super::ticket::Ticket;
 use super::typed::{AnyLoader, FreshRow};
-use crate::base::{Clock, Error};
+use crate::base::{Clock, Error, RetryAfter};
 use crate::origin::{Breaker, Permit};
 
 /// Batches of large values are cut to about this size.
@@ -22,11 +24,22 @@ pub(crate) struct Loads {
     pub(super) clock: Clock,
     pub(super) loader: Arc<dyn AnyLoader>,
     pub(super) breaker: Arc<Breaker>,
+    pub(super) suspects: Suspects,
+    /// The origin's `timeout`.
+    pub(super) timeout: Duration,
     pub(super) contents: Arc<Contents>,
     pub(super) periods: Arc<Periods>,
     pub(super) expiry: Arc<Expiry>,
     pub(super) calls: AtomicU64,
     pub(super) keys: AtomicU64,
+}
+
+/// What came of a batch.
+pub(super) enum Attempt {
+    /// One outcome for each flight.
+    Ended(Vec<LoadOutcome>),
+    /// Its flights must be loaded again, in smaller batches.
+    Split,
 }
 
 /// How one flight's load ended.
@@ -56,29 +69,68 @@ impl Loads {
         self.loader.batch_size().min(BATCH_BYTES / self.contents.mean_value_size().max(1))
     }
 
-    /// One outcome for each of `tickets`, which are all of one period.
+    /// Adds what this node holds against these keys to what the shared tier said.
+    pub(super) fn mark_suspects(&self, tickets: &mut [Ticket]) {
+        if self.suspects.is_empty() {
+            return;
+        }
+        for ticket in tickets.iter_mut().filter(|ticket| ticket.suspicion == Suspicion::None) {
+            ticket.suspicion = self.suspects.get(&ticket.flight.key);
+        }
+    }
+
+    /// Loads one batch, and brings its tickets' suspicion up to date.
     pub(super) async fn load(
         &self,
-        tickets: &[Ticket],
+        tickets: &mut [Ticket],
         permit: Result<Permit, Error>,
-    ) -> Vec<LoadOutcome> {
-        let permit = match permit.and_then(|permit| self.breaker.admit().map(|()| permit)) {
+    ) -> Attempt {
+        let (count, suspicion) = (tickets.len(), tickets[0].suspicion);
+        let for_all = |outcome: fn(Error) -> LoadOutcome, error: Error| {
+            Attempt::Ended((0..count).map(|_| outcome(error.clone())).collect())
+        };
+        let admit = |permit| self.breaker.admit(suspicion.call_kind()).map(|()| permit);
+        let permit = match permit.and_then(admit) {
             Ok(permit) => permit,
-            Err(error) => {
-                return tickets.iter().map(|_| LoadOutcome::TurnedAway(error.clone())).collect();
-            }
+            Err(error) => return for_all(LoadOutcome::TurnedAway, error),
         };
         for ticket in tickets.iter().filter(|ticket| ticket.stamp.is_none()) {
             self.contents.flights().begin_detached_load(&ticket.flight);
         }
-        let rows = self.call_loader(tickets, permit).await;
+        let is_group = suspicion == Suspicion::FailedInBatch && count > 1;
+        let timeout = if is_group { self.group_timeout() } else { self.timeout };
+        let rows = self.call_loader(tickets, permit, timeout).await;
         self.periods.wait_out_early_change().await;
         match rows {
-            Ok(rows) => rows
-                .into_iter()
-                .map(|row| row.map_or_else(LoadOutcome::Failed, LoadOutcome::Loaded))
-                .collect(),
-            Err(error) => tickets.iter().map(|_| LoadOutcome::Failed(error.clone())).collect(),
+            Ok(rows) => {
+                self.set_suspicion(tickets, Suspicion::None);
+                let outcome =
+                    |row: Result<_, _>| row.map_or_else(LoadOutcome::Failed, LoadOutcome::Loaded);
+                Attempt::Ended(rows.into_iter().map(outcome).collect())
+            }
+            Err(error) if asks_for_pause(&error) => for_all(LoadOutcome::Failed, error),
+            Err(_) if is_group => {
+                tickets.iter_mut().for_each(|ticket| ticket.suspicion = Suspicion::FailedInGroup);
+                Attempt::Split
+            }
+            Err(error) => {
+                let found =
+                    if count == 1 { Suspicion::FailedAlone } else { Suspicion::FailedInBatch };
+                self.set_suspicion(tickets, found);
+                for_all(LoadOutcome::Failed, error)
+            }
+        }
+    }
+
+    /// A group of suspects is given up early, so that its other keys don't wait for a slow one.
+    fn group_timeout(&self) -> Duration {
+        (2 * self.expiry.load_time()).clamp(self.timeout / 10, self.timeout)
+    }
+
+    fn set_suspicion(&self, tickets: &mut [Ticket], suspicion: Suspicion) {
+        for ticket in tickets.iter_mut().filter(|ticket| ticket.suspicion != suspicion) {
+            ticket.suspicion = suspicion;
+            self.suspects.set(&ticket.flight.key, suspicion);
         }
     }
 
@@ -86,6 +138,7 @@ impl Loads {
         &self,
         tickets: &[Ticket],
         permit: Permit,
+        timeout: Duration,
     ) -> Result<Vec<Result<FreshRow, Error>>, Error> {
         self.calls.fetch_add(1, Relaxed);
         self.keys.fetch_add(tickets.len() as u64, Relaxed);
@@ -96,9 +149,9 @@ impl Loads {
 
         let load = async |call| parent.run(self.loader.load(&keys, &call)).await;
         let span = tracing::debug_span!("load", cache, keys = keys.len());
-        let rows = permit.call(as_of, load).instrument(span).await;
+        let rows = permit.call_within(timeout, as_of, load).instrument(span).await;
 
-        if self.breaker.report(keys[0], rows.as_ref().err()) {
+        if self.breaker.report(tickets[0].suspicion.call_kind(), rows.as_ref().err()) {
             tracing::warn!(cache, "loads keep failing, so the breaker is open");
         }
         match &rows {
@@ -107,4 +160,9 @@ impl Loads {
         }
         rows
     }
+}
+
+/// Such an error is about the origin, whatever the keys.
+fn asks_for_pause(error: &Error) -> bool {
+    matches!(error, Error::Origin { source: Some(cause), .. } if cause.is::<RetryAfter>())
 }

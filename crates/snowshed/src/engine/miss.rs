@@ -3,6 +3,7 @@
 //! from the shared tier or the origin. That runs in tasks of its own, so no caller can cancel a load.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::Either;
@@ -16,10 +17,11 @@ use super::counters::Counters;
 use super::expiry::Expiry;
 use super::flight::{Flight, Flights, Joined, KeyRequest, NewFlight, ParentLoad, Purpose};
 use super::gate::Gate;
-use super::loads::Loads;
+use super::loads::{Attempt, Loads};
 use super::miss_budget::Allowance;
 use super::periods::Periods;
 use super::shared_tier::SharedTier;
+use super::suspects::Suspects;
 use super::ticket::Ticket;
 use super::typed::AnyLoader;
 use crate::base::{
@@ -30,6 +32,9 @@ use crate::filter::Verdict;
 use crate::fleet::{Change, Fleet, Presence, Writer};
 use crate::local::{Row, StampId};
 use crate::origin::{Breaker, Lane};
+
+/// How long a read waits for a load, if `stale_for` has an answer for it.
+const STALE_AFTER: u64 = 100_000;
 
 /// A list that needs no allocation for the usual single key.
 type Few<T> = SmallVec<[T; 1]>;
@@ -63,7 +68,9 @@ impl Misses {
         keys: &[KeyBuf],
         allowance: Option<&Allowance>,
     ) -> Few<Outcome> {
-        let deadline = self.max_wait.map(|wait| self.host.clock.now() + micros(wait));
+        let from_now = |wait| self.host.clock.now() + wait;
+        let deadline = self.max_wait.map(micros).map(from_now);
+        let stale_at = self.expiry.lifetimes.stale_for.map(|_| from_now(STALE_AFTER));
 
         // 1. Wait while presence is being renewed, or a cutover is under way.
         let passed = until(self.timeout(deadline), self.gate.pass()).await;
@@ -74,14 +81,16 @@ impl Misses {
             Err(error) => (keys.iter().map(|_| Pending::Known(Err(error.clone()))).collect(), 0),
         };
 
-        // 3. Wait for the flights. If one fails, `stale_for` may still have an answer.
+        // 3. Wait for the flights. If one is slow or fails, `stale_for` may have an answer.
         let mut outcomes = Few::with_capacity(keys.len());
         for (key, pending) in keys.iter().zip(pending) {
             let outcome = match pending {
                 Pending::Known(outcome) => outcome,
                 Pending::InFlight { flight, merged, spot_check } => {
-                    let outcome = until(self.timeout(deadline), flight.outcome.wait()).await;
-                    match outcome.cloned().unwrap_or(Err(Error::Timeout)) {
+                    let outcome =
+                        until(self.timeout(deadline), self.wait(&flight, stamp_id, stale_at));
+                    match outcome.await.unwrap_or(Err(Error::Timeout)) {
+                        stale @ Ok((_, Source::Stale)) => stale,
                         Ok((value, source)) => {
                             if spot_check && value.is_some() {
                                 self.announce_hidden_row(key);
@@ -101,7 +110,7 @@ impl Misses {
     /// Gets the values of flights that started together.
     async fn fetch(self: &Arc<Self>, tickets: Vec<Ticket>) {
         // 1. In one round trip, read each key in the shared tier, or take its lease.
-        let claims = self.shared_tier.claim(tickets).await;
+        let mut claims = self.shared_tier.claim(tickets).await;
 
         // 2. Keep the values that were there in the local tier, and answer their callers.
         self.finish(claims.answered, Source::Shared);
@@ -111,17 +120,28 @@ impl Misses {
             self.fetch_again(ticket, at_the_latest);
         }
 
-        // 4. The rest are this node's to load. They join batches, which wait for the origin's permits.
-        for batch in self.batches.add(claims.to_load, self.loads.batch_size()) {
+        // 4. The rest are this node's to load, apart from the others if they failed last time.
+        self.loads.mark_suspects(&mut claims.to_load);
+        self.load(claims.to_load);
+    }
+
+    /// The rest of [`Misses::fetch`], in a task for each batch.
+    fn load(self: &Arc<Self>, tickets: Vec<Ticket>) {
+        // 5. The flights join batches, which wait for the origin's permits.
+        for mut batch in self.batches.add(tickets, self.loads.batch_size()) {
             let this = self.clone();
             self.host.spawn(async move {
-                while let Some((tickets, permit)) = batch.next().await {
-                    // 5. Call the loader.
-                    let outcomes = this.loads.load(&tickets, permit).await;
-                    // 6. Give the values to the shared tier. It refuses any whose lease was ended
+                while let Some((mut tickets, permit)) = batch.next().await {
+                    // 6. Call the loader. If the batch has to be split, go back to 5.
+                    let Attempt::Ended(outcomes) = this.loads.load(&mut tickets, permit).await
+                    else {
+                        this.load(tickets);
+                        continue;
+                    };
+                    // 7. Give the values to the shared tier. It refuses any whose lease was ended
                     //    by an invalidation meanwhile.
                     let rows = this.shared_tier.fill(tickets, outcomes);
-                    // 7. Keep them in the local tier, on the same condition, and answer the callers.
+                    // 8. Keep them in the local tier, on the same condition, and answer the callers.
                     this.finish(rows, Source::Origin);
                 }
             });
@@ -230,6 +250,20 @@ impl Misses {
         }
     }
 
+    /// A flight's outcome, or else the key's stale value if the flight is still under way at `stale_at`.
+    async fn wait(&self, flight: &Flight, stamp_id: StampId, stale_at: Option<Time>) -> Outcome {
+        // Once one caller has waited in vain, the others needn't.
+        let stale_at = stale_at.map(|at| if flight.is_slow.load(Relaxed) { 0 } else { at });
+        if let Some(outcome) = until(self.timeout(stale_at), flight.outcome.wait()).await {
+            return outcome.clone();
+        }
+        flight.is_slow.store(true, Relaxed);
+        match self.stale(&flight.key, stamp_id) {
+            Some(stale) => stale,
+            None => flight.outcome.wait().await.clone(),
+        }
+    }
+
     /// What is held for a key under the stamp that the read began with, if `stale_for` allows it.
     fn stale(&self, key: &KeyBuf, stamp_id: StampId) -> Option<Outcome> {
         if self.expiry.lifetimes.stale_for.is_none() || self.contents.stamp_id() != stamp_id {
@@ -316,6 +350,8 @@ impl MissesSetup<'_> {
                 clock: fleet.host.clock,
                 loader: loader.clone(),
                 breaker,
+                suspects: Suspects::new(fleet.host.random.next()),
+                timeout: lane.budget.limits.timeout,
                 contents: contents.clone(),
                 periods: periods.clone(),
                 expiry: expiry.clone(),

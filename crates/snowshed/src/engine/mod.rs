@@ -20,6 +20,7 @@ mod shared_error;
 mod shared_tier;
 mod shared_value;
 mod stamp;
+mod suspects;
 mod sweep_request;
 mod ticket;
 mod typed;

@@ -140,6 +140,11 @@ impl SharedTier {
                 let _ = ticket.flight.lease.set(lease);
                 NextStep::Load
             }
+            Ok(Claimed::LeasedAfter(failure)) => {
+                let _ = ticket.flight.lease.set(lease);
+                ticket.suspicion = shared_error::suspicion(&failure);
+                NextStep::Load
+            }
             Ok(Claimed::Busy { token, remaining, failures }) => {
                 if earlier.last_token != token {
                     earlier.last_token = token;
@@ -211,25 +216,26 @@ impl SharedTier {
         for (ticket, outcome) in tickets.into_iter().zip(outcomes) {
             let (found, ending, keep) = match outcome {
                 LoadOutcome::Loaded(fresh) => {
-                    let keep = fresh.value.is_some() || self.expiry.may_share_absence(now);
+                    let keep = self.has_peers
+                        && (fresh.value.is_some() || self.expiry.may_share_absence(now));
                     let valid_until = fresh.until.map(|until| offset.window(until).0);
                     let (row, ending) =
                         self.with_life(fresh, now, loaded_at, valid_until, period_end);
                     (Ok(row), ending, keep)
                 }
                 LoadOutcome::Failed(error) => {
-                    let ending = Ending::Fail(shared_error::encode(&error));
-                    (Err(error), ending, true)
+                    let ending = Ending::Fail(shared_error::encode(&error, ticket.suspicion));
+                    (Err(error), ending, self.expiry.may_share_failure(now))
                 }
                 LoadOutcome::TurnedAway(error) if ticket.flight.purpose == Purpose::Caller => {
-                    let ending = Ending::Fail(shared_error::encode(&error));
+                    let ending = Ending::Fail(shared_error::encode(&error, ticket.suspicion));
                     (Err(error), ending, false)
                 }
                 // A caller on another node has priority there, and may yet get a permit.
                 LoadOutcome::TurnedAway(error) => (Err(error), Ending::Release, false),
             };
             if let Some(lease) = ticket.flight.lease.get().cloned() {
-                let for_waiters = !(keep && self.has_peers);
+                let for_waiters = !keep;
                 // Under a guess, the stamp may be another database's.
                 let is_own = ticket.stamp.is_some_and(|it| self.contents.origin.is(it.origin));
                 let ending = if is_own { ending } else { Ending::Release };

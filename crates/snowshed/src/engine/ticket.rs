@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::contents::Contents;
 use super::flight::{Flight, NewFlight};
 use super::stamp::Stamp;
+use super::suspects::Suspicion;
 
 pub(crate) struct Ticket {
     contents: Arc<Contents>,
@@ -13,6 +14,7 @@ pub(crate) struct Ticket {
     /// `None` on a detached node, which uses neither tier.
     pub(super) stamp: Option<Stamp>,
     pub(super) claims: EarlierClaims,
+    pub(super) suspicion: Suspicion,
 }
 
 /// What a flight has met in the shared tier so far.
@@ -33,7 +35,13 @@ pub(super) struct EarlierClaims {
 
 impl Ticket {
     pub(super) fn new(contents: Arc<Contents>, NewFlight { flight, stamp }: NewFlight) -> Self {
-        Self { contents, flight, stamp, claims: EarlierClaims::default() }
+        Self {
+            contents,
+            flight,
+            stamp,
+            claims: EarlierClaims::default(),
+            suspicion: Suspicion::None,
+        }
     }
 }
 

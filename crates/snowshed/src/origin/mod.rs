@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-pub(crate) use self::breaker::Breaker;
+pub(crate) use self::breaker::{Breaker, CallKind};
 pub use self::budget::OriginStatus;
 pub(crate) use self::budget::{Budget, Permit};
 pub(crate) use self::identity::{IdentityQuestion, OriginIdentity};

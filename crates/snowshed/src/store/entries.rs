@@ -9,8 +9,10 @@ use super::{Answers, Reply, StoreKey};
 
 /// How many stamps one key can hold. The least recently leased gives way.
 pub const SLOTS: usize = 4;
-/// How long a lease outlasts its end if nobody takes it, and an error its pause.
+/// How long a lease outlasts its end if nobody takes it.
 pub const GRACE: Duration = Duration::from_secs(5);
+/// How long an error outlasts its pause, so that the key's next load knows of it.
+pub const FAILURE_LIFE: Duration = Duration::from_secs(60);
 /// How long a fill that is only for waiters lives.
 pub const WAITERS_LIFE: Duration = Duration::from_secs(1);
 
@@ -73,6 +75,8 @@ pub enum Claimed {
     },
     /// The claim took the lease.
     Leased,
+    /// The same, for a key whose last load failed with this error.
+    LeasedAfter(Vec<u8>),
     /// Another flight holds the lease, and will wake this one.
     Busy {
         /// The other lease's token.
@@ -110,7 +114,7 @@ pub enum Ending {
         ends: Option<Timestamp>,
     },
     /// An error. Any value stays. From the second failure in a row, loads pause for 50 ms,
-    /// doubling up to a second.
+    /// doubling up to 2 s.
     Fail(Vec<u8>),
     /// Nothing.
     Release,

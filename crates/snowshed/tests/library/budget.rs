@@ -64,7 +64,7 @@ async fn the_breaker_opens_probes_with_one_call_and_shuts() {
     for key in keys(0..50) {
         assert!(rows.get(&key).await.unwrap_err().to_string().contains("the origin is down"));
     }
-    assert_eq!(fleet.origin.calls(), 8);
+    assert_eq!(fleet.origin.calls(), 32);
 
     fleet.origin.set_failing(false);
     fleet.origin.set_delay(millis(10));

@@ -1,5 +1,6 @@
 //! The library through its public interface, on the embedded store and on real Redis.
 
+mod bad_keys;
 mod budget;
 mod changes;
 mod contract;

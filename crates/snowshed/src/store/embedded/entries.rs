@@ -32,7 +32,7 @@ impl StampSlot {
     fn is_needed(&self, now: Time) -> bool {
         self.expires > now
             || (self.token.is_some() && self.lease_until + micros(GRACE) > now)
-            || (self.failures > 0 && self.pause_until + micros(GRACE) > now)
+            || (self.failures > 0 && self.pause_until + micros(FAILURE_LIFE) > now)
     }
 
     /// The answer to a claim that is not to take the lease.
@@ -73,6 +73,10 @@ impl Entry {
             return answer;
         }
         let slot = index.map(|index| self.slots.remove(index)).unwrap_or_default();
+        let answer = match slot.failures {
+            0 => Claimed::Leased,
+            _ => Claimed::LeasedAfter(slot.error.clone()),
+        };
         if self.slots.len() == SLOTS {
             self.slots.remove(0);
         }
@@ -82,7 +86,7 @@ impl Entry {
             lease_until: now + micros(length),
             ..slot
         });
-        Claimed::Leased
+        answer
     }
 
     fn leased(&mut self, lease: &Lease) -> Option<&mut StampSlot> {
@@ -114,7 +118,7 @@ impl Entry {
             }
             Ending::Fail(error) if wanted => {
                 slot.failures = slot.failures % 250 + 1;
-                let pause = (25_000 << (slot.failures - 1).min(6)).min(1_000_000);
+                let pause = (25_000 << (slot.failures - 1).min(7)).min(2_000_000);
                 slot.pause_until = if slot.failures == 1 { now } else { now + pause };
                 slot.error.clone_from(error);
             }

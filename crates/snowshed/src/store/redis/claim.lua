@@ -3,7 +3,7 @@
 -- ARGV: the lease's length in ms; then for each key its stamp (8 bytes), token (8), the token that
 --   filled a value which is not to count (8), and the failures seen by an earlier claim (1; 255 for none).
 -- Reply, for each key: 0 leased; {1, filled by, life, value} hit; {2, token, remaining, failures} busy;
---   {3, error} failed.
+--   {3, error} failed; {4, error} leased after that failure.
 
 local lease_until = now_ms + ARGV[1]
 
@@ -35,7 +35,7 @@ local function claim(i, entry, request)
   slot.token, slot.lease_until = token, lease_until
   slots[#slots + 1] = slot
   save(i, slots)
-  return 0
+  return slot.failures > 0 and {4, slot.error} or 0
 end
 
 local replies = {}

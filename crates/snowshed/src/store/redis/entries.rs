@@ -105,6 +105,7 @@ fn claimed(reply: Value) -> Option<Claimed> {
             failures: *failures as u8,
         },
         [Int(3), BulkString(error)] => Claimed::Failed(std::mem::take(error)),
+        [Int(4), BulkString(error)] => Claimed::LeasedAfter(std::mem::take(error)),
         _ => return None,
     })
 }

@@ -13,7 +13,7 @@ local function needed_until(slot)
   return math.max(
     slot.expires,
     slot.token ~= NO_TOKEN and slot.lease_until + GRACE_MS or 0,
-    slot.failures > 0 and slot.pause_until + GRACE_MS or 0)
+    slot.failures > 0 and slot.pause_until + FAILURE_LIFE_MS or 0)
 end
 
 -- The slot that starts at `at`, and where the next one does.

@@ -45,6 +45,7 @@ impl Script {
             ("CATALOG_SIZE", CATALOG_SIZE.into()),
             ("CATALOG_AGE", CATALOG_AGE.as_micros()),
             ("GRACE_MS", GRACE.as_millis()),
+            ("FAILURE_LIFE_MS", FAILURE_LIFE.as_millis()),
             ("WAITERS_LIFE_MS", WAITERS_LIFE.as_millis()),
             ("PLACE_IN_LINE", PLACE_IN_LINE.as_micros()),
             ("RECALL_WAIT", RECALL_WAIT.as_micros()),

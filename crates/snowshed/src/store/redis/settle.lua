@@ -23,7 +23,7 @@ local function settle(i, slot, life, outcome)
     slot.expires = wanted and math.min(now_ms + life, outcome.pause_until - 1) or 0
   elseif outcome.failures > 0 and wanted then
     slot.failures, slot.error = slot.failures % 250 + 1, outcome.error
-    slot.pause_until = now_ms + (slot.failures > 1 and math.min(25 * 2 ^ (slot.failures - 1), 1000) or 0)
+    slot.pause_until = now_ms + (slot.failures > 1 and math.min(25 * 2 ^ (slot.failures - 1), 2000) or 0)
   end
 end
 

@@ -95,7 +95,8 @@ pub async fn a_refresh_leases_beside_the_value_and_its_failure_keeps_it(it: &Sub
 pub async fn an_error_reaches_waiters_and_pauses_loads_only_when_repeated(it: &Subject) {
     it.claim(1, 10).await;
     it.settle(lease(1, 10), Ending::Fail(b"down".into())).await;
-    assert_eq!(it.claim(1, 11).await, Claimed::Leased, "a new reader tries again");
+    let leased = Claimed::LeasedAfter(b"down".into());
+    assert_eq!(it.claim(1, 11).await, leased, "a new reader tries again");
     let waiter = Claim { failures_seen: Some(0), ..claim(lease(1, 12)) };
     assert_eq!(it.ask(waiter).await, Claimed::Failed(b"down".into()));
 
@@ -108,7 +109,7 @@ pub async fn an_error_reaches_waiters_and_pauses_loads_only_when_repeated(it: &S
         }
     }
     assert!(paused);
-    eventually_async("the pause ends", async || it.claim(1, 13).await == Claimed::Leased).await;
+    eventually_async("the pause ends", async || it.claim(1, 13).await == leased).await;
 }
 
 pub async fn a_fill_for_waiters_is_kept_only_if_there_are_some(it: &Subject) {
