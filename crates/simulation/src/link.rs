@@ -228,6 +228,10 @@ impl Entries for Link {
         self.batch(Step::Other, settlements, |store, settlements| store.settle(settlements))
     }
 
+    fn sizes<'a>(&'a self, keys: &'a [StoreKey]) -> Answers<'a, usize> {
+        self.batch(Step::Other, keys, |store, keys| store.sizes(keys))
+    }
+
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()> {
         let keys = keys.to_vec();
         self.work(Step::Delete, move |store| at_once(store.delete(&keys)))

@@ -2,12 +2,15 @@
 
 use futures_util::future::join_all;
 use snowshed::{Answer, Error};
+use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
 use crate::body::Body;
 use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::Identity;
-use crate::limits::{FIRST_MISSES, FREE_BUFFER_BYTES, LOADING_BYTES, MISS_BYTES, MISSES};
+use crate::limits::{
+    FEW_MISSES, FIRST_MISSES, FREE_BUFFER_BYTES, LOADING_BYTES, MISS_BYTES, MISSES,
+};
 use crate::routes::{Key, Route};
 
 #[derive(Default)]
@@ -75,6 +78,7 @@ async fn load_reserved(
     identity: &Identity,
     reservation: &mut Reservation,
 ) -> Result<Loaded, NoMemory> {
+    let _first_load = wait_for_first_load(route, keys, reservation.account()).await?;
     let expected = keys.len() * route.expected_bytes();
     let answers = load_expecting(expected, route, keys, identity, reservation).await?;
     let size = size_of_values(&answers);
@@ -88,6 +92,19 @@ async fn load_reserved(
     let answers = load_expecting(size, route, keys, identity, reservation).await?;
     reservation.record(size_of_values(&answers));
     Ok(answers)
+}
+
+/// Until a cache has shown how large its values are, one connection at a time loads many of them.
+async fn wait_for_first_load<'a>(
+    route: &'a Route,
+    keys: &[Key],
+    account: &Account,
+) -> Result<Option<MutexGuard<'a, ()>>, NoMemory> {
+    if route.expected_bytes() > 0 || keys.len() <= FEW_MISSES {
+        return Ok(None);
+    }
+    let first = timeout(account.max_wait(), route.first_load.lock()).await.map_err(|_| NoMemory)?;
+    Ok((route.expected_bytes() == 0).then_some(first))
 }
 
 async fn load_expecting(

@@ -22,6 +22,8 @@ pub const HELD_ARRAY_BYTES: usize = 32 * MIB;
 pub const MISSES: usize = 1000;
 /// The same, for a cache that has loaded no value yet to show how large they are.
 pub const FIRST_MISSES: usize = 128;
+/// Of such a cache, only one connection at a time loads more than this many.
+pub const FEW_MISSES: usize = 8;
 /// What those misses are expected to weigh, going by the values last loaded.
 pub const MISS_BYTES: usize = 32 * MIB;
 /// What the large loads of one cache are expected to weigh, on all connections together.

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use crate::body::Body;
 use crate::callers::Identity;
 use crate::histogram::Histogram;
-use crate::limits::LOADING_BYTES;
+use crate::limits::{FIRST_MISSES, LOADING_BYTES};
 
 /// A key as a client spelt it.
 pub type Key = Vec<u8>;
@@ -30,6 +30,8 @@ pub struct Route {
     /// A permit for each byte that large loads are expected to bring. It keeps a cache whose origin
     /// hangs from reserving all the memory for replies.
     pub loading: Semaphore,
+    /// Held by a load of many keys while `expected_bytes` is zero.
+    pub first_load: tokio::sync::Mutex<()>,
 }
 
 impl Route {
@@ -44,6 +46,7 @@ impl Route {
             expected_bytes,
             waits,
             loading: Semaphore::new(LOADING_BYTES),
+            first_load: Default::default(),
         }
     }
 
@@ -122,6 +125,9 @@ impl Route {
         let values = answers.iter().flatten().filter_map(|answer| answer.value.as_ref());
         if let Some(largest) = values.map(|body| body.plain().len()).max() {
             self.expected_bytes.store(largest.max(self.expected_bytes() / 2), Relaxed);
+        } else if answers.iter().flatten().count() >= FIRST_MISSES {
+            // So many absences say that most keys have no value.
+            self.expected_bytes.fetch_max(1, Relaxed);
         }
         answers
     }

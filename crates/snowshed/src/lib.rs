@@ -24,8 +24,8 @@ pub use api::{
 };
 pub use base::{
     BadKey, BoxError, Call, Case, Cause, Cutover, Error, Key, KeyBytes, KeyPart, KeyRule,
-    KeySettings, KeyType, Loaded, Loader, MAX_KEY_BYTES, MAX_VALUE_BYTES, RetryAfter, Seat, Value,
-    check_name,
+    KeySettings, KeyType, Loaded, Loader, MAX_KEY_BYTES, MAX_VALUE_BYTES, NoRoom, RetryAfter, Seat,
+    Value, check_name,
 };
 pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
 pub use filter::{Filter, FilterStatus, Scan};

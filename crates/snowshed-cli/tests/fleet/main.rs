@@ -8,6 +8,8 @@ mod client;
 mod connections;
 mod faults;
 mod identity;
+mod idle;
+mod large_values;
 mod mixed;
 mod node;
 mod one_load;

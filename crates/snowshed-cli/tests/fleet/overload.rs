@@ -100,7 +100,7 @@ fn node_with_values_of(size: usize) -> (Node, Redis, HttpOrigin) {
 }
 
 #[track_caller]
-fn assert_stayed_within_its_memory(node: &Node) {
+pub fn assert_stayed_within_its_memory(node: &Node) {
     let status = std::fs::read_to_string(format!("/proc/{}/status", node.process().id())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let peak = peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024 / MIB;

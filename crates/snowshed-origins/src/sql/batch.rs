@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use snowshed::Loaded;
+use snowshed::{Call, Loaded};
 
 use super::description::Description;
 use super::json::Writer;
 use super::row::Row;
 use super::time::Zone;
 use super::{Lookup, Sink};
-use crate::error::{Fault, bail};
+use crate::error::bail;
 use crate::{Error, MAX_VALUE_BYTES};
 
 const MAX_ROWS_PER_KEY: usize = 100_000;
-const MAX_BATCH_BYTES: usize = 256 << 20;
 
 /// What says which key a row is for.
 pub(super) enum Owners {
@@ -52,7 +51,7 @@ pub(super) struct Batch {
     width: usize,
     writer: Writer,
     valid_until: Option<usize>,
-    bytes: usize,
+    call: Call,
     /// Buffers for the row at hand.
     spelt: Vec<u8>,
     mark: Vec<u8>,
@@ -65,6 +64,7 @@ impl Batch {
         description: &Arc<Description>,
         keys: impl Iterator<Item = &'a [u8]>,
         owners: Owners,
+        call: &Call,
     ) -> Self {
         Self {
             lookup: lookup.clone(),
@@ -75,7 +75,7 @@ impl Batch {
             width: 0,
             writer: Writer::default(),
             valid_until: None,
-            bytes: 0,
+            call: call.clone(),
             spelt: Vec::new(),
             mark: Vec::new(),
             object: Vec::new(),
@@ -132,7 +132,6 @@ impl Batch {
             value.until = value.until.into_iter().chain(until).min();
         }
         value.json.extend_from_slice(&self.object);
-        self.bytes += self.object.len();
         Ok(())
     }
 }
@@ -143,7 +142,6 @@ impl Sink for Batch {
         self.width = names.len() - added;
         self.valid_until = self.lookup.check_columns(&names[..self.width])?;
         self.writer = Writer::new(&names[..self.width], zone, self.lookup.big_numbers);
-        self.bytes = 0;
         for value in self.values.iter_mut().filter(|value| value.rows > 0) {
             *value = Value { key: std::mem::take(&mut value.key), ..Value::default() };
         }
@@ -160,16 +158,15 @@ impl Sink for Batch {
         value.rows += 1;
         value.shows_spelling = has_key_columns;
         value.is_respelt |= has_key_columns && !self.lookup.spells(&self.spelt, &value.key);
-        if value.error.is_none()
-            && let Err(error) = self.add(index, row)
-        {
-            self.bytes -= std::mem::take(&mut self.values[index].json).len();
+        if value.error.is_some() {
+            return Ok(());
+        }
+        if let Err(error) = self.add(index, row) {
+            self.values[index].json = Vec::new();
             self.values[index].error = Some(error);
+            return Ok(());
         }
-        if self.bytes > MAX_BATCH_BYTES {
-            return Err(Error::with_fault(Fault::Key, "the batch's rows are larger than 256 MiB"));
-        }
-        Ok(())
+        self.call.reserve(self.object.len()).map_err(Error::new)
     }
 }
 

@@ -170,7 +170,7 @@ impl<'a> Load<'a> {
             }
             _ => (&description.one_key, Owners::Numbered),
         };
-        let batch = Batch::new(lookup, description, keys().map(|key| key.text), owners);
+        let batch = Batch::new(lookup, description, keys().map(|key| key.text), owners, self.call);
         let statement = self.statement(query, &set.places);
         let batch = match lookup.database.query(statement, batch, self.call).await {
             Ok(batch) if batch.has_strays => return Ok(false),

@@ -195,6 +195,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let misses = MissesSetup {
             fleet,
             has_peers: node.has_peers,
+            load_memory: &node.load_memory,
             lane: &lane,
             loader: &loader,
             contents: &contents,
@@ -217,6 +218,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             expiry,
             misses,
             refreshes,
+            patrol: node.patrol.clone(),
         };
         let tasks = Tasks::start(&parts, self.changes.map(|changes| changes.poll));
         let running = Arc::new(RunningCache { parts, counters, tasks, shed: shed.clone() });

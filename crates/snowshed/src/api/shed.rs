@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 
 use super::cache::RunningCache;
 use super::{CacheBuilder, FleetCaches, OriginBuilder, ShedBuilder, Status};
-use crate::base::{Error, Key, KeyBuf, Registry, Value, check_name, until};
+use crate::base::{Error, Key, KeyBuf, LoadMemory, Registry, Value, check_name, until};
 use crate::fleet::Fleet;
 use crate::local::Memory;
 use crate::origin::Budgets;
+use crate::tasks::Patrol;
 
 /// One node of a fleet. Clones are the same node, which leaves the fleet on [`Shed::close`], or in the
 /// background once it and all its caches are dropped.
@@ -23,6 +24,8 @@ pub(super) struct Node {
     pub fleet: Fleet,
     pub budgets: Arc<Budgets>,
     pub memory: Arc<Memory>,
+    pub load_memory: Arc<LoadMemory>,
+    pub patrol: Arc<Patrol>,
     /// Whether other nodes may read the store.
     pub has_peers: bool,
     pub caches: Registry<RunningCache>,

@@ -135,7 +135,8 @@ impl ShedBuilder {
             fleet.host.spawn(session);
         }
         let memory = Arc::new(Memory::new(self.memory));
-        Ok(Shed::new(Node { fleet, budgets, memory, has_peers, caches: Default::default() }))
+        let (load_memory, patrol, caches) = Default::default();
+        Ok(Shed::new(Node { fleet, budgets, memory, load_memory, patrol, has_peers, caches }))
     }
 }
 

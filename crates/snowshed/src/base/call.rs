@@ -7,6 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::Room;
+
 /// One call to the origin. It holds a permit from the origin's budget until its last clone is
 /// dropped, so work that outlives the call's future, such as cancelling a query, keeps a clone.
 #[derive(Clone)]
@@ -14,6 +16,7 @@ pub struct Call {
     as_of: Timestamp,
     deadline: Option<Instant>,
     budget: Option<Arc<dyn GivesSeats>>,
+    room: Option<Arc<Room>>,
     _permit: Arc<dyn Any + Send + Sync>,
 }
 
@@ -31,11 +34,15 @@ pub(crate) trait GivesSeats: Send + Sync {
 impl Call {
     /// A call that holds `permit`. Caches make their own; this is for running a loader by itself.
     pub fn new(as_of: Timestamp, permit: impl Any + Send + Sync) -> Self {
-        Self { as_of, deadline: None, budget: None, _permit: Arc::new(permit) }
+        Self { as_of, deadline: None, budget: None, room: None, _permit: Arc::new(permit) }
     }
 
     pub(crate) fn within(self, budget: Arc<dyn GivesSeats>, timeout: Duration) -> Self {
         Self { deadline: Instant::now().checked_add(timeout), budget: Some(budget), ..self }
+    }
+
+    pub(crate) fn with_room(self, room: Option<Arc<Room>>) -> Self {
+        Self { room, ..self }
     }
 
     /// The start of the period being loaded; with no scheduled cutover, now.
@@ -49,6 +56,13 @@ impl Call {
         self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
+    /// Reserves memory for one more row of this size. A loader that reads rows one by one calls this
+    /// for each, and fails as soon as it does. The keys are then loaded again in smaller batches, and
+    /// their callers see no error. It never fails in a call for one key.
+    pub fn reserve(&self, bytes: usize) -> Result<(), NoRoom> {
+        if self.room.as_ref().is_none_or(|room| room.add_row(bytes)) { Ok(()) } else { Err(NoRoom) }
+    }
+
     /// Counts a pooled connection against the origin's `max_concurrency` for as long as the seat lives,
     /// also while it is idle. Each node has one seat beyond that.
     ///
@@ -58,3 +72,9 @@ impl Call {
         self.budget.clone().map(|budget| budget.seat(Arc::new(close_idle)))
     }
 }
+
+/// The error of [`Call::reserve`].
+#[derive(Debug, thiserror::Error)]
+#[error("the batch's rows don't fit in the node's memory for loads")]
+#[non_exhaustive]
+pub struct NoRoom;

@@ -13,18 +13,23 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::contents::Contents;
 use super::flight::Purpose;
 use super::suspects::Suspicion;
 use super::ticket::Ticket;
-use crate::base::{Error, Time};
+use crate::base::{Error, LoadAccount, Room, Time};
 use crate::origin::{Breaker, Lane, Permit, Priority};
 
 /// Flights that began to wait this close together are turned away together.
 const SAME_WAIT: u64 = 20_000;
+/// Batches of large values are cut to about this size.
+const BATCH_BYTES: usize = 8 << 20;
 
 pub(super) struct Batches {
     lane: Arc<Lane>,
     breaker: Arc<Breaker>,
+    memory: Arc<LoadAccount>,
+    contents: Arc<Contents>,
     /// The number of background flights that a caller waits for.
     awaited_in_background: Arc<AtomicUsize>,
     /// The turns of keys that failed with others, and of those that failed alone. The latter may all
@@ -41,6 +46,7 @@ struct BatchKind {
     period: Timestamp,
     background: bool,
     suspicion: Suspicion,
+    most_keys: usize,
 }
 
 struct Gathered {
@@ -60,11 +66,22 @@ impl Batches {
     pub fn new(
         lane: Arc<Lane>,
         breaker: Arc<Breaker>,
-        awaited_in_background: Arc<AtomicUsize>,
+        memory: Arc<LoadAccount>,
+        contents: Arc<Contents>,
     ) -> Self {
+        let awaited_in_background = contents.flights().awaited_in_background();
         let turns = || Arc::new(Semaphore::new((lane.budget.limits.max_concurrency / 4).max(2)));
         let (doubtful_turns, failing_turns, open) = (turns(), turns(), Mutex::default());
-        Self { lane, breaker, awaited_in_background, doubtful_turns, failing_turns, open }
+        Self {
+            lane,
+            breaker,
+            memory,
+            contents,
+            awaited_in_background,
+            doubtful_turns,
+            failing_turns,
+            open,
+        }
     }
 
     /// Puts flights into batches of up to `size`. Returns the batches that are new.
@@ -74,11 +91,16 @@ impl Batches {
             return new_batches;
         }
         let since = self.lane.budget.queue_time();
+        let size = size.min(BATCH_BYTES / self.contents.sizes.mean().max(1));
         let mut open = self.open.lock();
         for ticket in tickets {
             let background = ticket.flight.purpose != Purpose::Caller;
-            let kind =
-                BatchKind { period: ticket.flight.period, background, suspicion: ticket.suspicion };
+            let kind = BatchKind {
+                period: ticket.flight.period,
+                background,
+                suspicion: ticket.suspicion,
+                most_keys: ticket.most_keys,
+            };
             let index = open.iter().position(|batch| batch.kind == kind).unwrap_or_else(|| {
                 let gathered = Arc::new(Gathered { kind, tickets: Mutex::default() });
                 new_batches.push(Batch {
@@ -91,7 +113,7 @@ impl Batches {
             });
             let mut tickets = open[index].tickets.lock();
             tickets.push((ticket, since));
-            let is_full = tickets.len() >= kind.suspicion.batch_size(size);
+            let is_full = tickets.len() >= kind.suspicion.batch_size(size.min(kind.most_keys));
             drop(tickets);
             if is_full {
                 open.swap_remove(index);
@@ -112,39 +134,57 @@ impl Batches {
 }
 
 impl Batch {
-    /// Waits for a permit, and gives it with the batch's flights. Without one, it gives the reason and
-    /// the flights that have waited too long; the others go on waiting in the next call. `None` once no
-    /// flight is left.
+    /// Waits for memory and a permit, and gives the permit with the flights that there is memory for.
+    /// Without them, it gives the reason and the flights that have waited too long. The others go on
+    /// waiting in the next call. `None` once no flight is left.
     pub async fn next(&mut self) -> Option<(Vec<Ticket>, Result<Permit, Error>)> {
         let since = self.gathered.tickets.lock().first()?.1;
-        let permit = self.permit(since).await;
-        let waited_too_long = matches!(permit, Err(Error::Overloaded));
-        Some((self.take(if waited_too_long { since + SAME_WAIT } else { Time::MAX }), permit))
+        Some(match self.wait(since).await {
+            Ok((room, permit)) => {
+                // More flights may have joined meanwhile.
+                room.try_for(self.len(), self.batches.contents.sizes.mean());
+                let mut tickets = self.take(Time::MAX, room.keys());
+                tickets.iter_mut().for_each(|ticket| ticket.room = Some(room.clone()));
+                (tickets, Ok(permit))
+            }
+            Err(Error::Overloaded) => {
+                (self.take(since + SAME_WAIT, usize::MAX), Err(Error::Overloaded))
+            }
+            Err(error) => (self.take(Time::MAX, usize::MAX), Err(error)),
+        })
     }
 
-    async fn permit(&mut self, since: Time) -> Result<Permit, Error> {
-        let Batches { lane, breaker, awaited_in_background, .. } = &*self.batches;
+    async fn wait(&mut self, since: Time) -> Result<(Arc<Room>, Permit), Error> {
+        let Batches { lane, breaker, memory, contents, awaited_in_background, .. } = &*self.batches;
         let kind = self.gathered.kind;
         breaker.check(kind.suspicion.call_kind())?;
-        if let (Some(turns), None) = (self.batches.turns(kind.suspicion), &self.turn) {
+        let time_left = || {
             let waited = Duration::from_micros(lane.budget.queue_time().saturating_sub(since));
-            let turn =
-                timeout(lane.budget.limits.queue_wait.saturating_sub(waited), turns.acquire_owned());
-            self.turn = turn.await.map_err(|_| Error::Overloaded)?.ok();
+            lane.budget.limits.queue_wait.saturating_sub(waited)
+        };
+        if let (Some(turns), None) = (self.batches.turns(kind.suspicion), &self.turn) {
+            let turn = timeout(time_left(), turns.acquire_owned()).await;
+            self.turn = turn.map_err(|_| Error::Overloaded)?.ok();
         }
+        let room = timeout(time_left(), memory.room(self.len(), contents.sizes.mean())).await;
+        let room = room.map_err(|_| Error::Overloaded)?;
         let priority = if kind.background {
             Priority::Background(awaited_in_background.clone())
         } else {
             Priority::Caller
         };
-        lane.permit(since, priority).await
+        Ok((room, lane.permit(since, priority).await?))
     }
 
-    /// Takes the flights that were waiting by `time`, and closes the batch if those are all.
-    fn take(&self, time: Time) -> Vec<Ticket> {
+    fn len(&self) -> usize {
+        self.gathered.tickets.lock().len()
+    }
+
+    /// Takes up to `most` flights that were waiting by `time`, and closes the batch if those are all.
+    fn take(&self, time: Time, most: usize) -> Vec<Ticket> {
         let mut open = self.batches.open.lock();
         let mut tickets = self.gathered.tickets.lock();
-        let taken = tickets.extract_if(.., |(_, since)| *since <= time);
+        let taken = tickets.extract_if(.., |(_, since)| *since <= time).take(most);
         let taken = taken.map(|(ticket, _)| ticket).collect();
         if tickets.is_empty() {
             open.retain(|batch| !Arc::ptr_eq(batch, &self.gathered));
@@ -155,6 +195,6 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        self.take(Time::MAX);
+        self.take(Time::MAX, usize::MAX);
     }
 }

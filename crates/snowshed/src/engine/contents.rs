@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
@@ -17,6 +17,7 @@ use super::flight::{Flight, Flights, NewFlight, Purpose};
 use super::pins::Pins;
 use super::stamp::{Stamp, Stamps};
 use super::sweep_request::SweepRequest;
+use super::value_sizes::ValueSizes;
 use crate::base::{Error, KeyBuf, KeyRule, Latch, Time};
 use crate::filter::KeyFilter;
 use crate::fleet::{Change, Declaration, PinMark, Subscriber};
@@ -34,7 +35,7 @@ pub(crate) struct Contents {
     flights: Mutex<Flights>,
     pins: Mutex<Pins>,
     memory: Arc<Memory>,
-    mean_value_size: AtomicUsize,
+    pub(super) sizes: ValueSizes,
     invalidations: AtomicU64,
     pub local: Arc<dyn AnyLocalTier>,
     pub filter: Option<Arc<KeyFilter>>,
@@ -44,6 +45,8 @@ pub(crate) struct Contents {
     pub sweep: SweepRequest,
     /// Says that the period was closed early, and must be worked out again.
     pub period_in_doubt: Notify,
+    /// Says that the store's copy of the pins may differ from this node's.
+    pub pins_in_doubt: Notify,
 }
 
 /// How one flight ended.
@@ -77,7 +80,7 @@ impl Contents {
             flights: Mutex::new(Flights::new(stamps, seed)),
             pins: Mutex::new(pins),
             memory,
-            mean_value_size: AtomicUsize::new(0),
+            sizes: ValueSizes::default(),
             invalidations: AtomicU64::new(0),
             local,
             filter,
@@ -85,6 +88,7 @@ impl Contents {
             identified,
             sweep: SweepRequest::default(),
             period_in_doubt: Notify::new(),
+            pins_in_doubt: Notify::new(),
         }
     }
 
@@ -110,11 +114,6 @@ impl Contents {
         self.pins.lock()
     }
 
-    /// The mean size of the values that came last, which keeps batches of large ones short.
-    pub(super) fn mean_value_size(&self) -> usize {
-        self.mean_value_size.load(Relaxed)
-    }
-
     /// The number of keys whose invalidation has been applied.
     pub fn invalidations(&self) -> u64 {
         self.invalidations.load(Relaxed)
@@ -128,6 +127,7 @@ impl Contents {
         source: Source,
         attached: bool,
     ) -> Vec<NewFlight> {
+        self.sizes.note(ends.iter().filter_map(|end| Some(end.found.as_ref().ok()?.size)));
         let mut next = Vec::new();
         {
             let (mut flights, pins) = (self.flights.lock(), self.pins.lock());
@@ -151,8 +151,6 @@ impl Contents {
             let outcome = found.as_ref().map(|row| (row.value.clone(), source));
             let _ = flight.outcome.set(outcome.map_err(Error::clone));
         }
-        let sizes = ends.iter().filter_map(|end| Some(end.found.as_ref().ok()?.size));
-        self.mean_value_size.store(sizes.sum::<usize>() / ends.len().max(1), Relaxed);
         self.memory.free();
         next
     }
@@ -243,6 +241,7 @@ impl Subscriber for Contents {
         }
         if let Change::Pin(marks) = change {
             self.merge_pins(marks.iter().map(|(key, mark)| (key, *mark)));
+            self.pins_in_doubt.notify_one();
         }
         let keys = change.dropped();
         if !keys.is_empty() {
@@ -264,6 +263,7 @@ impl Subscriber for Contents {
         flights.stamps.generation = generation;
         self.hide_all(&mut flights);
         drop(flights);
+        self.pins_in_doubt.notify_one();
         self.filter.iter().for_each(|filter| filter.switch_off());
     }
 

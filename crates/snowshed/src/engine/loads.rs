@@ -14,11 +14,8 @@ use super::periods::Periods;
 use super::suspects::{Suspects, Suspicion};
 use super::ticket::Ticket;
 use super::typed::{AnyLoader, FreshRow};
-use crate::base::{Clock, Error, RetryAfter};
+use crate::base::{Call, Clock, Error, RetryAfter};
 use crate::origin::{Breaker, Permit};
-
-/// Batches of large values are cut to about this size.
-const BATCH_BYTES: usize = 8 << 20;
 
 pub(crate) struct Loads {
     pub(super) clock: Clock,
@@ -35,9 +32,9 @@ pub(crate) struct Loads {
 }
 
 /// What came of a batch.
-pub(super) enum Attempt {
+pub(super) enum BatchEnd {
     /// One outcome for each flight.
-    Ended(Vec<LoadOutcome>),
+    Outcomes(Vec<LoadOutcome>),
     /// Its flights must be loaded again, in smaller batches.
     Split,
 }
@@ -66,7 +63,7 @@ impl Loads {
     }
 
     pub(super) fn batch_size(&self) -> usize {
-        self.loader.batch_size().min(BATCH_BYTES / self.contents.mean_value_size().max(1))
+        self.loader.batch_size()
     }
 
     /// Adds what this node holds against these keys to what the shared tier said.
@@ -84,10 +81,10 @@ impl Loads {
         &self,
         tickets: &mut [Ticket],
         permit: Result<Permit, Error>,
-    ) -> Attempt {
+    ) -> BatchEnd {
         let (count, suspicion) = (tickets.len(), tickets[0].suspicion);
         let for_all = |outcome: fn(Error) -> LoadOutcome, error: Error| {
-            Attempt::Ended((0..count).map(|_| outcome(error.clone())).collect())
+            BatchEnd::Outcomes((0..count).map(|_| outcome(error.clone())).collect())
         };
         let admit = |permit| self.breaker.admit(suspicion.call_kind()).map(|()| permit);
         let permit = match permit.and_then(admit) {
@@ -100,18 +97,28 @@ impl Loads {
         let is_group = suspicion == Suspicion::FailedInBatch && count > 1;
         let timeout = if is_group { self.group_timeout() } else { self.timeout };
         let rows = self.call_loader(tickets, permit, timeout).await;
+        let room = tickets[0].room.clone().expect("a batch with a permit has room");
+        room.record(rows.iter().flatten().flatten().map(FreshRow::size).sum());
+        if let (Err(_), Some(value_size)) = (&rows, room.overflow()) {
+            // The origin did answer.
+            self.breaker.report(suspicion.call_kind(), None);
+            self.contents.sizes.note(std::iter::once(value_size));
+            tickets.iter_mut().for_each(|ticket| ticket.most_keys = count.div_ceil(4));
+            return BatchEnd::Split;
+        }
+        self.report(suspicion, count, rows.as_ref().err());
         self.periods.wait_out_early_change().await;
         match rows {
             Ok(rows) => {
                 self.set_suspicion(tickets, Suspicion::None);
                 let outcome =
                     |row: Result<_, _>| row.map_or_else(LoadOutcome::Failed, LoadOutcome::Loaded);
-                Attempt::Ended(rows.into_iter().map(outcome).collect())
+                BatchEnd::Outcomes(rows.into_iter().map(outcome).collect())
             }
             Err(error) if asks_for_pause(&error) => for_all(LoadOutcome::Failed, error),
             Err(_) if is_group => {
                 tickets.iter_mut().for_each(|ticket| ticket.suspicion = Suspicion::FailedInGroup);
-                Attempt::Split
+                BatchEnd::Split
             }
             Err(error) => {
                 let found =
@@ -147,18 +154,26 @@ impl Loads {
         let parent = ParentLoad(tickets.iter().map(|ticket| ticket.flight.clone()).collect());
         let as_of = self.periods.as_of(tickets[0].flight.period);
 
-        let load = async |call| parent.run(self.loader.load(&keys, &call)).await;
+        let room = tickets[0].room.clone();
+        let load =
+            async |call: Call| parent.run(self.loader.load(&keys, &call.with_room(room))).await;
         let span = tracing::debug_span!("load", cache, keys = keys.len());
         let rows = permit.call_within(timeout, as_of, load).instrument(span).await;
 
-        if self.breaker.report(tickets[0].suspicion.call_kind(), rows.as_ref().err()) {
-            tracing::warn!(cache, "loads keep failing, so the breaker is open");
-        }
-        match &rows {
-            Ok(_) => self.expiry.note_load(self.clock.now() - started),
-            Err(error) => tracing::warn!(cache, keys = keys.len(), %error, "a load failed"),
+        if rows.is_ok() {
+            self.expiry.note_load(self.clock.now() - started);
         }
         rows
+    }
+
+    fn report(&self, suspicion: Suspicion, keys: usize, failure: Option<&Error>) {
+        let cache = self.contents.name();
+        if self.breaker.report(suspicion.call_kind(), failure) {
+            tracing::warn!(cache, "loads keep failing, so the breaker is open");
+        }
+        if let Some(error) = failure {
+            tracing::warn!(cache, keys, %error, "a load failed");
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use super::counters::Counters;
 use super::expiry::Expiry;
 use super::flight::{Flight, Flights, Joined, KeyRequest, NewFlight, ParentLoad, Purpose};
 use super::gate::Gate;
-use super::loads::{Attempt, Loads};
+use super::loads::{BatchEnd, Loads};
 use super::miss_budget::Allowance;
 use super::periods::Periods;
 use super::shared_tier::SharedTier;
@@ -25,8 +25,8 @@ use super::suspects::Suspects;
 use super::ticket::Ticket;
 use super::typed::AnyLoader;
 use crate::base::{
-    BatchQueue, Error, Host, KeyBuf, MAX_KEY_BYTES, SendsBatches, Time, Turn, micros, until,
-    weight_of,
+    BatchQueue, Error, Host, KeyBuf, LoadAccount, LoadMemory, MAX_KEY_BYTES, SendsBatches, Time,
+    Turn, micros, until, weight_of,
 };
 use crate::filter::Verdict;
 use crate::fleet::{Change, Fleet, Presence, Writer};
@@ -127,13 +127,13 @@ impl Misses {
 
     /// The rest of [`Misses::fetch`], in a task for each batch.
     fn load(self: &Arc<Self>, tickets: Vec<Ticket>) {
-        // 5. The flights join batches, which wait for the origin's permits.
+        // 5. The flights join batches, which wait for memory and for the origin's permits.
         for mut batch in self.batches.add(tickets, self.loads.batch_size()) {
             let this = self.clone();
             self.host.spawn(async move {
                 while let Some((mut tickets, permit)) = batch.next().await {
                     // 6. Call the loader. If the batch has to be split, go back to 5.
-                    let Attempt::Ended(outcomes) = this.loads.load(&mut tickets, permit).await
+                    let BatchEnd::Outcomes(outcomes) = this.loads.load(&mut tickets, permit).await
                     else {
                         this.load(tickets);
                         continue;
@@ -299,7 +299,7 @@ impl SendsBatches for Misses {
     }
 
     fn weight(&self, _: &Ticket) -> usize {
-        weight_of(self.contents.mean_value_size())
+        weight_of(self.contents.sizes.mean())
     }
 
     async fn send(self: Arc<Self>, tickets: Vec<Ticket>, _turn: Turn<Self>) {
@@ -311,6 +311,7 @@ impl SendsBatches for Misses {
 pub(crate) struct MissesSetup<'a> {
     pub fleet: &'a Fleet,
     pub has_peers: bool,
+    pub load_memory: &'a Arc<LoadMemory>,
     pub lane: &'a Arc<Lane>,
     pub loader: &'a Arc<dyn AnyLoader>,
     pub contents: &'a Arc<Contents>,
@@ -324,7 +325,7 @@ impl MissesSetup<'_> {
     pub fn build(self) -> Arc<Misses> {
         let Self { fleet, lane, loader, contents, periods, expiry, .. } = self;
         let breaker = Arc::new(Breaker::new(fleet.host.clock));
-        let awaited = contents.flights().awaited_in_background();
+        let memory = LoadAccount::new(self.load_memory.clone());
         Arc::new(Misses {
             host: fleet.host.clone(),
             presence: fleet.presence.clone(),
@@ -343,9 +344,15 @@ impl MissesSetup<'_> {
                 contents: contents.clone(),
                 periods: periods.clone(),
                 expiry: expiry.clone(),
+                memory: self.load_memory.clone(),
                 has_peers: self.has_peers,
             },
-            batches: Arc::new(Batches::new(lane.clone(), breaker.clone(), awaited)),
+            batches: Arc::new(Batches::new(
+                lane.clone(),
+                breaker.clone(),
+                memory,
+                contents.clone(),
+            )),
             loads: Loads {
                 clock: fleet.host.clock,
                 loader: loader.clone(),

@@ -24,6 +24,7 @@ mod suspects;
 mod sweep_request;
 mod ticket;
 mod typed;
+mod value_sizes;
 
 pub(crate) use self::answer::Outcome;
 pub use self::answer::{Answer, Peeked, Source};

@@ -15,7 +15,7 @@ use super::shared_value::{self, ValueFacts};
 use super::stamp::Stamp;
 use super::ticket::{EarlierClaims, Ticket};
 use super::typed::{AnyLoader, FreshRow};
-use crate::base::{Error, Host, Time, micros};
+use crate::base::{Error, Host, LoadMemory, Time, micros};
 use crate::fleet::{Leases, StoreClock};
 use crate::local::Row;
 use crate::store::{Claim, Claimed, Ending, Lease, Settlement, entry_key};
@@ -26,6 +26,8 @@ const MAX_LEASES_MET: u8 = 3;
 /// When a value's type changes and its `version` doesn't, old and new code can't decode each other's
 /// values. Each then moves on to the next stamp until it has a slot of its own, up to this many.
 const MAX_UNDECODABLE: u8 = 3;
+/// The most that one claim reads, unless a single entry is larger.
+const CLAIM_BYTES: usize = 8 << 20;
 
 pub(super) struct SharedTier {
     pub host: Arc<Host>,
@@ -35,6 +37,7 @@ pub(super) struct SharedTier {
     pub contents: Arc<Contents>,
     pub periods: Arc<Periods>,
     pub expiry: Arc<Expiry>,
+    pub memory: Arc<LoadMemory>,
     /// Whether other nodes may read the store. If not, a value there would only be a second copy.
     pub has_peers: bool,
 }
@@ -78,6 +81,9 @@ impl SharedTier {
             return sorted;
         }
         self.leases.fills_caught_up().await;
+        let (count, bytes) = self.readable(&tickets).await;
+        sorted.waiting.extend(tickets.drain(count..).map(|ticket| (ticket, Duration::ZERO)));
+        let _memory = self.memory.for_read(bytes).await;
         // One token serves them all, since no two have the same key and stamp, and Redis's Lua
         // then keeps one copy of it.
         let token = self.host.random.next();
@@ -99,6 +105,27 @@ impl SharedTier {
             }
         }
         sorted
+    }
+
+    /// How many of these keys one claim can read, and the most bytes that they may bring. If their values
+    /// may be large, this first asks the store for their sizes.
+    async fn readable(&self, tickets: &[Ticket]) -> (usize, usize) {
+        let (count, sizes) = (tickets.len(), &self.contents.sizes);
+        match sizes.largest() {
+            Some(largest) if count * largest <= CLAIM_BYTES => return (count, count * largest),
+            _ if count == 1 => return (1, sizes.mean()),
+            _ => {}
+        }
+        let key = |ticket: &Ticket| entry_key(self.contents.name(), &ticket.flight.key);
+        let keys: Vec<_> = tickets.iter().map(key).collect();
+        let mut bytes = 0;
+        for (index, size) in self.leases.sizes(&keys).await.into_iter().enumerate() {
+            if bytes > 0 && bytes + size > CLAIM_BYTES {
+                return (index, bytes);
+            }
+            bytes += size;
+        }
+        (count, bytes)
     }
 
     fn claim_for(&self, ticket: &Ticket, stamp: Stamp, token: u64) -> Claim {
@@ -212,8 +239,9 @@ impl SharedTier {
         let period_end = period_end.map(|end| offset.window(end).1);
         let loaded_at = offset.earliest(now).as_millisecond();
         let mut settlements = Vec::with_capacity(tickets.len());
+        let mut room = None;
         let mut finished = Vec::with_capacity(tickets.len());
-        for (ticket, outcome) in tickets.into_iter().zip(outcomes) {
+        for (mut ticket, outcome) in tickets.into_iter().zip(outcomes) {
             let (found, ending, keep) = match outcome {
                 LoadOutcome::Loaded(fresh) => {
                     let keep = self.has_peers
@@ -234,6 +262,7 @@ impl SharedTier {
                 // A caller on another node has priority there, and may yet get a permit.
                 LoadOutcome::TurnedAway(error) => (Err(error), Ending::Release, false),
             };
+            room = ticket.room.take();
             if let Some(lease) = ticket.flight.lease.get().cloned() {
                 let for_waiters = !keep;
                 // Under a guess, the stamp may be another database's.
@@ -243,7 +272,7 @@ impl SharedTier {
             }
             finished.push((ticket, found));
         }
-        self.leases.settle(settlements);
+        self.leases.settle(settlements, room);
         finished
     }
 

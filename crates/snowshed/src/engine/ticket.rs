@@ -7,6 +7,7 @@ use super::contents::Contents;
 use super::flight::{Flight, NewFlight};
 use super::stamp::Stamp;
 use super::suspects::Suspicion;
+use crate::base::Room;
 
 pub(crate) struct Ticket {
     contents: Arc<Contents>,
@@ -15,6 +16,10 @@ pub(crate) struct Ticket {
     pub(super) stamp: Option<Stamp>,
     pub(super) claims: EarlierClaims,
     pub(super) suspicion: Suspicion,
+    /// The most keys in its batch, after a larger one did not fit in memory.
+    pub(super) most_keys: usize,
+    /// Its batch's memory, once that has a permit.
+    pub(super) room: Option<Arc<Room>>,
 }
 
 /// What a flight has met in the shared tier so far.
@@ -41,6 +46,8 @@ impl Ticket {
             stamp,
             claims: EarlierClaims::default(),
             suspicion: Suspicion::None,
+            most_keys: usize::MAX,
+            room: None,
         }
     }
 }

@@ -20,6 +20,12 @@ pub(crate) struct FreshRow {
     pub until: Option<Timestamp>,
 }
 
+impl FreshRow {
+    pub fn size(&self) -> usize {
+        self.value.as_ref().map_or(0, |(_, encoding)| encoding.len())
+    }
+}
+
 type FreshRows = Result<Vec<Result<FreshRow, Error>>, BoxError>;
 
 pub(crate) trait AnyLoader: Send + Sync {

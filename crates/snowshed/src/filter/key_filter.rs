@@ -123,6 +123,9 @@ impl KeyFilter {
     }
 
     pub fn apply(&self, change: &Change) {
+        if let Change::NewSnapshot = change {
+            return self.needs_attention.notify_one();
+        }
         let state = &mut *self.state.write();
         if let Some(pending) = &mut state.pending {
             pending.note(change);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Presence, Standing};
-use crate::base::{BatchQueue, Error, Host, SendsBatches, Turn, until, weight_of};
+use crate::base::{BatchQueue, Error, Host, Room, SendsBatches, Turn, until, weight_of};
 use crate::store::{Claim, Claimed, Ending, Lease, Settlement, Store, StoreKey};
 
 /// Extensions in each `liveness`. With ten, a stall of most of `liveness` loses no lease.
@@ -15,16 +15,19 @@ pub(crate) const EXTENSIONS: u32 = 10;
 
 /// While fills of more weight than this wait or are on the wire, no new leases are asked for.
 const BACKLOG: usize = 4000;
-/// The weight of fills that may wait all the same, for leases already held: 256 MiB of large values.
-/// Past it, leases end without their values.
-const MAX_WAITING: usize = 65_536;
+/// The weight of fills that may wait all the same, for leases already held: 64 MiB. Only values
+/// that were far larger than expected get past it, and then, leases end without their values.
+const MAX_WAITING: usize = 16_384;
 
 pub(crate) struct Leases {
     host: Arc<Host>,
     store: Arc<dyn Store>,
     presence: Arc<Presence>,
-    settlements: BatchQueue<Settlement>,
+    settlements: BatchQueue<QueuedSettlement>,
 }
+
+/// With the memory of its load, which is in use until the store has the value.
+type QueuedSettlement = (Settlement, Option<Arc<Room>>);
 
 impl Leases {
     pub(super) fn new(host: Arc<Host>, store: Arc<dyn Store>, presence: Arc<Presence>) -> Self {
@@ -46,18 +49,24 @@ impl Leases {
         until(self.presence.detached(), self.store.claim(claims, self.presence.liveness())).await
     }
 
+    /// The size of each key's entry. If the store can't say, no claim will read it either.
+    pub async fn sizes(&self, keys: &[StoreKey]) -> Vec<usize> {
+        let sizes = until(self.presence.detached(), self.store.sizes(keys)).await;
+        sizes.into_iter().flatten().map(Result::unwrap_or_default).collect()
+    }
+
     /// Whether each lease was still held.
     pub async fn extend(&self, leases: &[Lease]) -> Vec<Result<bool, Error>> {
         self.store.extend(leases, self.presence.liveness()).await
     }
 
     /// Ends leases in the background, leaving their outcomes in the shared tier.
-    pub fn settle(self: &Arc<Self>, mut settlements: Vec<Settlement>) {
+    pub fn settle(self: &Arc<Self>, mut settlements: Vec<Settlement>, room: Option<Arc<Room>>) {
         if self.settlements.weight() > MAX_WAITING {
-            let large = settlements.iter_mut().filter(|settlement| self.weight(settlement) > 1);
+            let large = settlements.iter_mut().filter(|settlement| weight(settlement) > 1);
             large.for_each(|settlement| settlement.ending = Ending::Release);
         }
-        self.submit(settlements);
+        self.submit(settlements.into_iter().map(|settlement| (settlement, room.clone())));
     }
 
     /// Runs `work` as the only node of the fleet that does. `None` if another holds the lease on
@@ -88,27 +97,32 @@ impl Leases {
 }
 
 impl SendsBatches for Leases {
-    type Item = Settlement;
+    type Item = QueuedSettlement;
     /// A lease is not extended while its fill waits here, so a whole sweep goes out at once.
     const TURNS: usize = 16;
 
-    fn queue(&self) -> &BatchQueue<Settlement> {
+    fn queue(&self) -> &BatchQueue<QueuedSettlement> {
         &self.settlements
     }
 
-    fn weight(&self, settlement: &Settlement) -> usize {
-        match &settlement.ending {
-            Ending::Fill { bytes, .. } => weight_of(bytes.len()),
-            _ => 1,
-        }
+    fn weight(&self, (settlement, _): &QueuedSettlement) -> usize {
+        weight(settlement)
     }
 
-    async fn send(self: Arc<Self>, settlements: Vec<Settlement>, _turn: Turn<Self>) {
+    async fn send(self: Arc<Self>, queued: Vec<QueuedSettlement>, _turn: Turn<Self>) {
+        let (settlements, _rooms): (Vec<_>, Vec<_>) = queued.into_iter().unzip();
         // A lease that can't be ended runs out by itself.
         let answers = until(self.presence.detached(), self.store.settle(&settlements)).await;
         if let Some(Err(error)) = answers.into_iter().flatten().find(Result::is_err) {
             tracing::debug!(%error, "a fill was not stored");
         }
+    }
+}
+
+fn weight(settlement: &Settlement) -> usize {
+    match &settlement.ending {
+        Ending::Fill { bytes, .. } => weight_of(bytes.len()),
+        _ => 1,
     }
 }
 
@@ -120,6 +134,7 @@ struct ReleaseOnDrop<'a> {
 impl Drop for ReleaseOnDrop<'_> {
     fn drop(&mut self) {
         let lease = self.lease.clone();
-        self.leases.settle(vec![Settlement { lease, ending: Ending::Release, for_waiters: true }]);
+        self.leases
+            .settle(vec![Settlement { lease, ending: Ending::Release, for_waiters: true }], None);
     }
 }

@@ -13,6 +13,7 @@ const CUTOVER: u8 = REQUIRED | 3;
 const ANNOUNCE: u8 = REQUIRED | 4;
 const REMOVE: u8 = 5;
 const PIN: u8 = 6;
+const NEW_SNAPSHOT: u8 = 7;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Record {
@@ -34,6 +35,8 @@ pub(crate) enum Change {
     Remove { snapshot: u64, hashes: Vec<u64> },
     /// These keys were pinned or unpinned.
     Pin(Vec<(KeyBuf, PinMark)>),
+    /// The store has a new snapshot of the cache's filter.
+    NewSnapshot,
     /// A required change of a later release. This node drops all that it holds of the cache; the writer,
     /// which knows what the change means, has seen to the shared tier.
     Unknown,
@@ -70,7 +73,7 @@ impl Change {
             Self::Invalidate(keys) | Self::Forget(keys) | Self::Announce(keys) => keys.len(),
             Self::Remove { hashes, .. } => hashes.len(),
             Self::Pin(marks) => marks.len(),
-            Self::Cutover | Self::Unknown => 0,
+            Self::Cutover | Self::NewSnapshot | Self::Unknown => 0,
         };
         keys.max(1)
     }
@@ -85,6 +88,7 @@ impl Change {
                 fields::push(bytes, REMOVE, &(cache, (snapshot, hashes)))
             }
             Self::Pin(marks) => fields::push(bytes, PIN, &(cache, marks)),
+            Self::NewSnapshot => fields::push(bytes, NEW_SNAPSHOT, &cache),
             Self::Unknown => unreachable!("no node writes a change that it doesn't know"),
         }
     }
@@ -103,6 +107,7 @@ impl Change {
                 after_name(field).map(|(snapshot, hashes)| Self::Remove { snapshot, hashes })?
             }
             PIN => Self::Pin(after_name(field)?),
+            NEW_SNAPSHOT => Self::NewSnapshot,
             _ if field.is_required() => Self::Unknown,
             _ => return Ok(None),
         }))

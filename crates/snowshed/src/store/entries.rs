@@ -27,6 +27,9 @@ pub trait Entries: Send + Sync + 'static {
     /// Ends each lease and wakes its waiters. `false` means that it was lost, and nothing was written.
     fn settle<'a>(&'a self, settlements: &'a [Settlement]) -> Answers<'a, bool>;
 
+    /// About how many bytes each key holds, which is the most that a claim of it reads.
+    fn sizes<'a>(&'a self, keys: &'a [StoreKey]) -> Answers<'a, usize>;
+
     /// Removes all that each key holds: values, leases or a blob.
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()>;
 }

@@ -4,6 +4,7 @@ mod background;
 mod changes;
 mod filter;
 mod identity;
+mod patrol;
 mod pins;
 mod refresh;
 mod schedule;
@@ -17,6 +18,7 @@ pub use self::changes::Changes;
 pub(crate) use self::changes::PollSettings;
 use self::filter::FilterKeeper;
 pub(crate) use self::filter::remove;
+pub(crate) use self::patrol::Patrol;
 use self::pins::PinKeeper;
 use crate::base::{Host, Latch, until};
 use crate::engine::{AnyLoader, Contents, Expiry, Misses, Periods, RefreshQueue};
@@ -34,6 +36,7 @@ pub(crate) struct CacheParts {
     pub expiry: Arc<Expiry>,
     pub misses: Arc<Misses>,
     pub refreshes: Arc<RefreshQueue>,
+    pub patrol: Arc<Patrol>,
 }
 
 /// One cache's running tasks. Dropping this ends them.

@@ -5,17 +5,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::sleep;
 
-use super::CacheParts;
 use super::background::Background;
-use crate::base::{Clock, Error, KeyBuf, Latch};
+use super::{CacheParts, Patrol};
+use crate::base::{Clock, Error, KeyBuf, Latch, until};
 use crate::engine::{Contents, Expiry, Purpose};
 use crate::fleet::{Change, PinMark, Presence, StoreClock, Writer};
 use crate::store::{Store, blob, cache_key};
 
 const MAX_PINS: usize = 100_000;
 const SYNC_EVERY: Duration = Duration::from_secs(1);
+/// The syncs after a start or a change. The first may come before another node has stored its pins.
+const PROMPT_SYNCS: u32 = 3;
 
 pub(crate) struct PinKeeper {
     clock: Clock,
@@ -26,6 +29,7 @@ pub(crate) struct PinKeeper {
     contents: Arc<Contents>,
     expiry: Arc<Expiry>,
     background: Arc<Background>,
+    patrol: Arc<Patrol>,
     /// Set once the store's pins have been read, and their keys loaded.
     pub(super) loaded: Latch,
 }
@@ -42,6 +46,7 @@ impl PinKeeper {
             contents: contents.clone(),
             expiry: expiry.clone(),
             background,
+            patrol: parts.patrol.clone(),
             loaded: Latch::default(),
         }
     }
@@ -98,17 +103,31 @@ impl PinKeeper {
     }
 
     pub(super) async fn keep_stored(self: Arc<Self>) {
+        let mut prompt_syncs = PROMPT_SYNCS;
         loop {
             self.presence.attached().await;
-            if let Err(error) = self.sync().await {
-                let cache = self.contents.name();
-                tracing::debug!(cache, %error, "the store's pins are not up to date");
+            if self.contents.pins_in_doubt.notified().now_or_never().is_some() {
+                prompt_syncs = PROMPT_SYNCS;
+            }
+            match self.sync().await {
+                Ok(()) => prompt_syncs = prompt_syncs.saturating_sub(1),
+                Err(error) => {
+                    let cache = self.contents.name();
+                    tracing::debug!(cache, %error, "the store's pins are not up to date");
+                }
             }
             if !self.loaded.is_set() {
                 self.load_those_due().await;
                 self.loaded.set();
             }
-            sleep(SYNC_EVERY).await;
+            if prompt_syncs > 0 {
+                sleep(SYNC_EVERY).await;
+            } else if until(self.contents.pins_in_doubt.notified(), self.patrol.turn())
+                .await
+                .is_none()
+            {
+                prompt_syncs = PROMPT_SYNCS;
+            }
         }
     }
 

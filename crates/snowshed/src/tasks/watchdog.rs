@@ -1,5 +1,5 @@
 //! Extends the leases of a cache's flights, so that a slow load is not taken over by another node. Each
-//! flight ends by its origin's `queue_wait` and `timeout`, so no lease is extended for ever.
+//! try at a load ends by its origin's `queue_wait` and `timeout`, and a flight has few, so no lease is extended for ever.
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use crate::redis::{all_read, change_all, node, node_with, origin};
 
 /// The rules that the manual gives.
 const ACL: &str = "~snowshed:* &snowshed:* +hello +ping +select +info +time +eval +evalsha +script|load \
-    +get +mget +getrange +set +del +unlink +hget +hset +hdel +hstrlen +publish +subscribe +asking +cluster|slots";
+    +get +mget +getrange +strlen +set +del +unlink +hget +hset +hdel +hstrlen +publish +subscribe +asking +cluster|slots";
 
 /// Two nodes share loads, and hear of invalidations.
 async fn works_as_a_fleet(builder: impl Fn() -> ShedBuilder) {

@@ -60,6 +60,10 @@ impl Entry {
         Self { replication_id, slots: Vec::new() }
     }
 
+    pub fn size(&self) -> usize {
+        self.slots.iter().map(|slot| slot.value.len()).sum()
+    }
+
     /// Drops the slots that have expired, and says whether any are left.
     pub fn prune(&mut self, now: Time) -> bool {
         self.slots.retain(|slot| slot.is_needed(now));

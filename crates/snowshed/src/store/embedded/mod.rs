@@ -210,6 +210,12 @@ impl Entries for Embedded {
         })
     }
 
+    fn sizes<'a>(&'a self, keys: &'a [StoreKey]) -> Answers<'a, usize> {
+        self.step(|state, _| {
+            keys.iter().map(|key| Ok(state.data.entries.get(key).map_or(0, Entry::size))).collect()
+        })
+    }
+
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()> {
         self.step(|state, _| {
             for key in keys {

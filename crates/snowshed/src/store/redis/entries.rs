@@ -6,7 +6,7 @@ use ::redis::{Cmd, Value, cmd};
 
 use super::link::{Link, Request};
 use super::script::{self, Script};
-use super::{Redis, layout, number, unexpected};
+use super::{Redis, layout, number, parse, unexpected};
 use crate::base::Error;
 use crate::store::*;
 
@@ -178,6 +178,18 @@ impl Entries for Redis {
                 }
             }
             self.for_each_key(&self.work, &requests, settlements.len(), held).await
+        })
+    }
+
+    fn sizes<'a>(&'a self, keys: &'a [StoreKey]) -> Answers<'a, usize> {
+        let request = |key: &StoreKey| {
+            let mut request = Request::plain(0, cmd("STRLEN"));
+            request.slot = self.add_key(&mut request.command, key);
+            request
+        };
+        let requests: Vec<_> = keys.iter().map(request).collect();
+        Box::pin(async move {
+            self.work.run(&requests).await.into_iter().map(|reply| parse(reply?)).collect()
         })
     }
 

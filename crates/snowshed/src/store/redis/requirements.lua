@@ -7,7 +7,7 @@ local key, channel = KEYS[1], ARGV[1]
 local needed = {
   {'ping'}, {'eval', '', '1', key}, {'script', 'load', ''}, {'publish', channel, ''}, {'subscribe', channel},
   {'get', key}, {'mget', key}, {'getrange', key, '0', '0'}, {'set', key, ''}, {'del', key}, {'unlink', key},
-  {'hget', key, ''}, {'hset', key, '', ''}, {'hdel', key, ''}, {'hstrlen', key, ''},
+  {'strlen', key}, {'hget', key, ''}, {'hset', key, '', ''}, {'hdel', key, ''}, {'hstrlen', key, ''},
 }
 if string.find(redis.call('INFO', 'cluster'), 'cluster_enabled:1', 1, true) then
   needed[#needed + 1] = {'asking'}

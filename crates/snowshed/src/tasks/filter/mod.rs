@@ -15,16 +15,17 @@ use tracing::Instrument;
 
 pub(crate) use self::remove::remove;
 use self::snapshots::Snapshots;
-use super::CacheParts;
+use super::{CacheParts, Patrol};
 use crate::base::{Error, Latch, Time, compute, micros, until};
 use crate::engine::{Contents, Periods};
 use crate::filter::{FilterStatus, KeyFilter, NewSnapshot, SnapshotHead};
-use crate::fleet::Fleet;
+use crate::fleet::{Change, Fleet};
 use crate::origin::{Budget, Permit};
 use crate::store::{LOG_BYTES, LOG_RECORDS, Position};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The pause between looks while there is no filter, or somebody waits for a scan.
+/// The pause between checks of whether there is work to do.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// The same while there is no filter, or somebody waits for a scan.
 const EAGER: Duration = Duration::from_millis(100);
 /// An early scan waits this long after the last one, and twenty times that scan's length.
 const MIN_AGE: u64 = 10_000_000;
@@ -38,6 +39,7 @@ pub(crate) struct FilterKeeper {
     periods: Arc<Periods>,
     filter: Arc<KeyFilter>,
     snapshots: Snapshots,
+    patrol: Arc<Patrol>,
     /// Why the last attempt at a new filter failed.
     error: Mutex<Option<String>>,
     /// Callers who wait for a scan.
@@ -75,6 +77,12 @@ impl Moment {
     }
 }
 
+enum LookEnd {
+    Done,
+    /// The log will say when it has finished, but not if it fails.
+    AnotherNodeScans,
+}
+
 enum ScanEnd {
     Published,
     /// A cutover, a gap in the log or a wrong guess at the origin made the scan useless.
@@ -97,6 +105,7 @@ impl FilterKeeper {
                 &filter.settings,
             ),
             filter,
+            patrol: parts.patrol.clone(),
             error: Mutex::default(),
             callers: Mutex::default(),
             settled: Latch::default(),
@@ -131,7 +140,6 @@ impl FilterKeeper {
         let mut earlier = EarlierLooks::default();
         loop {
             self.fleet.presence.attached().await;
-            self.filter.share_spot_checks(self.fleet.roster.members().count);
             let outcome = self.look(&mut earlier).await;
             self.filter.stop_collecting();
             if let Err(error) = &outcome {
@@ -141,9 +149,30 @@ impl FilterKeeper {
             if in_use || outcome.is_err() {
                 self.settled.set();
             }
-            let eager = outcome.is_ok() && (!in_use || self.has_callers());
-            let pause = sleep(if eager { EAGER } else { LOOK_EVERY });
+            let pause = async {
+                match outcome {
+                    Ok(LookEnd::AnotherNodeScans) if self.has_callers() => sleep(EAGER).await,
+                    Ok(LookEnd::AnotherNodeScans) | Err(_) => sleep(CHECK_EVERY).await,
+                    Ok(LookEnd::Done) => {
+                        _ = until(self.patrol.turn(), self.work_is_due(&earlier)).await
+                    }
+                }
+            };
             until(self.filter.needs_attention.notified(), pause).await;
+        }
+    }
+
+    /// Ends once this node's own filter calls for a scan, or for a newer delta in the store.
+    async fn work_is_due(&self, earlier: &EarlierLooks) {
+        loop {
+            self.filter.share_spot_checks(self.fleet.roster.members().count);
+            let eager = self.filter.head().is_none() || self.has_callers();
+            sleep(if eager { EAGER } else { CHECK_EVERY }).await;
+            let own = self.filter.head();
+            let needs_delta = own.is_some() && self.log_if_far_on(earlier).is_some();
+            if needs_delta || self.is_scan_due(own.as_ref(), earlier) {
+                return;
+            }
         }
     }
 
@@ -157,7 +186,7 @@ impl FilterKeeper {
         }
     }
 
-    async fn look(&self, earlier: &mut EarlierLooks) -> Result<(), Error> {
+    async fn look(&self, earlier: &mut EarlierLooks) -> Result<LookEnd, Error> {
         self.contents.identified.wait().await;
         self.periods.wait_until_open().await?;
         let stored = self.stored_head().await?;
@@ -168,17 +197,17 @@ impl FilterKeeper {
             self.adopt(head, earlier).await?;
         }
         if !self.is_scan_due(stored.as_ref(), earlier) {
-            return self.keep_delta_recent(earlier).await;
+            return self.keep_delta_recent(earlier).await.map(|()| LookEnd::Done);
         }
         let scan = async {
             // Another node may have finished a scan since the head was read.
             if self.has_callers() || self.stored_head().await? == stored {
                 self.scan(earlier).await?;
             }
-            Ok(())
+            Ok(LookEnd::Done)
         };
         let lease_key = self.snapshots.lease_key(self.moment(|| ()).origin);
-        self.fleet.leases.lead(lease_key, scan).await?.unwrap_or(Ok(()))
+        self.fleet.leases.lead(lease_key, scan).await?.unwrap_or(Ok(LookEnd::AnotherNodeScans))
     }
 
     /// The head of the store's snapshot, if that is of this epoch, generation, period and origin.
@@ -303,24 +332,32 @@ impl FilterKeeper {
         *self.error.lock() = None;
         self.write_delta().await?;
         self.snapshots.publish(&head).await?;
+        // A node that doesn't hear of it finds it on its patrol.
+        drop(self.fleet.writer.write(self.contents.name(), Change::NewSnapshot));
         Ok(ScanEnd::Published)
     }
 
     /// A node that fetches the snapshot needs the log from the stored delta on. So the delta is written
     /// again well before the log is trimmed past it, unless another node has done that.
     async fn keep_delta_recent(&self, earlier: &mut EarlierLooks) -> Result<(), Error> {
-        let (index, bytes) = self.fleet.log.between_records(|now| (now.at.index, now.bytes));
-        let (checked_index, checked_bytes) = earlier.delta_checked;
-        let is_recent = index.abs_diff(checked_index) < LOG_RECORDS / 4
-            && bytes - checked_bytes < LOG_BYTES as u64 / 4;
-        if let Some(own) = self.filter.head().filter(|_| !is_recent) {
+        if let (Some(own), Some((index, bytes))) = (self.filter.head(), self.log_if_far_on(earlier))
+        {
             let stored_index = self.snapshots.delta_index(own.id).await?;
-            if stored_index.is_none_or(|stored| stored <= checked_index.midpoint(index)) {
+            if stored_index.is_none_or(|stored| stored <= earlier.delta_checked.0.midpoint(index)) {
                 self.write_delta().await?;
             }
             earlier.delta_checked = (index, bytes);
         }
         Ok(())
+    }
+
+    /// The log's index and size, if it has moved far since the store's delta was known to be recent.
+    fn log_if_far_on(&self, earlier: &EarlierLooks) -> Option<(u64, u64)> {
+        let (index, bytes) = self.fleet.log.between_records(|now| (now.at.index, now.bytes));
+        let (checked_index, checked_bytes) = earlier.delta_checked;
+        let is_far = index.abs_diff(checked_index) >= LOG_RECORDS / 4
+            || bytes - checked_bytes >= LOG_BYTES as u64 / 4;
+        is_far.then_some((index, bytes))
     }
 
     async fn write_delta(&self) -> Result<(), Error> {
