@@ -17,15 +17,23 @@ pub enum Fault {
     KillNode,
     PauseRedis,
     CutConnections,
+    /// The table of another cache.
+    LockTable,
 }
 
 impl Fault {
     /// Emptying Redis would hide its growth, so that happens only in the first third of the run.
     pub fn of(round: usize, rounds: usize) -> Self {
         use Fault::*;
-        let all = [FlushRedis, RestartRedis, PauseNode, KillNode, PauseRedis, CutConnections];
+        let all =
+            [FlushRedis, RestartRedis, PauseNode, KillNode, PauseRedis, CutConnections, LockTable];
         let allowed = if round < rounds / 3 { &all[..] } else { &all[2..] };
         allowed[round % allowed.len()]
+    }
+
+    /// Whether the healthy cache must fail no read, and the fleet keep to its limit on connections.
+    pub fn is_contained(self) -> bool {
+        matches!(self, Self::LockTable)
     }
 
     pub async fn strike(self, nodes: &mut [Node], redis: &Redis, database: &Database) {
@@ -45,6 +53,11 @@ impl Fault {
                 redis.pause();
                 sleep(Duration::from_secs(2)).await;
                 redis.resume();
+            }
+            Self::LockTable => {
+                const LOCK: &str = "BEGIN; LOCK locked; SELECT pg_sleep(8); COMMIT";
+                let client = database.pool.get().await.expect("connect to PostgreSQL");
+                client.batch_execute(LOCK).await.expect("lock a table");
             }
             Self::CutConnections => {
                 redis.command(&["CLIENT", "KILL", "TYPE", "normal"]);

@@ -63,7 +63,7 @@ impl Traffic {
     }
 
     fn links(&self) -> Vec<Link<'_>> {
-        self.urls.iter().map(|url| Link { url, connection: None }).collect()
+        self.urls.iter().map(|url| Link::to(url)).collect()
     }
 
     fn popular(&self) -> u64 {
@@ -142,13 +142,17 @@ fn answer(id: u64, value: &Option<String>) -> Answer {
 }
 
 /// A connection that is opened again after any failure.
-struct Link<'a> {
+pub struct Link<'a> {
     url: &'a str,
     connection: Option<MultiplexedConnection>,
 }
 
-impl Link<'_> {
-    async fn send<T: FromRedisValue>(&mut self, command: &Cmd) -> Option<T> {
+impl<'a> Link<'a> {
+    pub fn to(url: &'a str) -> Self {
+        Self { url, connection: None }
+    }
+
+    pub async fn send<T: FromRedisValue>(&mut self, command: &Cmd) -> Option<T> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => client::connect(self.url).await.ok()?,
