@@ -16,7 +16,7 @@ use crate::KeyPart;
 use crate::Kind;
 
 /// The most rows that are read to learn how they spell a key.
-pub(super) const MAX_SPELLINGS: usize = 1000;
+const MAX_SPELLINGS: usize = 1000;
 
 /// Functions whose result is a value of its own. Any other is taken to respell its argument.
 const NEW_VALUES: &str = "abs bin_to_uuid date hex inet_aton inet_ntoa length md5 month sha1 sha256 \

@@ -14,7 +14,7 @@ use super::time::Zone;
 use super::{Ignores, KeyColumn, Lookup, Slot};
 use crate::KeyPart;
 use crate::error::Fault;
-use crate::{Error, Kind};
+use crate::{Case, Error, KeyRule, Kind};
 
 pub(super) struct Description {
     /// When the database was asked.
@@ -23,6 +23,8 @@ pub(super) struct Description {
     pub(super) one_key: Arc<Template>,
     /// A simple query's form for many keys. Both forms then end with the key's columns.
     pub(super) all_keys: Option<Arc<Template>>,
+    /// Whether a key's answer is one row of a simple query, so that a second row would be an error.
+    pub(super) is_one_row: bool,
     /// See [`Prepared::repeats`](super::Prepared::repeats).
     pub(super) repeats: bool,
     pub(super) slots: Arc<[Slot]>,
@@ -31,6 +33,17 @@ pub(super) struct Description {
     pub(super) unseen: Vec<usize>,
     /// For parts that are times.
     pub(super) zone: Zone,
+}
+
+impl Description {
+    /// Whether an invalidation of any spelling that the query matches to this key reaches it.
+    pub(super) fn is_plain(&self, rule: &KeyRule, key: &[u8]) -> bool {
+        let keeps_case =
+            |it: &ComparedColumn| !it.column.caseless && it.column.ignores != Ignores::Anything;
+        let is_sensitive = self.unseen.is_empty() && self.columns.iter().all(keeps_case);
+        let case = if is_sensitive { Case::Sensitive } else { Case::Insensitive };
+        rule.plain_spelling(key, case).is_some_and(|plain| plain == key)
+    }
 }
 
 /// A column that the query compares with a part of the key.
@@ -88,6 +101,7 @@ impl Lookup {
             asked,
             one_key,
             all_keys: simple.map(|SimpleQuery { all_keys, .. }| all_keys.clone()),
+            is_one_row: simple.is_some_and(|simple| !simple.merges_rows) && !self.many,
             repeats: prepared.repeats,
             slots: slots.into(),
             columns,

@@ -2,9 +2,9 @@
 //! in two ways only: a simple query takes keys that the database can't confuse in one `IN`, and
 //! PostgreSQL repeats any query for each key of an array. Every other key has a statement to itself.
 //!
-//! An answer is kept only if invalidating its rows would reach it. That is so if they spell the key as
-//! it was asked for; or, where no row shows a spelling, if it is the plain one, which is invalidated
-//! with each of the others.
+//! An answer is kept only if invalidating any row that it has, or may come to have, would reach it. Where
+//! the database matches keys loosely, that is so for the plain spelling, which is invalidated with each of
+//! the others; and for the spelling of a key's one row, if it can't have a second.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -15,7 +15,6 @@ use jiff::Timestamp;
 use snowshed::{Call, Loaded};
 
 use super::batch::{Batch, Owners};
-use super::comparison::MAX_SPELLINGS;
 use super::description::Description;
 use super::row::{Row, Scalar};
 use super::template::Template;
@@ -78,9 +77,12 @@ struct Key<'a> {
 /// How the rows that the database matches to a key spell it.
 #[derive(Clone, Copy, PartialEq)]
 enum Spelling {
-    Same,
+    /// It matches no other spelling.
+    Exact,
+    /// Some row spells it in another way.
     Other,
-    Unknown,
+    /// None is known to, but one that is added may.
+    Unsure,
 }
 
 /// Keys that share a statement, by their places in the batch.
@@ -194,11 +196,11 @@ impl<'a> Load<'a> {
             let key = &mut self.keys[*place];
             let is_kept = match key.spelling {
                 _ if value.is_respelt => false,
-                Spelling::Same => true,
+                Spelling::Exact => true,
                 Spelling::Other => false,
-                Spelling::Unknown => {
-                    value.shows_spelling
-                        || lookup.rule.plain_spelling(key.text).is_some_and(|it| it == key.text)
+                Spelling::Unsure => {
+                    (description.is_one_row && value.shows_spelling)
+                        || description.is_plain(&lookup.rule, key.text)
                 }
             };
             key.outcome = match value.into_outcome(lookup.many) {
@@ -234,7 +236,7 @@ impl<'a> Load<'a> {
         if key.fit >= Fit::Respelt {
             return Ok(Spelling::Other);
         }
-        let (mut asked, mut shown, mut is_sure) = (Vec::new(), Vec::new(), true);
+        let mut is_exact = self.description.unseen.is_empty();
         for column in &self.description.columns {
             let Some(query) = &column.spellings else { continue };
             if column.column.ignores == Ignores::Nothing
@@ -242,9 +244,14 @@ impl<'a> Load<'a> {
             {
                 continue;
             }
+            is_exact = false;
             if self.description.all_keys.is_some() {
                 // A simple query's own rows will show it.
-                return Ok(Spelling::Unknown);
+                return Ok(Spelling::Unsure);
+            }
+            if !self.description.is_plain(rule, key.text) {
+                // Its answer won't be kept, whatever the rows show.
+                break;
             }
             let found = Spellings::new(&rule.parts()[column.part]);
             let statement = self.statement(query, &[place]);
@@ -262,12 +269,8 @@ impl<'a> Load<'a> {
                     return Ok(Spelling::Other);
                 }
             }
-            is_sure &= found.len() <= MAX_SPELLINGS;
-            asked.push(column.part);
-            shown.extend(found.first().map(|_| column.part));
         }
-        is_sure &= self.description.unseen.is_empty() && asked.iter().all(|it| shown.contains(it));
-        Ok(if is_sure { Spelling::Same } else { Spelling::Unknown })
+        Ok(if is_exact { Spelling::Exact } else { Spelling::Unsure })
     }
 }
 
@@ -291,7 +294,7 @@ impl<'a> Key<'a> {
         if (taken.count_ones() as usize) < lookup.rule.parts().len() {
             fit = Fit::NotAtAll;
         }
-        Self { text, fit, cells, spelling: Spelling::Unknown, outcome: Loaded::Absent }
+        Self { text, fit, cells, spelling: Spelling::Unsure, outcome: Loaded::Absent }
     }
 }
 

@@ -126,8 +126,8 @@ impl Lookup {
         self.respelt_warning.call_once(|| {
             tracing::warn!(
                 query = self.query.template.text,
-                "the database may have matched a key to a row that spells it differently; such rows \
-                 are served but not cached, unless the key's `type` or `case` makes the spellings one"
+                "the database matches several spellings to one key, so some answers are served but not \
+                 cached; the key's `type` or `case` can make the spellings one"
             );
         });
     }

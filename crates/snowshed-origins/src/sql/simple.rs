@@ -32,6 +32,8 @@ const AGGREGATES: &str = "array_agg avg bool_and bool_or count group_concat json
 pub(super) struct SimpleQuery {
     pub(super) one_key: Arc<Template>,
     pub(super) all_keys: Arc<Template>,
+    /// Whether it has a `GROUP BY`.
+    pub(super) merges_rows: bool,
 }
 
 impl SimpleQuery {
@@ -49,7 +51,10 @@ impl SimpleQuery {
         let named = columns.iter().zip(0..).map(|(it, slot)| format!("{it} AS snowshed_{slot}"));
         let one_key = template.with_columns(&named.collect::<Vec<_>>().join(", "), kind)?;
         let all_keys = one_key.with_all_keys(&columns.join(", "))?;
-        Some(Self { one_key: one_key.into(), all_keys: all_keys.into() })
+        let groups = syntax.body.as_select().map(|select| &select.group_by);
+        let merges_rows =
+            !matches!(groups, Some(GroupByExpr::Expressions(none, _)) if none.is_empty());
+        Some(Self { one_key: one_key.into(), all_keys: all_keys.into(), merges_rows })
     }
 }
 

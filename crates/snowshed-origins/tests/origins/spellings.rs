@@ -1,6 +1,6 @@
 //! Keys that a database reads more loosely than their rule does, or can't read at all.
 
-use snowshed::{Loaded, Loader};
+use snowshed::{Case, Loaded, Loader};
 use testkit::Postgres;
 
 use crate::fixture::*;
@@ -74,6 +74,13 @@ async fn a_key_gets_its_rows_of_every_spelling(db: Db) {
         load(&db.source_with(BY_K, TEXT, |settings| settings.many = true), &["a", "A", "b"]).await;
     let both = format!("uncached [{},{}]", row("a"), row("A"));
     assert_eq!(outcomes, [both.clone(), both, format!("[{}]", row("b"))]);
+
+    // Invalidating a new row `Ann` would not reach `ANN`.
+    db.run("INSERT INTO t VALUES ('ANN')").await;
+    let many = db.source_with(BY_K, TEXT, |settings| settings.many = true);
+    assert_eq!(load(&many, &["ANN"]).await, [format!("uncached [{}]", row("ANN"))]);
+    let count = db.source("SELECT count(*) AS n FROM t WHERE k = :key GROUP BY k", TEXT);
+    assert_eq!(load(&count, &["ANN"]).await, [r#"uncached {"n":1}"#]);
 }
 
 async fn cases_that_the_database_tells_apart_stay_apart(db: Db) {
@@ -136,7 +143,11 @@ async fn a_value_without_its_key_is_kept_only_under_its_row_s_spelling(db: Db) {
         ] {
             let query = query.replace("KEY", condition);
             let outcomes = load(&db.source(&query, TEXT), &[own, other]).await;
-            assert_eq!(outcomes, [r#"{"v":1}"#, r#"uncached {"v":1}"#], "{query}");
+            // Anywhere else, a row that is added as `ALICE` could change the answer for `Alice`.
+            let is_one_row = query.starts_with("SELECT v FROM t WHERE loose") && condition != like;
+            let of_own =
+                if own == "7" || is_one_row { r#"{"v":1}"# } else { r#"uncached {"v":1}"# };
+            assert_eq!(outcomes, [of_own, r#"uncached {"v":1}"#], "{query}");
         }
     }
 }
@@ -148,13 +159,16 @@ async fn where_no_row_shows_a_spelling_only_the_plain_one_is_kept(db: Db) {
     let keys = ["bob", "Bob"].map(Vec::from);
     let absences = db.source(BY_K, TEXT).load(&keys, &call()).await.unwrap();
     assert!(matches!(absences[..], [Loaded::Absent, Loaded::AbsentUntil(_)]));
-    assert_eq!(count.key_rule().plain_spelling("Bób".as_bytes()).unwrap(), b"bob");
+    assert_eq!(
+        count.key_rule().plain_spelling("Bøß ".as_bytes(), Case::Insensitive).unwrap(),
+        b"boss"
+    );
 
     let query = "WITH p AS (SELECT lower(:key) AS name) SELECT k FROM t, p WHERE lower(k) = name";
     let unseen = db.source(query, TEXT);
     assert_says(&unseen.check().await.unwrap()[0], "only keys in lower case");
     assert_eq!(load(&unseen, &["alice", "ALICE"]).await, [row("Alice"), uncached("Alice")]);
-    assert_eq!(unseen.key_rule().plain_spelling(b"Alice").unwrap(), b"alice");
+    assert_eq!(unseen.key_rule().plain_spelling(b"Alice", Case::Insensitive).unwrap(), b"alice");
     assert_fails(scan(&unseen, "SELECT k FROM t").await, "would hide rows");
 
     let pattern = db.pick("'%' || :key || '%'", "concat('%', :key, '%')", "'%' || :key || '%'");
@@ -232,10 +246,10 @@ async fn a_key_that_the_character_set_cannot_hold_is_absent() {
     {
         table(&db, key_type, "('tea'), ('thé'), ('?')").await;
         for query in [BY_K, "SELECT k FROM t WHERE k = :key LIMIT 1"] {
-            assert_eq!(
-                load(&db.source(query, TEXT), &["🍵", "tea", "茶", "thé"]).await,
-                ["absent".into(), row("tea"), "absent".into(), row("thé")]
-            );
+            let mut outcomes = load(&db.source(query, TEXT), &["🍵", "tea", "茶", "thé"]).await;
+            // Whether it is kept depends on the collation.
+            assert!(outcomes.pop().unwrap().ends_with(&row("thé")));
+            assert_eq!(outcomes, ["absent".into(), row("tea"), "absent".into()]);
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::client::{Reply, Resp, request};
 const BASE: &str = r#"
 [origin.db]
 url = "sqlite://shop.db"
+queue_wait = "1m"
 
 [origin.api]
 url = "${API}"

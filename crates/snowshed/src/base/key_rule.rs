@@ -4,9 +4,7 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
-use jiff::Timestamp;
 use regex::bytes::{Regex, RegexBuilder};
-use unicode_normalization::UnicodeNormalization;
 use uuid::Uuid;
 
 use super::{Case, Error, KeySettings, KeyType, MAX_KEY_BYTES};
@@ -111,17 +109,6 @@ impl KeyRule {
     pub(crate) fn respells(&self) -> bool {
         self.loose
             || self.parts.iter().any(|part| !matches!(part, KeyPart::Text { caseless: false, .. }))
-    }
-
-    /// The key that `key` and its usual other spellings all lead to, if the rule takes that. Each text part
-    /// is in lower case, or upper if the rule takes only that, with no accents or outer spaces; or else it
-    /// is a number, a UUID or a time in its canonical form.
-    pub fn plain_spelling(&self, key: &[u8]) -> Option<Vec<u8>> {
-        let in_case = |case: fn(&str) -> String| {
-            let parts: Vec<_> = self.split(key).map(|part| plain_part(part, case)).collect();
-            self.canonical(&parts.join(&b':')).map(Cow::into_owned)
-        };
-        in_case(str::to_owned).or_else(|| in_case(str::to_uppercase))
     }
 
     /// The canonical form of `key`, or `None` if it breaks the rule.
@@ -307,21 +294,4 @@ fn canonical_text(bytes: &[u8], caseless: bool) -> Option<(Cow<'_, [u8]>, usize)
 
 fn respelt<'a>(text: &'a [u8], canonical: &str) -> Cow<'a, [u8]> {
     if text == canonical.as_bytes() { Cow::Borrowed(text) } else { Cow::Owned(canonical.into()) }
-}
-
-fn plain_part(part: &[u8], case: fn(&str) -> String) -> Vec<u8> {
-    let trimmed = part.trim_ascii();
-    if let Some(id) =
-        canonical_int(trimmed, &(i128::MIN..=i128::MAX)).or_else(|| canonical_uuid(part))
-    {
-        return id.into_owned();
-    }
-    let text = String::from_utf8_lossy(trimmed);
-    if let Ok(time) = text.parse::<Timestamp>() {
-        return time.to_string().into();
-    }
-    let is_accent = |letter: &char| ('\u{300}'..='\u{36f}').contains(letter);
-    let bare: String =
-        text.nfkd().filter(|letter| !is_accent(letter)).nfc().map(KeyPart::fold_case).collect();
-    case(&bare).into()
 }

@@ -13,6 +13,7 @@ mod key_settings;
 mod load_memory;
 mod loader;
 mod name;
+mod plain_spelling;
 pub(crate) mod random;
 mod rate;
 mod registry;

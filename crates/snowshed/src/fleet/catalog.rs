@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use parking_lot::RwLock;
 
 use super::{Change, Record};
-use crate::base::{KeyBuf, KeyBytes, KeyRule, KeySettings};
+use crate::base::{Case, KeyBuf, KeyBytes, KeyRule, KeySettings};
 use crate::store::fields::{self, REQUIRED, Unreadable};
 use crate::store::{CATALOG_SIZE, CatalogPage, Position};
 
@@ -124,8 +124,11 @@ impl KnownCaches {
 fn add_spellings(rule: &KeyRule, key: &KeyBuf, others: &mut Vec<KeyBuf>) {
     key.bytes().with_slice(|given| {
         let canonical = rule.canonical(given);
-        let plain = rule.is_loosely_matched().then(|| rule.plain_spelling(given)).flatten();
-        let spellings = canonical.as_deref().into_iter().chain(plain.as_deref());
+        let plain = [Case::Sensitive, Case::Insensitive].map(|case| {
+            rule.is_loosely_matched().then(|| rule.plain_spelling(given, case)).flatten()
+        });
+        let spellings =
+            canonical.as_deref().into_iter().chain(plain.iter().flatten().map(Vec::as_slice));
         others
             .extend(spellings.filter(|it| *it != given).map(|it| KeyBuf::from(KeyBytes::from(it))));
     })
