@@ -16,7 +16,8 @@ fn metrics_say_where_each_read_was_answered_and_name_no_key() {
         |source| node.metric(&format!(r#"snowshed_reads_total{{cache="item",source="{source}"}}"#));
     assert_eq!(["origin", "local", "key_rule", "shared"].map(reads), [1.0, 3.0, 1.0, 0.0]);
     assert_eq!(node.metric(r#"snowshed_reads_spared_total{cache="item"}"#), 4.0);
-    assert_eq!(node.metric(r#"snowshed_origin_calls_total{origin="db"}"#), 1.0);
+    // The load, and asking the database what it is.
+    assert_eq!(node.metric(r#"snowshed_origin_calls_total{origin="db"}"#), 2.0);
     assert_eq!(node.metric(r#"snowshed_miss_wait_seconds_bucket{cache="item",le="+Inf"}"#), 1.0);
     assert_eq!(node.metric(r#"snowshed_connections{protocol="resp"}"#), 1.0);
     assert!(node.metric("snowshed_tasks") >= 4.0);

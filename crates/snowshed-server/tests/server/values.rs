@@ -41,14 +41,15 @@ fn keys_with_any_characters_or_none_are_distinct() {
 #[test]
 fn values_that_look_like_absence_come_back_as_they_are_from_either_tier() {
     let redis = Redis::start();
-    let store = format!("[store]\nurl = '{}'", redis.url());
-    let [loader, reader] = ["", ""].map(|_| {
-        Node::start(&format!(
-            "[cache.any]\norigin = 'api'\npath = '/rows/{{key}}'\nversion = 1\n{store}"
-        ))
-    });
+    let api = testkit::HttpOrigin::start();
+    let config = format!(
+        "[cache.any]\norigin = 'one'\npath = '/rows/{{key}}'\n[origin.one]\nurl = '{}'\n[store]\nurl = '{}'",
+        api.url(),
+        redis.url()
+    );
+    let [loader, reader] = [(); 2].map(|()| Node::start(&config));
     let values = ["", "null", "\0", "$-1\r\n", "_\r\n", "-ERR no"];
-    values.iter().enumerate().for_each(|(key, value)| loader.api.set(key, value));
+    values.iter().enumerate().for_each(|(key, value)| api.set(key, value));
     for node in [&loader, &reader] {
         for (key, value) in values.iter().enumerate() {
             assert_eq!(
@@ -61,7 +62,7 @@ fn values_that_look_like_absence_come_back_as_they_are_from_either_tier() {
         let many = node.http("GET /v1/any?key=0&key=1&key=absent").json();
         assert_eq!(many, json!({"0": "", "1": "null", "absent": null}));
     }
-    assert_eq!(reader.api.loads(0) + reader.api.loads(1), 0);
+    assert_eq!([api.loads(0), api.loads(1)], [1, 1]);
 }
 
 #[test]

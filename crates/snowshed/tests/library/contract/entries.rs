@@ -85,7 +85,7 @@ pub async fn a_refresh_leases_beside_the_value_and_its_failure_keeps_it(it: &Sub
     assert!(it.settle(lease(1, 10), Ending::Fail(b"down".into())).await);
     assert_eq!(value_of(it.claim(1, 11).await), b"row");
 
-    assert_eq!(it.ask(refresh(12)).await, Claimed::Leased);
+    assert_eq!(it.ask(refresh(12)).await, Claimed::LeasedAfter(b"down".into()));
     let ends = Some(Timestamp::now() + LONG);
     it.settle(lease(1, 12), Ending::Fill { bytes: b"new".into(), life: 3 * LONG, ends }).await;
     let hit = it.ask(refresh(13)).await;
