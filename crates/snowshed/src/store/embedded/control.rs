@@ -211,7 +211,6 @@ impl ControlKey {
         }
         let is_young = self.age(now) < self.longest;
         let permits = self.origins.entry(request.origin.clone()).or_default();
-        permits.retain(|node| self.present.contains_key(&node));
-        permits.answer(request, now, is_young)
+        permits.answer(request, |node| self.present.contains_key(&node), now, is_young)
     }
 }

@@ -147,20 +147,18 @@ impl Permits {
         *holder = Holder { held, doubtful, serial: holder.serial, ..Holder::default() };
     }
 
-    pub fn retain(&mut self, is_present: impl Fn(u64) -> bool) {
-        self.holders.retain(|node, _| is_present(*node));
-    }
-
     /// The grant, and the nodes to wake. `is_young` is for an epoch that is not yet `liveness` old.
     pub fn answer(
         &mut self,
         request: &PermitRequest,
+        is_present: impl Fn(u64) -> bool,
         now: Time,
         is_young: bool,
     ) -> (Grant, Vec<u64>) {
         if self.holders.get(&request.node).is_some_and(|own| own.serial >= request.serial) {
             return (Grant::Refused, Vec::new());
         }
+        self.holders.retain(|node, _| is_present(*node));
         let mut own = self.take_holder(request, now);
         let mut survey = self.survey(&own, request.limit, now, is_young);
         let rate = request.per_second.map(|per_second| Rate::smooth(per_second.into()));

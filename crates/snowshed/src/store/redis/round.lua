@@ -47,8 +47,8 @@ local function advance(nodes)
   fleet.confirmed, fleet.pushed = fleet.head, fleet.head
   redis.call('HDEL', KEYS[1], 'round')
   local message = struct.pack('<c1c8I8', 'c', fleet.epoch, fleet.confirmed)
-  for writer in string.gmatch(fleet.round_writers .. fleet.next_writers, NODE) do
-    redis.call('PUBLISH', channel .. '/' .. writer, message)
-  end
+  local writers = {}
+  for writer in string.gmatch(fleet.round_writers .. fleet.next_writers, NODE) do writers[writer] = true end
+  for writer in pairs(writers) do redis.call('PUBLISH', channel .. '/' .. writer, message) end
   fleet.round_writers, fleet.next_writers = '', ''
 end
