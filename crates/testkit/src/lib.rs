@@ -22,6 +22,7 @@ mod redis;
 mod sentinel;
 mod server;
 mod sql;
+mod stopped_clock;
 mod wait;
 
 pub use self::redis::Redis;
@@ -40,6 +41,7 @@ pub use process::{Process, Signal};
 pub use proxy::{Proxy, Tripwire};
 pub use sentinel::Sentinel;
 pub use sql::{Database, SqlServer};
+pub use stopped_clock::StoppedClock;
 pub use wait::{PATIENCE, eventually, eventually_async};
 
 /// The user that the databases, and Redis with an ACL, let in.

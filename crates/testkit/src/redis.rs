@@ -9,7 +9,7 @@ use redis::{FromRedisValue, RedisResult, Value};
 use crate::port::Port;
 use crate::process::Signal;
 use crate::server::Server;
-use crate::{Certificates, Folder, PASSWORD, PATIENCE, Sentinel, USER};
+use crate::{Certificates, Folder, PASSWORD, PATIENCE, Sentinel, StoppedClock, USER};
 
 const ADMIN: &str = "testkit";
 const CONFIG_FILE: &str = "redis.conf";
@@ -71,13 +71,22 @@ impl Redis {
         Self { login: format!("{USER}:{PASSWORD}@"), ..Self::with(&args) }
     }
 
+    /// Starts a server whose wall clock is `clock`.
+    pub fn on_clock(clock: &StoppedClock) -> Self {
+        Self::launch(DEFAULTS, |command| clock.govern(command))
+    }
+
     pub(crate) fn from_config(config: &str, args: &[&str]) -> Self {
+        Self::launch(config, |command| _ = command.args(args))
+    }
+
+    fn launch(config: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (folder, port) = (Folder::new(), Port::claim());
         let mut command =
             Command::new(std::env::var_os("SNOWSHED_TEST_REDIS").unwrap_or("redis-server".into()));
         let access =
             format!("bind 127.0.0.1\nport {}\nuser {ADMIN} on nopass ~* &* +@all\n", port.number);
-        command.arg(folder.write(CONFIG_FILE, access + config)).args(args);
+        adjust(command.arg(folder.write(CONFIG_FILE, access + config)));
         let server = Server::spawn(command, Signal::KILL, folder, port);
         let redis =
             Self { server, tls_port: None, login: String::new(), paused: AtomicBool::new(false) };
@@ -115,7 +124,8 @@ impl Redis {
         self.send(redis::Cmd::new().arg(words))
     }
 
-    pub(crate) fn send<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
+    /// The same, for a command whose arguments are not all text.
+    pub fn send<T: FromRedisValue>(&self, command: &redis::Cmd) -> RedisResult<T> {
         let url = format!("redis://{ADMIN}:any@127.0.0.1:{}", self.server.port.number);
         let mut connection = redis::Client::open(url)?.get_connection_with_timeout(PATIENCE)?;
         connection.set_read_timeout(Some(PATIENCE))?;

@@ -18,6 +18,7 @@ mod overload;
 mod pins;
 mod scheduled_cutover;
 mod shares;
+mod upgrade;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;

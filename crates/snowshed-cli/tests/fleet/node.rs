@@ -26,7 +26,12 @@ pub struct Node {
 impl Node {
     /// Starts a node on the Redis at `store`. `config` has its origins and caches.
     pub fn start(store: &str, config: &str) -> Self {
-        Self::launch(Command::new(env!("CARGO_BIN_EXE_snowshed")), store, config)
+        Self::of_binary(env!("CARGO_BIN_EXE_snowshed"), store, config)
+    }
+
+    /// Starts a node of any release.
+    pub fn of_binary(path: &str, store: &str, config: &str) -> Self {
+        Self::launch(Command::new(path), store, config)
     }
 
     /// Starts a node whose wall clock is `seconds` ahead. Its monotonic clock is the real one.
