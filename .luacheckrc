@@ -3,7 +3,7 @@ std = "lua51"
 max_line_length = 120
 read_globals = {
   "redis", "struct", "cmsgpack", "KEYS", "ARGV",
-  "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
+  "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "FAILURE_LIFE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
   "RECALL_WAIT", "BARE_LEASE", "CATALOG_SIZE", "CATALOG_AGE", "replication_id", "now",
 }
 
