@@ -1,6 +1,6 @@
 //! A fleet's connections to its database: how many it has, and what it does when they go wrong.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use testkit::{Database, MariaDb, PgBouncer, Postgres, Proxy, Redis, eventually};
 
@@ -46,20 +46,20 @@ fn is_postgres(database: &Database) -> bool {
     database.url().starts_with("postgres")
 }
 
-/// The server's count of other sessions on `database`: all, or those that are running a load.
-fn sessions(database: &Database, only_loading: bool) -> usize {
+/// The server's ids of the nodes' sessions on `database`: all, or those that are running a load.
+fn sessions(database: &Database, only_loading: bool) -> Vec<String> {
     let (all, loading) = match is_postgres(database) {
         true => (
-            "pg_stat_activity WHERE datname = current_database() AND application_name = 'snowshed'",
+            "pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'snowshed'",
             "state = 'active' AND query LIKE '%AS work%'",
         ),
         false => (
-            "information_schema.PROCESSLIST WHERE DB = DATABASE() AND ID <> CONNECTION_ID()",
+            "ID FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND ID <> CONNECTION_ID()",
             "INFO LIKE '%AS work%'",
         ),
     };
     let condition = if only_loading { loading } else { "true" };
-    database.value(&format!("SELECT count(*) FROM {all} AND {condition}")).parse().unwrap()
+    database.query(&format!("SELECT {all} AND {condition} ORDER BY 1")).concat()
 }
 
 #[test]
@@ -75,8 +75,8 @@ fn ten_nodes_that_burst_in_turn_share_their_connections_and_hold_none_once_quiet
     let nodes = fleet::<10>(&redis.url(), &jobs(&database, &origin, "pass(id)"));
     for (node, busy) in nodes.iter().zip(1..) {
         let reads = one_call_each(node, 16 * (busy - 1)..16 * busy);
-        eventually("all of its queries run", || sessions(&database, true) == 16);
-        let open = sessions(&database, false) as u64;
+        eventually("all of its queries run", || sessions(&database, true).len() == 16);
+        let open = sessions(&database, false).len() as u64;
         println!("{open} connections after a burst on each of {busy} nodes");
         // Each node may still have the one on which it asked the database what it is.
         assert!(open <= 16 + nodes.len() as u64, "{open} connections for {busy} busy nodes");
@@ -85,8 +85,8 @@ fn ten_nodes_that_burst_in_turn_share_their_connections_and_hold_none_once_quiet
     }
     let quiet = Instant::now();
     eventually("no connection is left", || {
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        sessions(&database, false) == 0
+        std::thread::sleep(Duration::from_millis(500));
+        sessions(&database, false).is_empty()
     });
     println!("none after {:.0?}", quiet.elapsed());
 }
@@ -121,7 +121,7 @@ fn no_read_fails_when_the_idle_connections_fall_silent() {
         assert_answered(one_call_each(node, 0..16));
         proxy.strand();
         // A connection that has only just answered is trusted.
-        std::thread::sleep(std::time::Duration::from_millis(200));
+        std::thread::sleep(Duration::from_millis(200));
         let silenced = Instant::now();
         assert_answered(one_call_each(node, 16..20));
         println!("answered {:.2?} after the idle connections fell silent", silenced.elapsed());
@@ -130,24 +130,27 @@ fn no_read_fails_when_the_idle_connections_fall_silent() {
 
 #[test]
 fn no_read_fails_when_every_connection_falls_silent_in_the_middle_of_a_query() {
-    for (database, sleep) in
-        [(Postgres::shared().database(), "pg_sleep(1)"), (MariaDb::shared().database(), "SLEEP(1)")]
-    {
-        let Proxied { node, proxy, database, .. } = &Proxied::start(database, false, "", sleep);
-        assert_answered(one_call_each(node, 100..116));
+    for (database, sleep, interrupt) in [
+        (Postgres::shared().database(), "pg_sleep", "SELECT pg_cancel_backend(ID);"),
+        (MariaDb::shared().database(), "SLEEP", "KILL QUERY ID;"),
+    ] {
+        database.execute("CREATE TABLE pause AS SELECT 100 AS seconds");
+        let work = format!("{sleep}((SELECT seconds FROM pause))");
+        let Proxied { node, proxy, database, .. } =
+            &Proxied::start(database, false, ", timeout = '2m'", &work);
         let reads = one_call_each(node, 0..16);
-        // One that is still signing in would wait for the timeout.
-        eventually("each has its connection", || {
-            sessions(database, true) == 16 || node.status()["origins"][0]["running"] == 0
-        });
+        eventually("the queries run", || sessions(database, true).len() == 16);
+        let running = sessions(database, true);
         proxy.strand();
-        let silenced = Instant::now();
-        eventually("they end", || {
-            assert!(sessions(database, true) <= 16, "a query that still ran was started again");
-            node.status()["origins"][0]["running"] == 0
-        });
+        std::thread::sleep(Duration::from_secs(2));
+        assert_eq!(sessions(database, true), running, "no query that still runs is started again");
+
+        // They end, and their answers are lost.
+        database.execute("UPDATE pause SET seconds = 0");
+        database.execute(&running.iter().map(|id| interrupt.replace("ID", id)).collect::<String>());
+        let ended = Instant::now();
         assert_answered(reads);
-        println!("answered {:.2?} after queries of 1 s fell silent", silenced.elapsed());
+        println!("answered {:.2?} after the answers were lost", ended.elapsed());
     }
 }
 
@@ -169,20 +172,28 @@ fn the_database_ends_a_query_whose_cancel_never_arrives() {
             key += 1;
             let (_, mut client) = one_call_each(node, key..key + 1).remove(0);
             assert!(client.receive().unwrap().is_error("TIMEOUT"));
-            let running = sessions(database, true);
+            let running = sessions(database, true).len();
             assert!(running <= 1, "{running} queries run at once");
             seen += running;
             seen >= 2 && dropped[1].tripped()
         });
-        eventually("no query runs", || sessions(database, true) == 0);
+        eventually("no query runs", || sessions(database, true).is_empty());
     }
 }
 
 #[test]
 fn a_scan_has_its_own_time_limit_and_a_shorter_one_of_the_database_s_still_holds() {
     for (database, sleep, shorten) in [
-        (Postgres::shared().database(), "pg_sleep", "ALTER USER NAME SET statement_timeout = 100"),
-        (MariaDb::shared().database(), "SLEEP", "ALTER USER NAME WITH MAX_STATEMENT_TIME 0.1"),
+        (
+            Postgres::shared().database(),
+            "pg_sleep",
+            "ALTER DATABASE NAME SET statement_timeout = 100",
+        ),
+        (
+            MariaDb::start().database(),
+            "SLEEP",
+            "SET GLOBAL /*M! max_statement_time = 0.1 */ /*!50708 max_execution_time = 100 */",
+        ),
     ] {
         let redis = Redis::start();
         let origin = format!("url = '{}', timeout = '1s'", database.url());
@@ -191,14 +202,8 @@ fn a_scan_has_its_own_time_limit_and_a_shorter_one_of_the_database_s_still_holds
         let [node] = fleet(&redis.url(), &format!("{config}\nfilter.keys = '{scan}'"));
         assert_eq!(node.cache("job")["filter"]["keys"], 200);
 
-        let name = format!("hasty_{}", database.name());
-        let login = if is_postgres(&database) { "PASSWORD" } else { "IDENTIFIED BY" };
-        database.execute(&format!(
-            "CREATE USER {name} {login} '{}'; GRANT SELECT ON jobs TO {name}; {}",
-            testkit::PASSWORD,
-            shorten.replace("NAME", &name)
-        ));
-        let config = config.replace(testkit::USER, &name).replace("'1s'", "'1m'");
+        database.execute(&shorten.replace("NAME", database.name()));
+        let config = config.replace("'1s'", "'1m'");
         let redis = Redis::start();
         let [node] = fleet(&redis.url(), &config);
         assert!(node.call("GET job:1").is_error("ORIGIN"));

@@ -45,17 +45,17 @@ fn waiting_for_locks(database: &Database) -> String {
 fn a_locked_table_fails_no_read_of_another_cache() {
     let (redis, database) = (Redis::start(), Postgres::shared().database());
     let caches = table(&database, "locked", "") + &table(&database, "free", "");
-    let nodes =
-        fleet::<3>(&redis.url(), &format!("origin.db.url = '{}'\n{caches}", database.url()));
+    let origin = format!("origin.db = {{ url = '{}', timeout = '2m' }}", database.url());
+    let nodes = fleet::<3>(&redis.url(), &format!("{origin}\n{caches}"));
     while_locked(&database, "locked", || {
         let mut stuck = Vec::new();
-        for (key, node) in (1..=60).zip(nodes.iter().cycle()) {
+        for (key, node) in (1..=40).zip(nodes.iter().cycle()) {
             stuck.push(node.client());
             stuck.last_mut().unwrap().send(&format!("GET locked:{key}")).unwrap();
             sleep(Duration::from_millis(50));
             assert_eq!(node.call(&format!("GET free:{key}")).number("id"), key);
         }
-        assert!(waiting_for_locks(&database) != "0");
+        eventually("it has all that it may", || waiting_for_locks(&database) == "12");
     });
 }
 
