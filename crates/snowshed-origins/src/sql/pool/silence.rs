@@ -64,14 +64,14 @@ impl Pool {
     async fn silence(self: &Arc<Self>, session: &str, heard: &Mutex<Instant>, call: &Call) {
         loop {
             let since = *heard.lock();
-            // A query that has long been at work is asked about less often.
-            sleep_until((since + PATIENCE).max(Instant::now() + since.elapsed() / 2)).await;
+            sleep_until(since + PATIENCE).await;
             if *heard.lock() == since && self.is_waiting(session, since, call).await {
                 sleep(IN_TRANSIT).await;
                 if *heard.lock() == since {
                     return;
                 }
             }
+            sleep(LIST_LIFE).await;
         }
     }
 
