@@ -206,6 +206,8 @@ fn a_scan_has_its_own_time_limit_and_a_shorter_one_of_the_database_s_still_holds
         let config = config.replace("'1s'", "'1m'");
         let redis = Redis::start();
         let [node] = fleet(&redis.url(), &config);
-        assert!(node.call("GET job:1").is_error("ORIGIN"));
+        // MySQL's `SLEEP` may say that it was cut short by giving 1.
+        let reply = node.call("GET job:1");
+        assert!(reply.is_error("ORIGIN") || reply.number("work") == 1, "{reply:?}");
     }
 }
