@@ -32,19 +32,14 @@ impl Shop {
         Client::connect(self.ports[node].load(SeqCst)).ok()?.try_call(command).ok()
     }
 
-    fn read(&self, node: usize) {
-        let oldest_allowed = self.confirmed.each_ref().map(|version| version.load(SeqCst));
-        let Some(Reply::Array(rows)) = self.call(node, &command("MGET", "item", 0..NODES)) else {
-            return;
-        };
-        // The last release gives each failed key an error of its own.
-        let answers = rows.iter().zip(oldest_allowed).filter(|(row, _)| !row.is_error(""));
-        for (row, oldest) in answers {
-            self.answered[node].fetch_add(1, SeqCst);
-            if *row == Reply::Nil || row.number("version") < oldest {
-                let fault = format!("node {node} gave {row:?} after version {oldest}");
-                self.stale_reads.lock().unwrap().push(fault);
-            }
+    fn read(&self, node: usize, key: usize) {
+        let oldest = self.confirmed[key].load(SeqCst);
+        let reply = self.call(node, &format!("GET item:{key}"));
+        let Some(row) = reply.filter(|reply| !matches!(reply, Reply::Error(_))) else { return };
+        self.answered[node].fetch_add(1, SeqCst);
+        if row == Reply::Nil || row.number("version") < oldest {
+            let fault = format!("node {node} gave {row:?} after version {oldest}");
+            self.stale_reads.lock().unwrap().push(fault);
         }
     }
 
@@ -133,9 +128,10 @@ fn through_an_upgrade_and_back_the_pins_survive_and_no_invalidation_leaves_a_sta
         redis.command(&["DEL", "snowshed:control/fleet"]);
         shop.work("all nodes are old again", 0..NODES, 0..NODES);
     };
-    let readers = (0..NODES).map(|node| move || shop.read(node));
+    // A reader for each node and row, so that one which waits for a miss hides no stale hit.
+    let readers = (0..NODES * NODES).map(|index| move || shop.read(index / NODES, index % NODES));
     let writers = (0..NODES).map(|node| move || shop.write(node));
-    while_repeating(Duration::from_millis(20), readers, || {
+    while_repeating(Duration::from_millis(50), readers, || {
         while_repeating(Duration::from_millis(100), writers, upgrade);
     });
     wait_until_whole(&nodes);
