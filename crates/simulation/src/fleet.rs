@@ -99,7 +99,9 @@ impl Fleet {
         let budget = reads.then(|| self.budget(&shed));
         let stuck = (budget.as_ref().filter(|_| self.plan.has_stuck_cache))
             .map(|budget| neighbour::cache(&shed, budget, connection.clone()));
-        let builds_later = reads && self.plan.has_mixed_configs && self.dice.chance(0.4);
+        // A stuck cache that is the only one on its origin may rightly take every permit.
+        let may_build_later = reads && self.plan.has_mixed_configs && stuck.is_none();
+        let builds_later = may_build_later && self.dice.chance(0.4);
         let other_cache =
             builds_later.then(|| shed.cache("other").build(async |_| Ok::<_, BoxError>(None)));
         let (cache, closing, calls) = Default::default();

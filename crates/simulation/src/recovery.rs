@@ -101,14 +101,14 @@ fn store_is_idle(fleet: &Fleet) -> Result<(), String> {
         serial: 2 * fleet.history.now().as_millis() as u64,
         lanes: vec![LaneRequest { lane: LaneId::of_cache(NAME), held: 0, wanted: limit }],
         kept: 0,
-        is_shared: false,
+        is_shared: fleet.plan.has_stuck_cache,
         limit,
         per_second: None,
     };
     let grant = at_once(store.permits(&request)).expect("the store works");
     (request.serial, request.lanes) = (request.serial + 1, Vec::new());
     at_once(store.permits(&request)).and(at_once(store.leave(INSPECTOR))).expect("the store works");
-    let all = LaneId::of_cache(NAME).room(0, limit, limit, fleet.plan.has_stuck_cache);
+    let all = LaneId::of_cache(NAME).room(0, limit, limit, request.is_shared);
     if grant != (Grant::Permits { granted: vec![all], recalled: 0 }) {
         return Err("permits are left in the store".into());
     }
