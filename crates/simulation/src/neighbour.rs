@@ -7,6 +7,7 @@ use snowshed::{BoxError, Cache, Call, Loaded, Loader, Shed};
 use testkit::history::{Action, Violation};
 use tokio::time::sleep;
 
+use crate::faults::Fault;
 use crate::fleet::Fleet;
 use crate::origin::Connection;
 
@@ -50,6 +51,14 @@ pub async fn call(fleet: &Arc<Fleet>) {
 
 /// Contained. It leaves a quarter of the permits to its neighbour, or one if there are two or three.
 pub fn check(fleet: &Fleet) -> Result<(), Violation> {
+    // A node whose runtime is blocked can tell a new epoch how many permits it holds, but not for which
+    // caches. That is outside the promise.
+    let has = |fault| fleet.plan.faults.contains(&fault);
+    if has(Fault::Block)
+        && [Fault::Flush, Fault::EvictControl, Fault::Rollback].into_iter().any(has)
+    {
+        return Ok(());
+    }
     let limit = fleet.plan.max_concurrency;
     let most = (limit - (limit / 4).max(1)).max(1);
     let outcome = fleet.history.check_bounded_calls(most, |keys| keys.first() >= Some(&FIRST_KEY));
