@@ -86,11 +86,12 @@ pub async fn invalidate(
         return Vec::new();
     }
     let (caches, started) = (app.shed.fleet_caches(), Instant::now());
+    let meanings = || keys.iter().map(|key| key.meanings(&caches)).collect::<Vec<_>>();
     loop {
-        let revision = caches.revision();
-        let outcomes = invalidate_in_known_caches(app, identity, keys).await;
-        // Otherwise the node has just heard of another cache, which these keys may be of.
-        if caches.revision() == revision {
+        let (revision, known) = (caches.revision(), meanings());
+        let outcomes = invalidate_in_known_caches(app, identity, &known).await;
+        // Go round again only if the node has just heard of another cache that these keys may be of.
+        if caches.revision() == revision || meanings() == known {
             app.invalidations.waits.record(started.elapsed(), keys.len());
             count_refusals(app, identity, &outcomes);
             return outcomes;
@@ -101,14 +102,13 @@ pub async fn invalidate(
 async fn invalidate_in_known_caches(
     app: &App,
     identity: &Identity,
-    keys: &[NamedKey<'_>],
+    meanings: &[Vec<(&str, &[u8])>],
 ) -> Vec<Invalidation> {
     let caches = app.shed.fleet_caches();
     let may = |cache: &str| match app.routes.named(cache.as_bytes()) {
         Some(route) => identity.may(Permission::Invalidate, route.index()),
         None => identity.may_on_every_cache(Permission::Invalidate),
     };
-    let meanings: Vec<_> = keys.iter().map(|key| key.meanings(&caches)).collect();
     let mut by_cache = BTreeMap::<&str, Vec<Key>>::new();
     for &(cache, key) in meanings.iter().flatten().filter(|(cache, _)| may(cache)) {
         by_cache.entry(cache).or_default().push(key.into());

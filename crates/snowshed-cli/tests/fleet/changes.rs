@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use testkit::{MariaDb, Postgres, Redis, eventually};
 
 use crate::client::Reply;
-use crate::node::fleet;
+use crate::node::{Node, fleet};
 
 #[test]
 fn rows_changed_in_postgresql_are_invalidated_on_every_node() {
@@ -74,4 +74,33 @@ fn a_later_commit_that_gives_a_row_the_same_whole_second_is_seen() {
 
     database.execute("UPDATE items SET price = 11");
     eventually("the second change shows", || node.call("GET item:1").number("price") == 11);
+}
+
+#[test]
+fn the_poller_invalidates_keys_that_only_another_nodes_rule_takes() {
+    let (redis, database) = (Redis::start(), Postgres::shared().database());
+    database.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, price int, changed timestamptz);
+         INSERT INTO items VALUES (7, 10, now() + '1 hour'), (700, 10, '2020-01-01')",
+    );
+    let node_with_max = |max: u32| {
+        let config = format!(
+            "origin.shop.url = '{}'
+             [cache.item]
+             origin = 'shop'
+             key = {{ type = 'int', max = {max} }}
+             ttl = '1h'
+             query = 'SELECT id, price FROM items WHERE id IN (:keys)'
+             changes.query = 'SELECT id, changed FROM items WHERE changed >= :since'",
+            database.url()
+        );
+        Node::start(&redis.url(), &config)
+    };
+    let poller = node_with_max(500);
+    eventually("the first node polls", || poller.cache("item")["invalidations"] != 0);
+    let reader = node_with_max(5000);
+    assert_eq!(reader.call("GET item:700").number("price"), 10);
+
+    database.execute("UPDATE items SET price = 11, changed = now() WHERE id = 700");
+    eventually("the change shows", || reader.call("GET item:700").number("price") == 11);
 }

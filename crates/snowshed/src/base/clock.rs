@@ -127,11 +127,17 @@ impl Offset {
     }
 
     /// The first and last moments at which the store's clock may read `instant`.
-    pub fn window(&self, instant: Timestamp) -> (Time, Time) {
+    pub fn window(&self, instant: Timestamp) -> Window {
         let time = (instant.as_microsecond() - self.ahead).max(0) as u64;
         let error = self.error_at(time);
-        (time.saturating_sub(error), time + error + error / Self::DRIFT + 1)
+        Window { first: time.saturating_sub(error), last: time + error + error / Self::DRIFT + 1 }
     }
+}
+
+/// A span of the node's clock.
+pub(crate) struct Window {
+    pub first: Time,
+    pub last: Time,
 }
 
 #[cfg(test)]
@@ -146,7 +152,7 @@ mod tests {
     fn a_slow_round_trip_does_not_widen_the_window() {
         let fast = Offset::measure(1000, 1200, at(9_001_100));
         let slow = Offset::measure(2000, 50_000, at(9_002_100));
-        let (first, last) = fast.refine(slow).window(at(9_100_000));
+        let Window { first, last } = fast.refine(slow).window(at(9_100_000));
         assert!(first < 100_000 && 100_000 < last && last - first < 300, "{first} to {last}");
     }
 

@@ -24,7 +24,7 @@ mod wait;
 pub(crate) use self::batcher::{BatchQueue, SendsBatches, Turn, weight_of};
 pub use self::call::{Call, NoRoom, Seat};
 pub(crate) use self::call::{CloseIdle, GivesSeats};
-pub(crate) use self::clock::{Clock, Offset, Time, micros};
+pub(crate) use self::clock::{Clock, Offset, Time, Window, micros};
 pub use self::cutover::Cutover;
 pub use self::error::{BoxError, Cause, Error};
 pub(crate) use self::host::Host;

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::answer::Source;
@@ -121,9 +122,9 @@ impl Contents {
 
     /// Keeps what flights found, unless they are outdated, and answers their callers. Returns the
     /// flights that were queued behind them, which must now be started.
-    pub(super) fn finish(
+    pub(super) fn finish<'a>(
         &self,
-        ends: &[FlightEnd<'_>],
+        ends: &[FlightEnd<'a>],
         source: Source,
         attached: bool,
     ) -> Vec<NewFlight> {
@@ -131,12 +132,12 @@ impl Contents {
         let mut next = Vec::new();
         {
             let (mut flights, pins) = (self.flights.lock(), self.pins.lock());
-            let mut puts = ends.iter().filter_map(|&FlightEnd { flight, stamp, found }| {
+            let end = |&FlightEnd { flight, stamp, found }: &FlightEnd<'a>| {
                 let finished = flights.finish(flight, attached);
                 next.extend(finished.next);
                 let stamp_id = stamp?.id?;
                 let current =
-                    finished.current && flights.stamps.id_of(flight.period) == Some(stamp_id);
+                    finished.may_store && flights.stamps.id_of(flight.period) == Some(stamp_id);
                 Some(Put {
                     key: &flight.key,
                     stamp_id,
@@ -144,8 +145,9 @@ impl Contents {
                     pinned: pins.is_pinned(&flight.key),
                     hot: matches!(flight.purpose, Purpose::Refresh { .. }),
                 })
-            });
-            self.local.put(&self.memory, &mut puts);
+            };
+            let puts: SmallVec<[Put<'a>; 1]> = ends.iter().filter_map(end).collect();
+            self.local.put(&self.memory, &mut puts.into_iter());
         }
         for FlightEnd { flight, found, .. } in ends {
             let outcome = found.as_ref().map(|row| (row.value.clone(), source));
@@ -215,6 +217,7 @@ impl Contents {
     /// Hides every value, also those loaded ahead for the next period, and outdates every flight.
     fn hide_all(&self, flights: &mut Flights) {
         flights.outdate_all();
+        // The id after the current one is the next period's, so that is skipped too.
         self.advance_stamp(flights, 2);
     }
 

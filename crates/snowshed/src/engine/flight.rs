@@ -102,7 +102,7 @@ pub(crate) enum Joined {
 
 pub(super) struct Finished {
     /// Whether what the flight found may go into the local tier.
-    pub current: bool,
+    pub may_store: bool,
     /// The flight that was queued behind it.
     pub next: Option<NewFlight>,
 }
@@ -118,7 +118,7 @@ enum Phase {
 }
 
 /// The flights of one key and period.
-struct Line {
+struct KeyFlights {
     running: Arc<Flight>,
     phase: Phase,
     queued: Option<Arc<Flight>>,
@@ -128,7 +128,7 @@ struct Line {
     lease_seen: bool,
 }
 
-impl Line {
+impl KeyFlights {
     fn start(flight: Arc<Flight>, attached: bool, stamps: &Stamps) -> (Self, NewFlight) {
         let stamp = attached.then(|| stamps.of(flight.period));
         let phase = if attached { Phase::Current } else { Phase::NotLoading };
@@ -158,7 +158,7 @@ impl Line {
 pub(crate) struct Flights {
     /// What new flights load under.
     pub stamps: Stamps,
-    lines: HashMap<KeyBuf, SmallVec<[Line; 1]>, SecretHasher>,
+    lines: HashMap<KeyBuf, SmallVec<[KeyFlights; 1]>, SecretHasher>,
     /// The number of background flights that a caller waits for, which makes them urgent.
     awaited: Arc<AtomicUsize>,
 }
@@ -191,7 +191,7 @@ impl Flights {
         }
         let lines = self.lines.entry(key.clone()).or_default();
         let Some(line) = lines.iter_mut().find(|line| line.running.period == request.period) else {
-            let (line, new) = Line::start(new_flight(), request.attached, &self.stamps);
+            let (line, new) = KeyFlights::start(new_flight(), request.attached, &self.stamps);
             lines.push(line);
             return Ok(Joined::New(new));
         };
@@ -219,7 +219,7 @@ impl Flights {
             self.awaited.fetch_sub(1, Relaxed);
         }
         let next = ended.queued.map(|queued| {
-            let (mut line, new) = Line::start(queued, attached, &self.stamps);
+            let (mut line, new) = KeyFlights::start(queued, attached, &self.stamps);
             if ended.has_caller {
                 line.add_caller(&self.awaited);
             }
@@ -229,10 +229,10 @@ impl Flights {
         if !lines.is_empty() {
             self.lines.insert(key, lines);
         }
-        Finished { current: ended.phase == Phase::Current, next }
+        Finished { may_store: ended.phase == Phase::Current, next }
     }
 
-    fn line_of(&mut self, flight: &Flight) -> Option<&mut Line> {
+    fn flights_of(&mut self, flight: &Flight) -> Option<&mut KeyFlights> {
         let lines = self.lines.get_mut(&flight.key)?;
         lines.iter_mut().find(|line| std::ptr::eq(&*line.running, flight))
     }
@@ -240,21 +240,21 @@ impl Flights {
     /// A detached node hears of no invalidation, so once it has asked the origin, later callers must
     /// wait for the next load.
     pub(super) fn begin_detached_load(&mut self, flight: &Flight) {
-        if let Some(line) = self.line_of(flight) {
+        if let Some(line) = self.flights_of(flight) {
             line.phase = Phase::Outdated;
         }
     }
 
     pub(super) fn is_outdated(&mut self, flight: &Flight) -> bool {
-        self.line_of(flight).is_some_and(|line| line.phase == Phase::Outdated)
+        self.flights_of(flight).is_some_and(|line| line.phase == Phase::Outdated)
     }
 
     pub(super) fn outdate(&mut self, key: &KeyBuf) {
-        self.lines.get_mut(key).into_iter().flatten().for_each(Line::outdate);
+        self.lines.get_mut(key).into_iter().flatten().for_each(KeyFlights::outdate);
     }
 
     pub(super) fn outdate_all(&mut self) {
-        self.lines.values_mut().flatten().for_each(Line::outdate);
+        self.lines.values_mut().flatten().for_each(KeyFlights::outdate);
     }
 
     pub(super) fn wake(&self, key: &KeyBuf) {
@@ -314,8 +314,8 @@ mod tests {
         flights.outdate(&KEY);
         assert!(matches!(join(&mut flights, true), Joined::Shared(f) if Arc::ptr_eq(&f, &second)));
         let finished = flights.finish(&first, true);
-        assert!(!finished.current && Arc::ptr_eq(&finished.next.unwrap().flight, &second));
-        assert!(flights.finish(&second, true).current);
+        assert!(!finished.may_store && Arc::ptr_eq(&finished.next.unwrap().flight, &second));
+        assert!(flights.finish(&second, true).may_store);
     }
 
     #[test]
@@ -324,7 +324,7 @@ mod tests {
         assert!(matches!(join(&mut flights, false), Joined::Shared(_)));
         flights.begin_detached_load(&first);
         assert!(matches!(join(&mut flights, false), Joined::Queued(_)));
-        assert!(!flights.finish(&first, true).current);
+        assert!(!flights.finish(&first, true).may_store);
     }
 
     #[test]

@@ -67,9 +67,11 @@ impl<K: Key> KeySpelling<K> {
     }
 
     /// The key that a stored pin stands for in this cache. Another node may have pinned it under
-    /// another rule, or as another type.
+    /// another rule, or as another type. This runs while the log is applied, so it leaves the user's
+    /// `check` out.
     pub fn pinned_key(&self, pin: &KeyBuf) -> Option<KeyBuf> {
-        self.accept(pin.bytes().with_slice(K::from_pin).or_else(|| pin.to_key())?)
+        let by_rule = Self { rule: self.rule.clone(), check: None };
+        by_rule.accept(pin.bytes().with_slice(K::from_pin).or_else(|| pin.to_key())?)
     }
 }
 

@@ -49,9 +49,10 @@ pub(crate) struct Misses {
     counters: Arc<Counters>,
     max_wait: Option<Duration>,
     /// Flights that start together wait here, and are fetched together.
-    queue: BatchQueue<Ticket>,
+    claim_queue: BatchQueue<Ticket>,
     shared_tier: SharedTier,
-    batches: Arc<Batches>,
+    /// The flights that this node must load wait here, in batches of another size, for the origin.
+    origin_batches: Arc<Batches>,
     pub loads: Loads,
 }
 
@@ -78,7 +79,10 @@ impl Misses {
         // 2. Answer each key from memory after all, or join its flight, or start one.
         let (pending, stamp_id) = match passed.unwrap_or(Err(Error::Timeout)) {
             Ok(attached) => self.join_flights(keys, attached, allowance),
-            Err(error) => (keys.iter().map(|_| Pending::Known(Err(error.clone()))).collect(), 0),
+            Err(error) => {
+                let failed = keys.iter().map(|_| Pending::Known(Err(error.clone())));
+                (failed.collect(), self.contents.stamp_id())
+            }
         };
 
         // 3. Wait for the flights. If one is slow or fails, `stale_for` may have an answer.
@@ -128,7 +132,7 @@ impl Misses {
     /// The rest of [`Misses::fetch`], in a task for each batch.
     fn load(self: &Arc<Self>, tickets: Vec<Ticket>) {
         // 5. The flights join batches, which wait for memory and for the origin's permits.
-        for mut batch in self.batches.add(tickets, self.loads.batch_size()) {
+        for mut batch in self.origin_batches.add(tickets, self.loads.batch_size()) {
             let this = self.clone();
             self.host.spawn(async move {
                 while let Some((mut tickets, permit)) = batch.next().await {
@@ -140,7 +144,7 @@ impl Misses {
                     };
                     // 7. Give the values to the shared tier. It refuses any whose lease was ended
                     //    by an invalidation meanwhile.
-                    let rows = this.shared_tier.fill(tickets, outcomes);
+                    let rows = this.shared_tier.settle(tickets, outcomes);
                     // 8. Keep them in the local tier, on the same condition, and answer the callers.
                     this.finish(rows, Source::Origin);
                 }
@@ -220,7 +224,7 @@ impl Misses {
         Ok(Pending::InFlight { flight, merged, spot_check: verdict == Verdict::SpotCheck })
     }
 
-    /// Sends new flights to [`Misses::fetch`].
+    /// Sends new flights on their way: `submit` gathers them into batches, and calls [`Misses::fetch`].
     pub fn start(self: &Arc<Self>, flights: impl IntoIterator<Item = NewFlight>) {
         self.submit(flights.into_iter().map(|new| Ticket::new(self.contents.clone(), new)));
     }
@@ -278,6 +282,7 @@ impl Misses {
     fn announce_hidden_row(&self, key: &KeyBuf) {
         let cache = self.contents.name();
         self.contents.filter.iter().for_each(|filter| filter.note_hidden_row(cache));
+        // The write goes on in the background.
         drop(self.writer.write(cache, Change::Announce(vec![key.clone()])));
     }
 
@@ -295,7 +300,7 @@ impl SendsBatches for Misses {
     const TURNS: usize = 3;
 
     fn queue(&self) -> &BatchQueue<Ticket> {
-        &self.queue
+        &self.claim_queue
     }
 
     fn weight(&self, _: &Ticket) -> usize {
@@ -335,7 +340,7 @@ impl MissesSetup<'_> {
             expiry: expiry.clone(),
             counters: self.counters.clone(),
             max_wait: self.max_wait,
-            queue: BatchQueue::new(fleet.host.clone()),
+            claim_queue: BatchQueue::new(fleet.host.clone()),
             shared_tier: SharedTier {
                 host: fleet.host.clone(),
                 leases: fleet.leases.clone(),
@@ -347,7 +352,7 @@ impl MissesSetup<'_> {
                 memory: self.load_memory.clone(),
                 has_peers: self.has_peers,
             },
-            batches: Arc::new(Batches::new(
+            origin_batches: Arc::new(Batches::new(
                 lane.clone(),
                 breaker.clone(),
                 memory,

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::contents::Contents;
-use crate::base::{Clock, Cutover, Error, Time, micros, until, when};
+use crate::base::{Clock, Cutover, Error, Time, Window, micros, until, when};
 use crate::fleet::{Fleet, StoreClock};
 
 /// A cache's cutovers, and how its origin keeps to them.
@@ -97,7 +97,7 @@ impl Periods {
             return;
         };
         let Some(coming) = self.next_cutover() else { return };
-        let (first, last) = self.store_clock.offset().window(coming);
+        let Window { first, last } = self.store_clock.offset().window(coming);
         if self.clock.now() + micros(schedule.hold) >= first {
             self.clock.sleep_until(last).await;
         }

@@ -1,7 +1,7 @@
 //! The keys of a cache that the fleet keeps loaded. Of two marks on a key the later wins, so nodes
 //! that merge each other's marks, in any order, end up with the same pins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::KeyBuf;
@@ -21,19 +21,28 @@ pub(crate) struct Pins {
     blob: Option<Arc<[u8]>>,
     /// The latest mark on each of this cache's keys, which several stored spellings may stand for.
     by_key: BTreeMap<KeyBuf, PinMark>,
+    /// The keys of the pinned pins that are stored under other bytes.
+    respelt: BTreeMap<KeyBuf, KeyBuf>,
     key_of_pin: KeyOfPin,
 }
 
 impl Pins {
     pub fn new(key_of_pin: impl Fn(&KeyBuf) -> Option<KeyBuf> + Send + Sync + 'static) -> Self {
-        let (marks, pinned, blob, by_key) = Default::default();
-        Self { marks, pinned, blob, by_key, key_of_pin: Box::new(key_of_pin) }
+        let (marks, pinned, blob, by_key, respelt) = Default::default();
+        Self { marks, pinned, blob, by_key, respelt, key_of_pin: Box::new(key_of_pin) }
     }
 
     /// The latest mark that a new one on this pin must outdo.
     pub fn latest_mark(&self, pin: &KeyBuf) -> Option<PinMark> {
         let on_key = (self.key_of_pin)(pin).and_then(|key| self.by_key.get(&key));
         self.marks.get(pin).max(on_key).copied()
+    }
+
+    /// The other spellings under which these pins' keys are pinned.
+    pub fn spellings_of(&self, pins: &[KeyBuf]) -> Vec<KeyBuf> {
+        let keys: BTreeSet<_> = pins.iter().filter_map(&self.key_of_pin).collect();
+        let respelt = self.respelt.iter().filter(|(_, key)| keys.contains(key));
+        respelt.map(|(pin, _)| pin.clone()).collect()
     }
 
     pub fn is_pinned(&self, key: &KeyBuf) -> bool {
@@ -64,7 +73,15 @@ impl Pins {
         self.marks.insert(pin.clone(), mark);
         self.blob = None;
 
-        let key = (self.key_of_pin)(pin).filter(|key| self.by_key.get(key) < Some(&mark))?;
+        let key = (self.key_of_pin)(pin)?;
+        if mark.pinned && key != *pin {
+            self.respelt.insert(pin.clone(), key.clone());
+        } else {
+            self.respelt.remove(pin);
+        }
+        if self.by_key.get(&key) >= Some(&mark) {
+            return None;
+        }
         self.by_key.insert(key.clone(), mark);
         Some(key)
     }

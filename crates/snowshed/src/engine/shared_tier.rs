@@ -69,9 +69,12 @@ enum SharedValue {
 
 enum NextStep {
     Answer(Result<Row, Error>),
+    /// Claim again once the lease ends, or after this long.
     Wait(Duration),
     Load,
 }
+
+const CLAIM_AGAIN: NextStep = NextStep::Wait(Duration::ZERO);
 
 impl SharedTier {
     pub async fn claim(&self, mut tickets: Vec<Ticket>) -> Claims {
@@ -151,17 +154,13 @@ impl SharedTier {
                     SharedValue::Usable(row) => return NextStep::Answer(Ok(row)),
                     SharedValue::TooOld => {
                         earlier.rejected = Some(filled_by);
-                        return NextStep::Wait(Duration::ZERO);
+                        return CLAIM_AGAIN;
                     }
                     SharedValue::Undecodable => {}
                 }
                 earlier.undecodable += 1;
                 earlier.failures_seen = None;
-                if earlier.undecodable < MAX_UNDECODABLE {
-                    NextStep::Wait(Duration::ZERO)
-                } else {
-                    NextStep::Load
-                }
+                if earlier.undecodable < MAX_UNDECODABLE { CLAIM_AGAIN } else { NextStep::Load }
             }
             Ok(Claimed::Leased) => {
                 let _ = ticket.flight.lease.set(lease);
@@ -185,7 +184,7 @@ impl SharedTier {
                 if starving { NextStep::Load } else { NextStep::Wait(lease_end) }
             }
             Ok(Claimed::Failed(error)) => NextStep::Answer(Err(shared_error::decode(&error))),
-            Err(_) if !failed_before => NextStep::Wait(Duration::ZERO),
+            Err(_) if !failed_before => CLAIM_AGAIN,
             Err(error) => {
                 let cache = self.contents.name();
                 tracing::debug!(cache, %error, "loading without the shared tier");
@@ -202,10 +201,12 @@ impl SharedTier {
         // The node that loaded it may have had a longer `ttl` than this one.
         let age = 1000 * (sent.store_millis - facts.loaded_at).max(0) as u64;
         let own_life = micros(self.expiry.lifetimes.of(facts.absent)).saturating_sub(age);
-        let fixed_end = facts.fixed_end && expires <= sent.time + own_life;
+        let refresh_is_useless = facts.fixed_end && expires <= sent.time + own_life;
         let expires = expires.min(sent.time + own_life);
         let needed_for = match flight.purpose {
-            Purpose::Refresh { absence } if !fixed_end => micros(self.expiry.fresh_for(absence)),
+            Purpose::Refresh { absence } if !refresh_is_useless => {
+                micros(self.expiry.fresh_for(absence))
+            }
             _ => 0,
         };
         if expires <= sent.time + needed_for {
@@ -229,14 +230,14 @@ impl SharedTier {
 
     /// Gives what was loaded its life, and ends the flights' leases with it, which wakes the nodes that
     /// wait. The store is written in the background. `tickets` are all of one period.
-    pub fn fill(
+    pub fn settle(
         &self,
         tickets: Vec<Ticket>,
         outcomes: Vec<LoadOutcome>,
     ) -> Vec<(Ticket, Result<Row, Error>)> {
         let (now, offset) = (self.host.clock.now(), self.store_clock.offset());
         let period_end = tickets.first().and_then(|first| self.periods.end_of(first.flight.period));
-        let period_end = period_end.map(|end| offset.window(end).1);
+        let period_end = period_end.map(|end| offset.window(end).last);
         let loaded_at = offset.earliest(now).as_millisecond();
         let mut settlements = Vec::with_capacity(tickets.len());
         let mut room = None;
@@ -246,7 +247,7 @@ impl SharedTier {
                 LoadOutcome::Loaded(fresh) => {
                     let keep = self.has_peers
                         && (fresh.value.is_some() || self.expiry.may_share_absence(now));
-                    let valid_until = fresh.until.map(|until| offset.window(until).0);
+                    let valid_until = fresh.until.map(|until| offset.window(until).first);
                     let (row, ending) =
                         self.with_life(fresh, now, loaded_at, valid_until, period_end);
                     (Ok(row), ending, keep)

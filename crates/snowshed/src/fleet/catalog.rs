@@ -102,7 +102,9 @@ impl KnownCaches {
     /// The change with every spelling of its keys. If one is unknown, only a cutover reaches them all.
     fn spell(&self, cache: &str, change: &Change) -> Change {
         let mut change = change.clone();
-        let (Change::Invalidate(keys) | Change::Forget(keys)) = &mut change else { return change };
+        let (Change::Invalidate(keys) | Change::InvalidateDeleted(keys)) = &mut change else {
+            return change;
+        };
         let mut others = Vec::new();
         for spelling in self.spellings(cache) {
             match spelling {
@@ -171,7 +173,7 @@ impl Catalog {
             return;
         }
         let mut known = self.0.write();
-        // Otherwise another answer has come meanwhile, and this one may not join up with it.
+        // If another answer has come meanwhile, this one may not join up with it, and is dropped.
         if known.read_to == asked_at {
             if page.end.epoch != asked_at.epoch && known.count > CATALOG_SIZE {
                 known.by_name.clear();

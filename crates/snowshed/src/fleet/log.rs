@@ -57,9 +57,9 @@ impl Log {
         let progress = &mut *self.progress.lock();
         for (record, index) in records.iter().zip(from.index + 1..) {
             if from.epoch == progress.at.epoch && index == progress.at.index + 1 {
+                self.apply(progress, Position { index, ..from }, record);
                 progress.at.index = index;
                 progress.bytes += record.len() as u64;
-                self.apply(progress, record);
             }
         }
         progress.at
@@ -80,9 +80,7 @@ impl Log {
         progress.at
     }
 
-    /// Applies the record at `progress.at`.
-    fn apply(&self, progress: &mut Progress, bytes: &[u8]) {
-        let Position { epoch, index } = progress.at;
+    fn apply(&self, progress: &mut Progress, Position { epoch, index }: Position, bytes: &[u8]) {
         let Ok(record) = Record::decode(bytes) else {
             // It may have been a cutover. Under a generation of its own, this node trusts no entry.
             tracing::error!("a record of the log can't be read, so all that is cached is dropped");

@@ -26,7 +26,7 @@ pub(crate) enum Change {
     /// These keys' rows changed, and may be new.
     Invalidate(Vec<KeyBuf>),
     /// These keys' rows are said to be gone, so they are not announced.
-    Forget(Vec<KeyBuf>),
+    InvalidateDeleted(Vec<KeyBuf>),
     /// Any row may have changed.
     Cutover,
     /// These keys' rows exist.
@@ -54,7 +54,7 @@ impl Change {
     /// The keys whose entries and local copies go.
     pub fn dropped(&self) -> &[KeyBuf] {
         match self {
-            Self::Invalidate(keys) | Self::Forget(keys) => keys,
+            Self::Invalidate(keys) | Self::InvalidateDeleted(keys) => keys,
             _ => &[],
         }
     }
@@ -70,7 +70,9 @@ impl Change {
     /// The number of keys, or one.
     pub fn len(&self) -> usize {
         let keys = match self {
-            Self::Invalidate(keys) | Self::Forget(keys) | Self::Announce(keys) => keys.len(),
+            Self::Invalidate(keys) | Self::InvalidateDeleted(keys) | Self::Announce(keys) => {
+                keys.len()
+            }
             Self::Remove { hashes, .. } => hashes.len(),
             Self::Pin(marks) => marks.len(),
             Self::Cutover | Self::NewSnapshot | Self::Unknown => 0,
@@ -81,7 +83,7 @@ impl Change {
     fn encode(&self, cache: &str, bytes: &mut Vec<u8>) {
         match self {
             Self::Invalidate(keys) => fields::push(bytes, INVALIDATE, &(cache, keys)),
-            Self::Forget(keys) => fields::push(bytes, FORGET, &(cache, keys)),
+            Self::InvalidateDeleted(keys) => fields::push(bytes, FORGET, &(cache, keys)),
             Self::Cutover => fields::push(bytes, CUTOVER, &cache),
             Self::Announce(keys) => fields::push(bytes, ANNOUNCE, &(cache, keys)),
             Self::Remove { snapshot, hashes } => {
@@ -100,7 +102,7 @@ impl Change {
         }
         Ok(Some(match field.kind {
             INVALIDATE => Self::Invalidate(after_name(field)?),
-            FORGET => Self::Forget(after_name(field)?),
+            FORGET => Self::InvalidateDeleted(after_name(field)?),
             CUTOVER => Self::Cutover,
             ANNOUNCE => Self::Announce(after_name(field)?),
             REMOVE => {

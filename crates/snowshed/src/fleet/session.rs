@@ -119,7 +119,8 @@ impl Session {
         if declarations.has_pending() {
             presence.ask_for_renewal();
         }
-        // Otherwise the node goes on as if the reply had been lost, and stays out of any new epoch.
+        // While a cache that respells keys is undeclared, the node goes on as if the reply had been lost,
+        // and so stays out of any new epoch.
         if !declarations.bars_presence() {
             self.catch_up(sent, renewal.from, page);
         }

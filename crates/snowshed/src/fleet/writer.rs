@@ -18,7 +18,7 @@ use crate::store::{Append, Appended, Receipt, Store};
 /// Keys in one change, which keeps a record well within the log's size.
 const KEYS_PER_CHANGE: usize = 500;
 /// Changes of one call that are under way at once.
-const CHANGES_PER_ROUND: usize = 200;
+const CHANGES_AT_ONCE: usize = 200;
 /// Keys that may wait for the store. Past this, a call fails at once.
 const MAX_QUEUED: usize = 1_000_000;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -78,6 +78,7 @@ impl Writer {
         let receipt = self.keep_trying(attempt).await.inspect_err(|_| {
             changes.iter().for_each(|(cache, change)| self.retry_later(cache, change))
         })?;
+        // The next batch can be written while this one waits.
         drop(turn);
 
         // 4. Wait until each node has dropped its copy, or has lost the right to answer.
@@ -97,11 +98,14 @@ impl Writer {
         }
         let give_up = clock.now() + micros(presence.liveness());
         loop {
-            let known_down = presence.is_wanted() && !presence.wait_out_lapse().await;
+            // A node without caches takes no presence, so it can't tell that the store is down.
+            let may_be_up =
+                if presence.is_wanted() { presence.wait_out_lapse().await } else { true };
             match attempt().await {
-                Err(Error::Store(_)) if !known_down && clock.now() < give_up => {
+                Err(Error::Store(_)) if may_be_up && clock.now() < give_up => {
                     sleep(RETRY_AFTER).await
                 }
+                // The store refuses this node, as for a wrong format. That is no fault of the caller's keys.
                 Err(Error::Invalid(cause)) => return Err(Error::Store(cause)),
                 outcome => return outcome,
             }
@@ -140,8 +144,8 @@ impl Writer {
         let changes = std::iter::from_fn(next_change).collect::<Vec<_>>().into_iter();
         let mut unsent = Unsent { writer: self, cache, changes };
         while unsent.changes.len() > 0 {
-            let round = unsent.changes.by_ref().take(CHANGES_PER_ROUND);
-            let writes: Vec<_> = round.map(|change| self.write(cache, change)).collect();
+            let some = unsent.changes.by_ref().take(CHANGES_AT_ONCE);
+            let writes: Vec<_> = some.map(|change| self.write(cache, change)).collect();
             join_all(writes).await.into_iter().collect::<Result<(), _>>()?;
         }
         Ok(())
@@ -170,7 +174,7 @@ impl Writer {
     fn retry_later(&self, name: &str, change: &Change) {
         let retry = match change {
             Change::Cutover => Retry::Cutover,
-            Change::Invalidate(keys) | Change::Forget(keys) => Retry::Keys(keys.clone()),
+            Change::Invalidate(keys) | Change::InvalidateDeleted(keys) => Retry::Keys(keys.clone()),
             _ => return,
         };
         let change = self.catalog.spell(name, change);

@@ -23,7 +23,11 @@ pub(crate) struct OriginIdentity {
     pub confirmed: SetOnce<u64>,
     /// What to read under until then.
     pub guess: SetOnce<u64>,
-    /// Set once the origin has answered, or has failed to.
+    /// Set once the question has had its permit. Until then, a wait says nothing of the origin.
+    pub sent: Latch,
+    /// Set once the origin has failed the question.
+    pub failed: Latch,
+    /// Set once the first try at the question has ended, however it did.
     pub asked: Latch,
     /// Held by the one task that asks, of all the origin's caches.
     pub keeper: tokio::sync::Mutex<()>,
@@ -33,8 +37,8 @@ impl OriginIdentity {
     pub fn new(address: &str, question: Option<IdentityQuestion>) -> Self {
         let address = xxh3_64_with_seed(address.as_bytes(), 0);
         let confirmed = SetOnce::new_with(question.is_none().then_some(address));
-        let (guess, asked, keeper) = Default::default();
-        Self { address, question, confirmed, guess, asked, keeper }
+        let (guess, sent, failed, asked, keeper) = Default::default();
+        Self { address, question, confirmed, guess, sent, failed, asked, keeper }
     }
 
     pub fn has_question(&self) -> bool {
@@ -54,7 +58,8 @@ impl OriginIdentity {
     /// Asks the origin what it is, unless it has told already. Every call starts with this.
     pub(super) async fn confirm(&self, call: &Call) -> Result<(), BoxError> {
         if let Some(ask) = self.question.as_ref().filter(|_| !self.confirmed.initialized()) {
-            let answer = ask(call.clone()).await?;
+            self.sent.set();
+            let answer = ask(call.clone()).await.inspect_err(|_| self.failed.set())?;
             let _ = self.confirmed.set(xxh3_64_with_seed(answer.as_bytes(), self.address));
         }
         Ok(())

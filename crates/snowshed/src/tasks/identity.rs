@@ -35,7 +35,12 @@ pub(super) fn keep_identified(parts: &CacheParts) -> impl Future + use<> {
         identity: identity.clone(),
     };
     let follow = async move {
-        until(identity.guess.wait(), identity.confirmed.wait()).await;
+        let known = || until(identity.guess.wait(), identity.confirmed.wait());
+        if until(sleep(2 * PATIENCE), known()).await.is_none() {
+            // Reads go ahead under a stamp that nothing is stored under.
+            contents.identified.set();
+            known().await;
+        }
         contents.update_identity();
         identity.confirmed.wait().await;
         contents.update_identity();
@@ -84,7 +89,8 @@ impl IdentityKeeper {
 
     async fn guess(&self) {
         self.fleet.presence.attached().await;
-        until(sleep(PATIENCE), self.identity.asked.wait()).await;
+        self.identity.sent.wait().await;
+        until(sleep(PATIENCE), self.identity.failed.wait()).await;
         let recorded = match join(self.read(LAST), self.read(RIVAL)).await {
             (Ok(last), Ok(None)) => last,
             _ => None,

@@ -72,8 +72,9 @@ impl PinKeeper {
             let time = pins.latest_mark(key).map_or(now, |old| now.max(old.time + 1));
             (key.clone(), PinMark { time, pinned })
         };
+        let others = if pinned { Vec::new() } else { pins.spellings_of(keys) };
         let marks: BTreeMap<_, _> =
-            keys.iter().filter(|key| !key.bytes().is_too_long()).map(mark).collect();
+            keys.iter().chain(&others).filter(|key| !key.bytes().is_too_long()).map(mark).collect();
         let added = marks
             .keys()
             .filter(|key| pinned && !pins.latest_mark(key).is_some_and(|old| old.pinned))

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::CacheParts;
 use super::background::Background;
-use crate::base::{micros, until};
+use crate::base::{Window, micros, until};
 use crate::engine::{Purpose, Schedule};
 use crate::origin::Lane;
 
@@ -39,8 +39,8 @@ pub(super) fn keep_periods(parts: &CacheParts) -> impl Future + use<> {
                     contents.close_period();
                 }
             }
-            let opens = offset.window(start).1 + micros(schedule.hold);
-            let (may_have_ended, has_ended) = offset.window(end);
+            let opens = offset.window(start).last + micros(schedule.hold);
+            let Window { first: may_have_ended, last: has_ended } = offset.window(end);
             let next_look = if now < opens {
                 opens
             } else if now >= may_have_ended {

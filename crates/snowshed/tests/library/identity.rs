@@ -111,6 +111,26 @@ async fn a_node_whose_database_is_silent_gets_shared_hits_after_a_second() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn there_is_no_guess_while_the_question_waits_for_a_permit() {
+    let (fleet, live, staging) = (Fleet::new(), Database::new("live"), Database::new("staging"));
+    let on_live = live.ready_node(&fleet, |cache| cache).await;
+    assert_eq!(read(&on_live, "live").await, "live");
+    live.rows.set_delay(seconds(4));
+    let mut slow = Vec::new();
+    for key in keys(0..40) {
+        slow.push(start_read(&on_live, &key));
+        sleep(millis(10)).await;
+    }
+
+    let (_shed, on_staging) = staging.node(&fleet, |cache| cache);
+    sleep(millis(2500)).await;
+    assert!(
+        !matches!(on_staging.get("live").await, Ok(Some(_))),
+        "it read the other database's row"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn there_is_no_guess_where_two_databases_have_answered_at_one_url() {
     let (fleet, live, staging) = (Fleet::new(), Database::new("live"), Database::new("staging"));
     let _on_staging = staging.ready_node(&fleet, |cache| cache).await;

@@ -74,7 +74,8 @@ async fn a_pin_holds_under_another_nodes_rule_and_key_type() {
     );
 
     lowered.unpin(&["K".into()]).await.unwrap();
-    lowered.invalidate("k").await.unwrap();
+    lowered.invalidate("K").await.unwrap();
     tokio::time::sleep(seconds(2)).await;
     assert_eq!(lowered.peek("k", |_, _| ()), None);
+    assert_eq!(as_given.peek("K", |_, _| ()), None, "the spelling that was pinned still is");
 }

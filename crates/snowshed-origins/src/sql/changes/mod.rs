@@ -171,10 +171,9 @@ impl Sink for ChangedRows {
             time = recent;
         }
         let mut key = Vec::new();
-        if row.spell_key(self.rule.parts(), &self.zone, &mut key)
-            && let Some(key) = self.rule.canonical(&key)
-        {
-            self.found.push((key.into_owned(), time));
+        // A key that this node's rule refuses may be one of another node's, for which it also polls.
+        if row.spell_key(self.rule.parts(), &self.zone, &mut key) {
+            self.found.push((key, time));
         }
         Ok(())
     }

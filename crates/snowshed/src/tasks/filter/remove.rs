@@ -25,7 +25,7 @@ pub(crate) async fn remove(
     let keeper = tasks.filter.as_deref().filter(can_remove);
     // Read before the origin is asked: a later scan may have found the row again.
     let head = keeper.and_then(|keeper| keeper.filter.head());
-    writer.write_all(cache, as_given, Change::Forget).await?;
+    writer.write_all(cache, as_given, Change::InvalidateDeleted).await?;
     let (Some(keeper), Some(head)) = (keeper, head) else { return Ok(()) };
 
     let background = &tasks.background;
