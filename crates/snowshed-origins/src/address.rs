@@ -75,6 +75,14 @@ impl Address {
         first.user = first.take(&["user", "username"]).or(first.user);
         first.password = first.take(&["password"]).or(first.password);
         first.database = first.take(&["dbname", "database"]).or(first.database);
+        // These are shown in messages.
+        let names = [&first.user, &first.database, &first.hosts[0].0].into_iter().flatten();
+        let values = first.parameters.iter().map(|(_, value)| value).filter(|it| it.contains(';'));
+        if names.chain(values).any(|text| text.to_lowercase().contains("password=")) {
+            bail!(
+                "the origin's URL has `password=` inside another part; start its parameters with `?`, and join them with `&`"
+            );
+        }
         first.take(&IGNORED.split(' ').collect::<Vec<_>>());
         Ok(first)
     }

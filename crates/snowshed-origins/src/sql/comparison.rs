@@ -11,7 +11,7 @@ use sqlparser::ast::{
 
 use super::Ignores;
 use super::query::{conditions, is_named, slot_name, slot_of};
-use super::template::{Piece, Template, Use};
+use super::template::{KEY_COLUMN, Piece, Template, Use};
 use crate::KeyPart;
 use crate::Kind;
 
@@ -43,8 +43,10 @@ pub(super) struct Comparison {
 #[derive(Default)]
 pub(super) struct KeyUses {
     pub(super) comparisons: Vec<Comparison>,
-    /// The slots in a condition that is no equality.
+    /// The slots that are a term or a bound to search by.
     pub(super) searches: Vec<usize>,
+    /// The slots that are neither of those, and go into a function, which may match them in any way.
+    pub(super) arguments: Vec<usize>,
 }
 
 impl KeyUses {
@@ -53,6 +55,10 @@ impl KeyUses {
         let with = query.with.as_ref().map_or(String::new(), |with| format!("{with} "));
         let mut finder = Finder { kind, rules, with, scopes: Vec::new(), found: Self::default() };
         let _ = query.visit(&mut finder);
+        let KeyUses { comparisons, searches, arguments } = &mut finder.found;
+        arguments.retain(|slot| {
+            !searches.contains(slot) && comparisons.iter().all(|it| it.slot != *slot)
+        });
         finder.found
     }
 }
@@ -110,8 +116,11 @@ impl Visitor for Finder<'_> {
 
     fn pre_visit_expr(&mut self, condition: &Expr) -> ControlFlow<()> {
         let pairs = pairs(condition);
-        if pairs.is_empty() && is_search(condition) {
-            self.found.searches.extend(slots_in(condition));
+        if pairs.is_empty() {
+            self.found.searches.extend(search_slots(condition));
+        }
+        if matches!(condition, Expr::Function(_) | Expr::Position { .. }) {
+            self.found.arguments.extend(slots_in(condition));
         }
         for (column, key) in pairs {
             self.found.comparisons.extend(self.comparison(condition, column, key));
@@ -132,8 +141,12 @@ impl Finder<'_> {
         let own = [condition.to_string()];
         let is_required = scope.required.contains(&own[0]);
         let filter = if is_required { &scope.required[..] } else { &own }.join(") AND (");
-        let select =
-            format!("{}SELECT {} FROM {}", self.with, column.inner, scope.tables.join(", "));
+        let select = format!(
+            "{}SELECT {} AS {KEY_COLUMN}0 FROM {}",
+            self.with,
+            column.inner,
+            scope.tables.join(", ")
+        );
         let spellings = format!("{select} WHERE ({filter}) LIMIT {}", MAX_SPELLINGS + 1);
         Some(Comparison {
             slot,
@@ -215,14 +228,35 @@ fn pairs(condition: &Expr) -> Vec<(&Expr, &Expr)> {
     either_way.filter(|(column, key)| is_key(key) && is_column(column)).collect()
 }
 
-fn is_search(condition: &Expr) -> bool {
+/// The slots that a condition takes as a search term or a bound.
+fn search_slots(condition: &Expr) -> Vec<usize> {
     use BinaryOperator::*;
     match condition {
-        Expr::BinaryOp { op, .. } => matches!(op, Lt | LtEq | Gt | GtEq | AtAt | Match),
-        Expr::Like { pattern, .. } | Expr::ILike { pattern, .. } => {
-            pattern.to_string().contains('%')
+        Expr::BinaryOp { left, op: Lt | LtEq | Gt | GtEq, right } => {
+            [bounds(left), bounds(right)].concat()
         }
-        _ => matches!(condition, Expr::Between { .. } | Expr::MatchAgainst { .. }),
+        Expr::Between { expr, low, high, .. } => [bounds(expr), bounds(low), bounds(high)].concat(),
+        Expr::BinaryOp { op: AtAt | Match, .. } | Expr::MatchAgainst { .. } => slots_in(condition),
+        Expr::Like { pattern, .. } | Expr::ILike { pattern, .. }
+            if pattern.to_string().contains('%') =>
+        {
+            slots_in(condition)
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The slots that one side of an inequality is reckoned from. One in a subquery, or in a call with
+/// other arguments, is no bound: `find_in_set(:key, names) > 0` names rows.
+fn bounds(side: &Expr) -> Vec<usize> {
+    match Side::of_key(side).inner {
+        Expr::Value(value) => slot_of(&value.value).into_iter().collect(),
+        Expr::BinaryOp { left, op, right } if *op != BinaryOperator::Eq => {
+            [bounds(left), bounds(right)].concat()
+        }
+        Expr::Tuple(items) => items.iter().flat_map(bounds).collect(),
+        Expr::Function(call) => only_argument(call).map(bounds).unwrap_or_default(),
+        _ => Vec::new(),
     }
 }
 

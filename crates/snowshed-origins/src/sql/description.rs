@@ -90,10 +90,14 @@ impl Lookup {
 
         let slots = prepared.slots;
         unseen.extend((0..self.rule.parts().len()).filter(|&part| {
-            let mut own = slots.iter().filter(|slot| slot.part == part);
-            !columns.iter().any(|column| column.part == part)
-                && !query.searches.iter().any(|slot| slots[*slot].part == part)
-                && !own.all(|slot| slot.column.is_exact() && slot.column.scalar != Scalar::Text)
+            let is_open = |slot: &Slot| {
+                slot.part == part && (!slot.column.is_exact() || slot.column.scalar == Scalar::Text)
+            };
+            if columns.iter().any(|column| column.part == part) {
+                return query.arguments.iter().any(|slot| is_open(&slots[*slot]));
+            }
+            !query.searches.iter().any(|slot| slots[*slot].part == part)
+                && slots.iter().any(is_open)
         }));
         unseen.retain(|part| matches!(self.rule.parts()[*part], KeyPart::Text { .. }));
         let has_time = slots.iter().any(|slot| slot.column.scalar == Scalar::Time);

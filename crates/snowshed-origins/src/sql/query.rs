@@ -24,6 +24,8 @@ pub(crate) struct Query {
     pub(super) comparisons: Vec<Comparison>,
     /// The slots that are a term or a bound to search by, and so name no row.
     pub(super) searches: Vec<usize>,
+    /// The other slots that go into a function.
+    pub(super) arguments: Vec<usize>,
     pub(super) simple: Option<SimpleQuery>,
 }
 
@@ -38,8 +40,8 @@ impl Query {
                 simple = SimpleQuery::new(&template, &syntax, &uses.comparisons, kind);
             }
         }
-        let KeyUses { comparisons, searches } = uses;
-        Ok(Self { template: template.into(), parts, comparisons, searches, simple })
+        let KeyUses { comparisons, searches, arguments } = uses;
+        Ok(Self { template: template.into(), parts, comparisons, searches, arguments, simple })
     }
 }
 

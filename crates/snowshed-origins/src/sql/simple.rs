@@ -15,7 +15,7 @@ use sqlparser::ast::{
 use super::Ignores;
 use super::comparison::{Comparison, slots_in};
 use super::query::{conditions, is_named};
-use super::template::Template;
+use super::template::{KEY_COLUMN, Template};
 use crate::Kind;
 
 /// Their result depends only on their arguments, or on the time at which the statement began.
@@ -48,7 +48,7 @@ impl SimpleQuery {
             return None;
         }
         let columns: Vec<_> = comparisons.iter().map(|it| it.column.to_string()).collect();
-        let named = columns.iter().zip(0..).map(|(it, slot)| format!("{it} AS snowshed_{slot}"));
+        let named = columns.iter().zip(0..).map(|(it, slot)| format!("{it} AS {KEY_COLUMN}{slot}"));
         let one_key = template.with_columns(&named.collect::<Vec<_>>().join(", "), kind)?;
         let all_keys = one_key.with_all_keys(&columns.join(", "))?;
         let groups = syntax.body.as_select().map(|select| &select.group_by);

@@ -3,8 +3,12 @@
 
 use std::borrow::Cow;
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
+use jiff::civil::Time;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
+use regex::{Captures, Regex};
 
 use super::row::{Scalar, without_padding};
 use super::time::Zone;
@@ -28,13 +32,19 @@ pub(super) fn admit<'a>(
         }
         Scalar::Uuid => return KeyPart::Uuid.canonical(part),
         Scalar::Date => {
-            let date =
-                text.trim().parse::<jiff::civil::Date>().ok().filter(|date| date.year() > 0)?;
-            return Some(date.to_string().into_bytes().into());
+            let text = with_iso_date(text);
+            let pieces = Pieces::parse(&*text).ok().filter(|it| it.date().year() > 0)?;
+            // PostgreSQL drops a time, where MySQL compares it with the date's midnight.
+            let keeps_time = kind != Kind::Postgres
+                && pieces.time().is_some_and(|time| time != Time::midnight());
+            let written = if keeps_time { text.to_string() } else { pieces.date().to_string() };
+            return Some(written.into_bytes().into());
         }
         Scalar::Time => {
-            let time =
-                zone.parse(part).ok()?.filter(|time| time.subsec_nanosecond() % 1000 == 0)?;
+            let time = zone
+                .parse(with_iso_date(text).as_bytes())
+                .ok()?
+                .filter(|time| time.subsec_nanosecond() % 1000 == 0)?;
             let is_common_era = Offset::UTC.to_datetime(time).year() > 0;
             return is_common_era.then(|| time.to_string().into_bytes().into());
         }
@@ -51,6 +61,16 @@ pub(super) fn admit<'a>(
         _ => kind != Kind::Postgres || !part.contains(&0),
     };
     fits.then_some(Cow::Borrowed(part))
+}
+
+/// `2030-1-2` and `2030/01/02` as `2030-01-02`, with whatever follows.
+fn with_iso_date(text: &str) -> Cow<'_, str> {
+    static DATE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("^([0-9]{4})[-/]([0-9]+)[-/]([0-9]+)").expect("a valid pattern")
+    });
+    DATE.replace(text.trim(), |it: &Captures<'_>| {
+        format!("{}-{:0>2}-{:0>2}", &it[1], &it[2], &it[3])
+    })
 }
 
 impl KeyColumn {

@@ -8,6 +8,9 @@ use regex::Regex;
 use crate::error::bail;
 use crate::{Error, KeyRule, Kind};
 
+/// Starts the name of a column that is selected only to show a row's key.
+pub(super) const KEY_COLUMN: &str = "snowshed_";
+
 /// What a query is for, which decides its parameters.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Use {

@@ -190,3 +190,48 @@ async fn mysql_variables_carry_nothing_from_one_key_s_rows_to_another_s() {
         "SELECT CAST(@n := @n + 1 AS SIGNED) AS v FROM p, (SELECT @n := 0) n WHERE uid IN (:keys)";
     assert_eq!(values(&db, query, INT, &["1", "2"]).await, ["1 2", "1 2"]);
 }
+
+#[tokio::test]
+async fn postgres_reads_an_integer_part_as_it_does_a_literal() {
+    let db = Db::postgres();
+    db.run("CREATE TABLE t AS SELECT 'abc' AS name, date '2030-01-03' AS d, ARRAY[2] AS ids").await;
+    for (query, keys, expected) in [
+        ("SELECT '[10,20]'::jsonb -> :key AS v", ["0", "1"], ["10", "20"]),
+        ("SELECT length(substring(name from :key)) AS v FROM t", ["1", "3"], ["3", "1"]),
+        ("SELECT 1 AS v FROM t WHERE d > date '2030-01-01' + :key", ["1", "2"], ["1", "absent"]),
+        ("SELECT 1 AS v FROM t WHERE ids @> ARRAY[:key]", ["2", "3"], ["1", "absent"]),
+        ("SELECT 1 AS v FROM t WHERE :key = ANY(ids)", ["2", "99999999999"], ["1", "absent"]),
+        ("SELECT 1 AS v FROM t WHERE name > :key", ["1", "2"], ["1", "1"]),
+    ] {
+        assert_eq!(values(&db, query, INT, &keys).await, expected, "{query}");
+    }
+    for condition in [":user > ALL(ids)", "name > :user"] {
+        let query = format!("SELECT '[10,20]'::jsonb -> :page AS v FROM t WHERE {condition}");
+        assert_eq!(values(&db, &query, PAGE, &["99999999999:1", "3:0"]).await, ["20", "10"]);
+    }
+}
+
+#[tokio::test]
+async fn sqlite_gets_a_text_key_of_digits_as_text() {
+    let db = Db::sqlite();
+    db.run(
+        r#"CREATE TABLE t (v INTEGER PRIMARY KEY, n INTEGER, doc text, bare);
+           INSERT INTO t VALUES (12345, 12345, '{"zip":"12345"}', 12345);
+           CREATE VIEW shown AS SELECT *, doc ->> 'zip' AS zip FROM t"#,
+    )
+    .await;
+    for (rows, rule) in [
+        ("t WHERE json_extract(doc, '$.zip') = :key", TEXT),
+        ("shown WHERE zip = :key", TEXT),
+        ("shown WHERE n = :key", TEXT),
+        ("t WHERE n IN (:keys)", TEXT),
+        ("t WHERE rowid = :key", TEXT),
+        ("t WHERE bare = :key", INT),
+    ] {
+        let query = format!("SELECT v FROM {rows}");
+        assert_eq!(values(&db, &query, rule, &["12345"]).await, ["12345"], "{query}");
+        assert_eq!(values(&db, &query, rule, &["12345", "1"]).await, ["12345", "absent"]);
+    }
+    let pair = "SELECT v FROM t WHERE (v, n) IN (:keys)";
+    assert_eq!(values(&db, pair, INT_AND_TEXT, &["12345:12345", "1:1"]).await, ["12345", "absent"]);
+}

@@ -300,3 +300,54 @@ async fn a_key_or_row_that_postgres_refuses_fails_alone() {
         load(&db.source("SELECT k, 10 / k AS v FROM n WHERE k IN (:keys)", INT), &["0", "5"]).await;
     assert_eq!(outcomes, ["failed: division by zero (SQLSTATE 22012)", r#"{"k":5,"v":2}"#]);
 }
+
+#[tokio::test]
+async fn an_sqlite_boolean_s_keys_are_its_numbers() {
+    let db = Db::sqlite();
+    table(&db, "boolean", "(0), (1)").await;
+    for query in [BY_K, "SELECT k FROM t WHERE k = :key LIMIT 1"] {
+        let source = db.source(query, TEXT);
+        assert_eq!(load(&source, &["0", "f"]).await, [r#"{"k":false}"#, "absent"], "{query}");
+        assert_eq!(scan(&source, "SELECT k FROM t").await.unwrap(), ["0", "1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_a_function_matches_is_kept_only_in_its_plain_spelling() {
+    let db = Db::mariadb();
+    let code = bytewise_in_mysql();
+    db.run(&format!(
+        "CREATE TABLE t (k varchar(9), code {code}); INSERT INTO t VALUES ('Alice', '')"
+    ))
+    .await;
+    for (condition, of_capitals) in [
+        ("find_in_set(:key, k) > 0", uncached("Alice")),
+        ("position(:key IN k) BETWEEN 1 AND 2", uncached("Alice")),
+        ("(SELECT count(*) FROM t v WHERE find_in_set(:key, v.k)) > 0", uncached("Alice")),
+        ("code = :key OR find_in_set(:key, k)", uncached("Alice")),
+        ("k >= :key", row("Alice")),
+        ("k BETWEEN lower(:key) AND 'z'", row("Alice")),
+    ] {
+        let source = db.source(&format!("SELECT k FROM t WHERE {condition}"), TEXT);
+        let outcomes = load(&source, &["alice", "ALICE"]).await;
+        assert_eq!(outcomes, [row("Alice"), of_capitals], "{condition}");
+    }
+}
+
+#[tokio::test]
+async fn a_date_key_finds_what_its_literal_finds() {
+    for db in [Db::postgres(), Db::mariadb()] {
+        table(&db, "date", "('2030-01-02')").await;
+        let keys =
+            ["2030-01-02T10:00:00", "2030-01-03", "2030-1-2", "2030/01/02", "2030-01-02 00:00:00"];
+        for query in ["SELECT k FROM t WHERE k = :key", "SELECT k FROM t WHERE k >= :key"] {
+            let source = db.source(query, TEXT);
+            for (key, in_batch) in keys.iter().zip(load(&source, &keys).await) {
+                let rows = db.origin.rows(&query.replace(":key", &format!("'{key}'"))).await;
+                let expected = if rows.unwrap().is_empty() { "absent" } else { &row("2030-01-02") };
+                assert_eq!(in_batch.trim_start_matches("uncached "), expected, "{query}: {key}");
+                assert_eq!(load(&source, &[key]).await, [in_batch], "{query}: {key}");
+            }
+        }
+    }
+}

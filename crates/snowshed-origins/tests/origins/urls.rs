@@ -62,6 +62,15 @@ fn what_is_misspelt_or_cannot_be_honoured_is_still_refused() {
     }
 }
 
+#[test]
+fn a_password_after_a_semicolon_is_refused_and_not_shown() {
+    for before in ["/t?user=a;password", "/t;user=a;Password", ";password", "/t?ssl=true;password"]
+    {
+        let url = format!("jdbc:mysql://127.0.0.1{before}={PASSWORD}");
+        assert_fails(Origin::from_url(&url), "join them with `&`");
+    }
+}
+
 #[tokio::test]
 async fn each_client_s_way_to_ask_for_tls_is_honoured() {
     let ca = Certificates::shared().ca();

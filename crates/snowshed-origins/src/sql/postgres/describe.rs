@@ -13,6 +13,17 @@ use crate::sql::row::{Scalar, Type};
 use crate::sql::template::Template;
 use crate::sql::{Ignores, KeyColumn, Prepared, Slot};
 
+/// The widest first.
+const INTEGERS: [Oid; 2] = [types::INT8, types::INT4];
+
+/// The names of a query's columns, and its slots with a type for each.
+type Typed = (Vec<String>, Vec<Slot>);
+
+/// Whether a slot has no type yet.
+fn is_open(slot: &Slot) -> bool {
+    slot.column.type_name.is_empty()
+}
+
 #[derive(Default)]
 struct Parsed {
     /// From `$2` on.
@@ -49,38 +60,12 @@ impl Session {
         Ok(key)
     }
 
-    /// A slot that no column gives a type gets the one that PostgreSQL infers. Where that fails or
-    /// makes text of a number, as in `:a + :b` and `SELECT :id`, it gets its rule's.
     pub(super) async fn prepare(
         &mut self,
         query: &Template,
         slots: Vec<Slot>,
     ) -> Result<Prepared, Error> {
-        let is_open = |slot: &Slot| slot.column.type_name.is_empty();
-        let mut inferred = self.infer(query, slots.clone()).await;
-        let is_poor = match &inferred {
-            Ok((_, typed)) => slots.iter().zip(typed).any(|(slot, typed)| {
-                is_open(slot)
-                    && slot.column.scalar == Scalar::Int
-                    && typed.column.scalar == Scalar::Text
-            }),
-            Err(error) => error.fault == Fault::Invalid && slots.iter().any(is_open),
-        };
-        if is_poor {
-            let mut slots = slots;
-            for slot in slots.iter_mut().filter(|slot| is_open(slot)) {
-                slot.column = self.column_of_type(match slot.rule {
-                    KeyPart::Int(_) => types::INT8,
-                    KeyPart::Uuid => types::UUID,
-                    KeyPart::Text { .. } => types::TEXT,
-                })?;
-            }
-            match self.infer(query, slots).await {
-                Err(error) if error.fault == Fault::Invalid => {}
-                by_rule => inferred = by_rule,
-            }
-        }
-        let (names, slots) = inferred?;
+        let (names, slots) = self.type_slots(query, slots).await?;
         let repeats = !slots.is_empty()
             && match self.parse(&parameters::repeated(query, &slots), &[]).await {
                 Ok(repeated) => repeated.names.starts_with(&names),
@@ -90,18 +75,83 @@ impl Session {
         Ok(Prepared { names, slots, repeats })
     }
 
-    /// The names of the query's columns, and its slots with a type for each.
-    async fn infer(
+    /// An integer that no column gives a type is read as a literal would be: as the widest integer
+    /// that its place takes. Left to itself, PostgreSQL makes text of the one in `list ->> :key`.
+    async fn type_slots(&mut self, query: &Template, slots: Vec<Slot>) -> Result<Typed, Error> {
+        let is_number =
+            |at: &usize| is_open(&slots[*at]) && slots[*at].column.scalar == Scalar::Int;
+        let numbers: Vec<_> = (0..slots.len()).filter(is_number).collect();
+        let mut typed = None;
+        for id in INTEGERS {
+            if typed.is_none() && !numbers.is_empty() {
+                typed = self.try_type(query, &slots, &numbers, id).await?;
+            }
+        }
+        let mut typed = match typed {
+            Some(typed) => typed,
+            None => self.infer_or_follow_rules(query, slots).await?,
+        };
+        // One place that takes no wide integer must not decide for the others.
+        for &at in numbers.iter().filter(|_| numbers.len() > 1) {
+            for id in INTEGERS {
+                if typed.1[at].column == self.column_of_type(id)? {
+                    break;
+                }
+                if let Some(wider) = self.try_type(query, &typed.1, &[at], id).await? {
+                    typed = wider;
+                    break;
+                }
+            }
+        }
+        Ok(typed)
+    }
+
+    /// `None` if the query is refused when the slots at `places` have the type `id`.
+    async fn try_type(
+        &mut self,
+        query: &Template,
+        slots: &[Slot],
+        places: &[usize],
+        id: Oid,
+    ) -> Result<Option<Typed>, Error> {
+        let mut slots = slots.to_vec();
+        for place in places {
+            slots[*place].column = self.column_of_type(id)?;
+        }
+        match self.infer_or_follow_rules(query, slots).await {
+            Err(error) if error.fault == Fault::Invalid => Ok(None),
+            typed => typed.map(Some),
+        }
+    }
+
+    /// Where PostgreSQL can infer no type, as in `:key IS NULL`, a slot gets its rule's.
+    async fn infer_or_follow_rules(
         &mut self,
         query: &Template,
         mut slots: Vec<Slot>,
-    ) -> Result<(Vec<String>, Vec<Slot>), Error> {
+    ) -> Result<Typed, Error> {
+        let refusal = match self.infer(query, slots.clone()).await {
+            Err(error) if error.fault == Fault::Invalid && slots.iter().any(is_open) => error,
+            inferred => return inferred,
+        };
+        for slot in slots.iter_mut().filter(|slot| is_open(slot)) {
+            slot.column = self.column_of_type(match slot.rule {
+                KeyPart::Int(_) => types::INT8,
+                KeyPart::Uuid => types::UUID,
+                KeyPart::Text { .. } => types::TEXT,
+            })?;
+        }
+        let typed = self.infer(query, slots).await;
+        typed.map_err(|error| if error.fault == Fault::Invalid { refusal } else { error })
+    }
+
+    async fn infer(&mut self, query: &Template, mut slots: Vec<Slot>) -> Result<Typed, Error> {
         // A slot with a type is cast, or shares another's parameter and leaves its own unused.
-        let declare = |slot: &Slot| if slot.column.type_name.is_empty() { 0 } else { types::TEXT };
+        let declare = |slot: &Slot| if is_open(slot) { 0 } else { types::TEXT };
         let declared: Vec<_> = slots.iter().map(declare).collect();
         let parsed = self.parse(&parameters::to_describe(query, &slots), &declared).await?;
         for (slot, id) in slots.iter_mut().zip(parsed.parameters) {
-            if slot.column.type_name.is_empty() {
+            if is_open(slot) {
                 slot.column = self.column_of_type(id)?;
             }
         }

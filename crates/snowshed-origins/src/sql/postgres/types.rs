@@ -6,6 +6,7 @@ use postgres_protocol::Oid;
 use crate::sql::row::{Scalar, Type};
 
 pub(super) const INT8: Oid = 20;
+pub(super) const INT4: Oid = 23;
 pub(super) const TEXT: Oid = 25;
 pub(super) const UUID: Oid = 2950;
 pub(super) const TIMESTAMPTZ: Oid = 1184;
@@ -80,7 +81,7 @@ fn built_in(id: Oid) -> Option<(Scalar, &'static str)> {
         19 | TEXT | 1043 => (Scalar::Text, "text"),
         INT8 => (Scalar::Int, "int8"),
         21 => (Scalar::Int, "int2"),
-        23 => (Scalar::Int, "int4"),
+        INT4 => (Scalar::Int, "int4"),
         114 => (Scalar::Json, "json"),
         650 | 869 => (Scalar::Inet, "inet"),
         700 => (Scalar::Float, "float4"),

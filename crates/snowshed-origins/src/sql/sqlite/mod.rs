@@ -155,7 +155,7 @@ impl Connection for Handle {
             let sql = render(&statement, zone);
             let mut prepared = sqlite.prepare_cached(&sql)?;
             bind(&mut prepared, &statement, zone)?;
-            match read(&mut prepared, &sink, &Zone(Ok(zone.clone()))) {
+            match read(&mut prepared, statement.query.purpose, &sink, &Zone(Ok(zone.clone()))) {
                 // A statement that is still valid has failed on some row.
                 Err(error) if error.fault == Fault::Invalid && sqlite.prepare(&sql).is_ok() => {
                     Err(Error::with_fault(Fault::Key, error))

@@ -10,7 +10,7 @@ use crate::Error;
 use crate::KeyPart;
 use crate::error::bail;
 use crate::sql::row::{Cell, Row, Scalar};
-use crate::sql::template::{Piece, placeholders};
+use crate::sql::template::{KEY_COLUMN, Piece, Use, placeholders};
 use crate::sql::time::Zone;
 use crate::sql::{Ignores, KeyColumn, SharedSink, Slot, Statement};
 
@@ -121,21 +121,29 @@ fn key_value<'a>(
             ValueRef::Blob(uuid)
         }
         (_, Scalar::Bytes, _) => ValueRef::Blob(text),
-        (_, Scalar::Int | Scalar::Other, Some(number)) => ValueRef::Integer(number),
+        (KeyPart::Int(_), Scalar::Int | Scalar::Other, Some(number)) => ValueRef::Integer(number),
+        // A column that is declared as a number reads this as one.
         _ => ValueRef::Text(text),
     }
 }
 
 pub(super) fn read(
     prepared: &mut rusqlite::Statement<'_>,
+    purpose: Use,
     sink: &SharedSink,
     zone: &Zone,
 ) -> Result<(), Error> {
+    let scalar = |column: &rusqlite::Column<'_>| {
+        let is_key =
+            matches!(purpose, Use::Scan | Use::Changes) || column.name().starts_with(KEY_COLUMN);
+        match declared(column.decl_type()) {
+            // The keys that find such rows are `0` and `1`.
+            Scalar::Bool if is_key => Scalar::Text,
+            scalar => scalar,
+        }
+    };
     let columns = |prepared: &rusqlite::Statement<'_>| -> (Vec<String>, Vec<Scalar>) {
-        prepared
-            .columns()
-            .map(|column| (column.name().into(), declared(column.decl_type())))
-            .unzip()
+        prepared.columns().map(|column| (column.name().into(), scalar(&column))).unzip()
     };
     let (names, mut scalars) = columns(prepared);
     let (mut sink, mut row, mut first) = (sink.lock(), Row::default(), true);
