@@ -9,7 +9,8 @@ use crate::body::Body;
 use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::Identity;
 use crate::limits::{
-    FEW_MISSES, FIRST_MISSES, FREE_BUFFER_BYTES, LOADING_BYTES, MISS_BYTES, MISSES,
+    FEW_MISSES, FIRST_LOAD_WAIT, FIRST_MISSES, FREE_BUFFER_BYTES, LOADING_BYTES, MISS_BYTES,
+    MISSES, MOST_MISS_BYTES,
 };
 use crate::routes::{Key, Route};
 
@@ -37,10 +38,8 @@ impl<'a> Batch<'a> {
         let keys = &mut self.groups[group].1;
         keys.push(key);
         self.len += 1;
-        self.expected_bytes += match route.expected_bytes() {
-            0 => MISS_BYTES / FIRST_MISSES,
-            bytes => bytes,
-        };
+        let at_least = if route.knows_sizes() { 0 } else { MISS_BYTES / FIRST_MISSES };
+        self.expected_bytes += route.expected_bytes().max(at_least);
         BatchIndex { group, key: keys.len() - 1 }
     }
 
@@ -78,42 +77,36 @@ async fn load_reserved(
     identity: &Identity,
     reservation: &mut Reservation,
 ) -> Result<Loaded, NoMemory> {
-    let _first_load = wait_for_first_load(route, keys, reservation.account()).await?;
+    let _first_load = wait_for_first_load(route, keys).await;
     let expected = keys.len() * route.expected_bytes();
-    let answers = load_expecting(expected, route, keys, identity, reservation).await?;
-    let size = size_of_values(&answers);
-    if reservation.try_resize(size).is_ok() {
+    let (answers, size) = load_expecting(expected, route, keys, identity, reservation).await?;
+    if size == reservation.bytes() {
         return Ok(answers);
     }
-    // They are larger than expected, and there is no room to keep them. Most will still be cached
+    // They are larger than expected, and there was no room to keep them. Most will still be cached
     // by the time that there is.
     drop(answers);
     reservation.record(0);
-    let answers = load_expecting(size, route, keys, identity, reservation).await?;
-    reservation.record(size_of_values(&answers));
-    Ok(answers)
+    Ok(load_expecting(size.min(MOST_MISS_BYTES), route, keys, identity, reservation).await?.0)
 }
 
 /// Until a cache has shown how large its values are, one connection at a time loads many of them.
-async fn wait_for_first_load<'a>(
-    route: &'a Route,
-    keys: &[Key],
-    account: &Account,
-) -> Result<Option<MutexGuard<'a, ()>>, NoMemory> {
-    if route.expected_bytes() > 0 || keys.len() <= FEW_MISSES {
-        return Ok(None);
+/// Large ones would otherwise all wait for the node's memory at once, and many would wait too long.
+async fn wait_for_first_load<'a>(route: &'a Route, keys: &[Key]) -> Option<MutexGuard<'a, ()>> {
+    if route.knows_sizes() || keys.len() <= FEW_MISSES {
+        return None;
     }
-    let first = timeout(account.max_wait(), route.first_load.lock()).await.map_err(|_| NoMemory)?;
-    Ok((route.expected_bytes() == 0).then_some(first))
+    timeout(FIRST_LOAD_WAIT, route.first_load.lock()).await.ok().filter(|_| !route.knows_sizes())
 }
 
+/// Keeps the values that fit in `bytes`, or in memory that is free. Also returns the size of them all.
 async fn load_expecting(
     bytes: usize,
     route: &Route,
     keys: &[Key],
     identity: &Identity,
     reservation: &mut Reservation,
-) -> Result<Loaded, NoMemory> {
+) -> Result<(Loaded, usize), NoMemory> {
     let mut _share_of_cache = None;
     if bytes > FREE_BUFFER_BYTES {
         let share = route.loading.acquire_many(bytes.min(LOADING_BYTES) as u32);
@@ -121,12 +114,16 @@ async fn load_expecting(
         _share_of_cache = Some(timeout(max_wait, share).await.map_err(|_| NoMemory)?);
     }
     reservation.resize(bytes).await?;
-    Ok(route.load(keys, identity.allowance().as_ref()).await)
-}
-
-fn size_of_values(answers: &Loaded) -> usize {
-    let values = answers.iter().flatten().filter_map(|answer| answer.value.as_ref());
-    values.map(|body| body.plain().len()).sum()
+    let (mut kept, mut all) = (0, 0);
+    let keep = |size| {
+        all += size;
+        let fits = kept + size <= bytes || reservation.try_resize(kept + size).is_ok();
+        kept += if fits { size } else { 0 };
+        fits
+    };
+    let answers = route.load(keys, identity.allowance().as_ref(), keep).await;
+    reservation.record(kept);
+    Ok((answers, all))
 }
 
 /// What a batch loaded. Its memory stays reserved until this is dropped.

@@ -20,12 +20,15 @@ pub const HELD_ARRAY_BYTES: usize = 32 * MIB;
 
 /// The misses that one connection waits for at a time.
 pub const MISSES: usize = 1000;
-/// The same, for a cache that has loaded no value yet to show how large they are.
+/// The same, for a cache that has not yet loaded this many to show how large values are.
 pub const FIRST_MISSES: usize = 128;
-/// Of such a cache, only one connection at a time loads more than this many.
+/// Of such a cache, only one connection at a time loads more than this many. The others wait this long.
 pub const FEW_MISSES: usize = 8;
+pub const FIRST_LOAD_WAIT: Duration = Duration::from_secs(2);
 /// What those misses are expected to weigh, going by the values last loaded.
 pub const MISS_BYTES: usize = 32 * MIB;
+/// What they may weigh if they turn out to be far larger. The keys past it are overloaded.
+pub const MOST_MISS_BYTES: usize = 192 * MIB;
 /// What the large loads of one cache are expected to weigh, on all connections together.
 pub const LOADING_BYTES: usize = 64 * MIB;
 /// The keys of consecutive `DEL`s that are invalidated together.

@@ -26,11 +26,13 @@ pub struct Route {
     has_prefix_alone: bool,
     /// The largest of the values loaded lately, or zero before the first.
     expected_bytes: AtomicUsize,
+    /// The keys that have been loaded.
+    answered: AtomicUsize,
     pub waits: Histogram,
     /// A permit for each byte that large loads are expected to bring. It keeps a cache whose origin
     /// hangs from reserving all the memory for replies.
     pub loading: Semaphore,
-    /// Held by a load of many keys while `expected_bytes` is zero.
+    /// Held by a load of many keys until the cache [knows sizes](Route::knows_sizes).
     pub first_load: tokio::sync::Mutex<()>,
 }
 
@@ -47,6 +49,7 @@ impl Route {
             waits,
             loading: Semaphore::new(LOADING_BYTES),
             first_load: Default::default(),
+            answered: AtomicUsize::new(0),
         }
     }
 
@@ -114,22 +117,33 @@ impl Route {
         });
     }
 
+    /// `keep` is given each value's size as it arrives. If it refuses, that key is overloaded.
     pub async fn load(
         &self,
         keys: &[Key],
         allowance: Option<&Allowance>,
+        mut keep: impl FnMut(usize) -> bool,
     ) -> Vec<Result<Answer<Body>, Error>> {
-        let started = Instant::now();
-        let answers = self.cache.get_each(keys, allowance).await;
+        let (started, mut largest, mut answered) = (Instant::now(), None, 0);
+        let weigh = |answer: Result<Answer<Body>, Error>| {
+            let answer = answer?;
+            let size = answer.value.as_ref().map(|body| body.plain().len());
+            largest = largest.max(size);
+            answered += 1;
+            if size.is_none_or(&mut keep) { Ok(answer) } else { Err(Error::Overloaded) }
+        };
+        let answers = self.cache.get_each_with(keys, allowance, weigh).await;
         self.waits.record(started.elapsed(), keys.len());
-        let values = answers.iter().flatten().filter_map(|answer| answer.value.as_ref());
-        if let Some(largest) = values.map(|body| body.plain().len()).max() {
+        if let Some(largest) = largest {
             self.expected_bytes.store(largest.max(self.expected_bytes() / 2), Relaxed);
-        } else if answers.iter().flatten().count() >= FIRST_MISSES {
-            // So many absences say that most keys have no value.
-            self.expected_bytes.fetch_max(1, Relaxed);
         }
+        self.answered.fetch_add(answered, Relaxed);
         answers
+    }
+
+    /// Whether enough keys have been loaded to go by [`Route::expected_bytes`].
+    pub fn knows_sizes(&self) -> bool {
+        self.answered.load(Relaxed) >= FIRST_MISSES
     }
 
     pub async fn cutover(&self, by: &Identity) -> Result<(), Error> {

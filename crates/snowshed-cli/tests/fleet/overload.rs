@@ -138,6 +138,19 @@ fn clients_that_do_not_read_large_replies_neither_fill_memory_nor_starve_those_t
 }
 
 #[test]
+fn large_rows_that_follow_small_ones_stay_within_memory_and_a_retry_gets_them() {
+    const SIZE: usize = 4_000_000;
+    let (node, _redis, origin) = node_with_values_of(1);
+    assert_eq!(node.call(&command("MGET", "big", 0..200)).items().len(), 200);
+    origin.set("big", "x".repeat(SIZE));
+    let mget = command("MGET", "big", 200..400);
+    assert!(node.call(&mget).is_error("OVERLOADED"));
+    assert_stayed_within_its_memory(&node);
+    let value = Reply::text("x".repeat(SIZE));
+    assert!(node.call(&command("MGET", "big", 350..400)).items() == vec![value; 50]);
+}
+
+#[test]
 fn a_new_node_answers_an_mget_of_a_thousand_large_cold_rows_within_its_memory() {
     const SIZE: usize = 1_000_000;
     let (node, _redis, origin) = node_with_values_of(SIZE);

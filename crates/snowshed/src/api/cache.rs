@@ -40,7 +40,9 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     pub(super) async fn get_missed(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {
         let key = [self.hits.spelling.held_as(key)];
-        Ok(typed(self.running.parts.misses.read(&key, None).await.swap_remove(0))?.value)
+        let mut outcome = Err(Error::Closed);
+        self.running.parts.misses.read(&key, None, |only| outcome = only).await;
+        Ok(typed(outcome)?.value)
     }
 
     /// The rows with these keys, in their order. The misses load together, and one that fails is the
@@ -56,8 +58,19 @@ impl<K: Key, V: Value> Cache<K, V> {
         keys: &[K],
         allowance: Option<&Allowance>,
     ) -> Vec<Result<Answer<V>, Error>> {
+        self.get_each_with(keys, allowance, |answer| answer).await
+    }
+
+    /// As [`Cache::get_each`], but passes each answer through `map` while the later ones load, so that
+    /// large values needn't all be held at once. Answers from the node's memory are passed first.
+    pub async fn get_each_with<T>(
+        &self,
+        keys: &[K],
+        allowance: Option<&Allowance>,
+        mut map: impl FnMut(Result<Answer<V>, Error>) -> T,
+    ) -> Vec<T> {
         let in_memory = |key: &K| {
-            self.hits.get(key.borrow()).map(|(value, source)| Ok(Answer { value, source }))
+            self.hits.get(key.borrow()).map(|(value, source)| map(Ok(Answer { value, source })))
         };
         let mut answers: Vec<_> = keys.iter().map(in_memory).collect();
         let missed: Vec<_> = (0..keys.len()).filter(|&index| answers[index].is_none()).collect();
@@ -66,10 +79,12 @@ impl<K: Key, V: Value> Cache<K, V> {
                 .iter()
                 .map(|&index| self.hits.spelling.held_as(keys[index].borrow()))
                 .collect();
-            let outcomes = self.running.parts.misses.read(&keys, allowance).await;
-            for (&index, outcome) in indexes.iter().zip(outcomes) {
-                answers[index] = Some(typed(outcome));
-            }
+            let mut indexes = indexes.iter();
+            let deliver = |outcome| {
+                let index = *indexes.next().expect("one outcome for each key");
+                answers[index] = Some(map(typed(outcome)));
+            };
+            self.running.parts.misses.read(&keys, allowance, deliver).await;
         }
         answers.into_iter().flatten().collect()
     }

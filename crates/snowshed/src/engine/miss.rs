@@ -63,12 +63,13 @@ enum Pending {
 }
 
 impl Misses {
-    /// One outcome for each key. All their flights start before any is waited for.
+    /// Delivers one outcome for each key, in order. All their flights start before any is waited for.
     pub async fn read(
         self: &Arc<Self>,
         keys: &[KeyBuf],
         allowance: Option<&Allowance>,
-    ) -> Few<Outcome> {
+        mut deliver: impl FnMut(Outcome),
+    ) {
         let from_now = |wait| self.host.clock.now() + wait;
         let deadline = self.max_wait.map(micros).map(from_now);
         let stale_at = self.expiry.lifetimes.stale_for.map(|_| from_now(STALE_AFTER));
@@ -86,7 +87,6 @@ impl Misses {
         };
 
         // 3. Wait for the flights. If one is slow or fails, `stale_for` may have an answer.
-        let mut outcomes = Few::with_capacity(keys.len());
         for (key, pending) in keys.iter().zip(pending) {
             let outcome = match pending {
                 Pending::Known(outcome) => outcome,
@@ -106,9 +106,8 @@ impl Misses {
                 }
             };
             self.counters.count_outcome(&outcome);
-            outcomes.push(outcome);
+            deliver(outcome);
         }
-        outcomes
     }
 
     /// Gets the values of flights that started together.
