@@ -35,7 +35,9 @@ impl LaneId {
         } else if is_shared {
             // A permit can't be taken back from a cache that turns out to be stuck. So each leaves
             // one unused for every three that it holds beyond its first.
-            (3 * unused + 1).saturating_sub(held) / 4
+            let room = (3 * unused + 1).saturating_sub(held) / 4;
+            // The last eighth are only for caches that have none.
+            room.min(unused.saturating_sub(limit / 8).max(u32::from(held == 0)))
         } else {
             unused
         };

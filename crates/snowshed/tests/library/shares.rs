@@ -40,7 +40,22 @@ async fn healthy_reads_succeed_beside(stuck_caches: usize) -> usize {
 #[tokio::test(start_paused = true)]
 async fn stuck_caches_fail_no_read_of_a_healthy_one() {
     assert_eq!(healthy_reads_succeed_beside(1).await, 12);
-    assert_eq!(healthy_reads_succeed_beside(6).await, 15);
+    assert_eq!(healthy_reads_succeed_beside(6).await, 14);
+}
+
+#[tokio::test(start_paused = true)]
+async fn three_caches_that_stick_one_after_another_leave_a_permit() {
+    let (fleet, locked) = (Fleet::with_rows(1), CountingOrigin::new());
+    let (shed, _lock) = (fleet.shed(), locked.gate());
+    let cache = |name: &str| shed.cache(name).origin(&shed.origin("db").build());
+    let stuck = ["a", "b", "c"].map(|name| one_by_one(cache(name), &locked));
+    let healthy = ready(&shed, one_by_one(cache("healthy"), &fleet.origin)).await;
+    for cache in &stuck {
+        keys(0..20).iter().for_each(|key| drop(start_read(cache, key)));
+        sleep(millis(100)).await;
+    }
+    assert_eq!(locked.running(), 15);
+    assert_eq!(read(&healthy, "0").await, "0");
 }
 
 #[tokio::test(start_paused = true)]

@@ -71,6 +71,7 @@ local function room(lane)
     most = max(min(floor(limit / 4) - held, unused - floor(limit / 2)), held == 0 and 1 or 0)
   elseif is_shared then
     most = max(floor((3 * unused + 1 - held) / 4), 0)
+    most = min(most, max(unused - floor(limit / 8), held == 0 and 1 or 0))
   end
   return min(most, unused)
 end
