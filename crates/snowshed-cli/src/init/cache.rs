@@ -44,7 +44,7 @@ impl Cache {
         let key_columns = table.primary_key.clone();
         let key = table.key.clone().ok_or(match key_columns.is_empty() {
             true => "it has no primary key",
-            false => "its primary key is not made of integers, text or UUIDs",
+            false => "its primary key is not declared as integers, text or UUIDs",
         })?;
         let (keys, others): (Vec<_>, Vec<_>) =
             table.columns.iter().partition(|column| key_columns.contains(&column.name));

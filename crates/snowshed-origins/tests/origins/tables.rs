@@ -63,3 +63,11 @@ async fn postgres_tables_outside_the_search_path_name_their_schema() {
     assert_eq!((&*table.name, &*table.quoted), ("sales.orders", r#""sales"."orders""#));
     assert_eq!(table.key.as_ref().unwrap().kind, Some(snowshed_origins::KeyType::Uuid));
 }
+
+#[tokio::test]
+async fn an_sqlite_key_with_no_declared_type_is_not_guessed() {
+    let db = Db::sqlite();
+    db.run("CREATE TABLE t (id PRIMARY KEY); INSERT INTO t VALUES (1), ('a')").await;
+    let [table] = &db.origin.tables().await.unwrap()[..] else { panic!("there is one table") };
+    assert_eq!((&table.primary_key[..], &table.key), (&["id".to_owned()][..], &None));
+}

@@ -14,6 +14,9 @@ use super::{MAX_VALUE_BYTES, when};
 const NODE_BYTES: usize = 48 << 20;
 /// For one cache's loads, so that there is room for another's when its origin hangs.
 const CACHE_BYTES: usize = NODE_BYTES - MAX_VALUE_BYTES;
+/// Beyond that, for one value of each cache that holds nothing, so that several caches that hang
+/// don't stop the rest.
+const SPARE_BYTES: usize = 48 << 20;
 /// For reads of the shared tier, which must not wait for any origin.
 const READ_BYTES: usize = 32 << 20;
 
@@ -54,14 +57,18 @@ impl LoadAccount {
         Arc::new(Self { node, used: AtomicUsize::new(0), first_in_line: Default::default() })
     }
 
-    /// Waits for room for this many values of this size.
+    /// Waits for room for this many values of this size, or for one if the cache has no other room.
     pub async fn room(self: &Arc<Self>, keys: usize, value_size: usize) -> Arc<Room> {
         let room = Room { account: self.clone(), state: Mutex::default() };
         if value_size <= FREE_BYTES_PER_KEY || keys * value_size <= FREE_BYTES {
             room.try_for(keys, 0);
         } else {
             let _first = self.first_in_line.lock().await;
-            when(&self.node.freed, || room.try_for(keys, value_size).then_some(())).await;
+            let fits = || {
+                room.try_for(keys, value_size)
+                    || self.used.load(Relaxed) == 0 && room.try_for(1, value_size)
+            };
+            when(&self.node.freed, || fits().then_some(())).await;
         }
         Arc::new(room)
     }
@@ -138,8 +145,10 @@ impl Room {
             return true;
         }
         let (more, mut node_used) = (bytes - state.reserved, self.account.node.used.lock());
-        let free = NODE_BYTES.saturating_sub(*node_used);
-        let fits = more <= free.min(CACHE_BYTES.saturating_sub(self.account.used.load(Relaxed)));
+        let cache_used = self.account.used.load(Relaxed);
+        let spare = if keys == 1 && cache_used == 0 { SPARE_BYTES } else { 0 };
+        let free = (NODE_BYTES + spare).saturating_sub(*node_used);
+        let fits = more <= free.min(CACHE_BYTES.saturating_sub(cache_used));
         if fits {
             self.set(state, &mut node_used, bytes);
         }

@@ -154,19 +154,26 @@ impl Batch {
         })
     }
 
-    async fn wait(&mut self, since: Time) -> Result<(Arc<Room>, Permit), Error> {
+    async fn wait(&mut self, mut since: Time) -> Result<(Arc<Room>, Permit), Error> {
         let Batches { lane, breaker, memory, contents, awaited_in_background, .. } = &*self.batches;
         let kind = self.gathered.kind;
         breaker.check(kind.suspicion.call_kind())?;
-        let time_left = || {
+        let limits = &lane.budget.limits;
+        let time_left = |since| {
             let waited = Duration::from_micros(lane.budget.queue_time().saturating_sub(since));
-            lane.budget.limits.queue_wait.saturating_sub(waited)
+            limits.queue_wait.saturating_sub(waited)
         };
         if let (Some(turns), None) = (self.batches.turns(kind.suspicion), &self.turn) {
-            let turn = timeout(time_left(), turns.acquire_owned()).await;
+            // A healthy key must not fail for the time that it takes to find the slow ones.
+            let is_doubtful = kind.suspicion.is_doubtful();
+            let patience = if is_doubtful { limits.timeout } else { time_left(since) };
+            let turn = timeout(patience, turns.acquire_owned()).await;
             self.turn = turn.map_err(|_| Error::Overloaded)?.ok();
+            if is_doubtful {
+                since = lane.budget.queue_time();
+            }
         }
-        let room = timeout(time_left(), memory.room(self.len(), contents.sizes.mean())).await;
+        let room = timeout(time_left(since), memory.room(self.len(), contents.sizes.mean())).await;
         let room = room.map_err(|_| Error::Overloaded)?;
         let priority = if kind.background {
             Priority::Background(awaited_in_background.clone())

@@ -35,7 +35,7 @@ pub(crate) struct Loads {
 pub(super) enum BatchEnd {
     /// One outcome for each flight.
     Outcomes(Vec<LoadOutcome>),
-    /// Its flights must be loaded again, in smaller batches.
+    /// Its flights must be loaded again, in other batches.
     Split,
 }
 
@@ -94,8 +94,7 @@ impl Loads {
         for ticket in tickets.iter().filter(|ticket| ticket.stamp.is_none()) {
             self.contents.flights().begin_detached_load(&ticket.flight);
         }
-        let is_group = suspicion == Suspicion::FailedInBatch && count > 1;
-        let timeout = if is_group { self.group_timeout() } else { self.timeout };
+        let timeout = if suspicion.is_doubtful() { self.doubtful_timeout() } else { self.timeout };
         let rows = self.call_loader(tickets, permit, timeout).await;
         let room = tickets[0].room.clone().expect("a batch with a permit has room");
         room.record(rows.iter().flatten().flatten().map(FreshRow::size).sum());
@@ -116,8 +115,13 @@ impl Loads {
                 BatchEnd::Outcomes(rows.into_iter().map(outcome).collect())
             }
             Err(error) if asks_for_pause(&error) => for_all(LoadOutcome::Failed, error),
-            Err(_) if is_group => {
+            Err(_) if suspicion.is_doubtful() && count > 1 => {
                 tickets.iter_mut().for_each(|ticket| ticket.suspicion = Suspicion::FailedInGroup);
+                BatchEnd::Split
+            }
+            // The key may only be slow, so it gets the whole timeout, among the keys that fail.
+            Err(Error::Timeout) if timeout < self.timeout => {
+                self.set_suspicion(tickets, Suspicion::FailedAlone);
                 BatchEnd::Split
             }
             Err(error) => {
@@ -129,8 +133,8 @@ impl Loads {
         }
     }
 
-    /// A group of suspects is given up early, so that its other keys don't wait for a slow one.
-    fn group_timeout(&self) -> Duration {
+    /// Such a call is given up early, so that the other suspects don't wait for a slow key.
+    fn doubtful_timeout(&self) -> Duration {
         (2 * self.expiry.load_time()).clamp(self.timeout / 10, self.timeout)
     }
 

@@ -38,6 +38,11 @@ impl Suspicion {
         }
     }
 
+    /// Whether the key has only failed with others, and so is probably healthy.
+    pub fn is_doubtful(self) -> bool {
+        matches!(self, Self::FailedInBatch | Self::FailedInGroup)
+    }
+
     pub fn call_kind(self) -> CallKind {
         if self == Self::FailedAlone { CallKind::FailingKey } else { CallKind::Usual }
     }

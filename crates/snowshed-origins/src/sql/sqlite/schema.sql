@@ -2,6 +2,8 @@
 SELECT NULL, t.name, c.name, c.type, nullif(c.pk, 0),
   CASE
     WHEN c.type LIKE '%INT%' THEN 'int'
+    -- A column with no type can hold both 1 and '1', which no one kind of key finds.
+    WHEN c.type = '' THEN NULL
     WHEN c.type LIKE '%BLOB%' OR c.type LIKE '%REAL%' OR c.type LIKE '%FLOA%' OR c.type LIKE '%DOUB%'
       OR c.type LIKE '%TIME%' THEN NULL
     WHEN EXISTS (

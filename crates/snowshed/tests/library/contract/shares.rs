@@ -22,7 +22,7 @@ pub async fn each_lane_leaves_room_for_the_others(it: &Subject) {
     assert_eq!(it.permits(asking(1, epoch, 1, &[(0, 0, 16)])).await, granted(&[4], 0), "scans");
     assert_eq!(it.permits(asking(1, epoch, 2, &[(7, 0, 16)])).await, granted(&[12], 0));
     let both = asking(2, epoch, 1, &[(7, 0, 16), (8, 0, 16)]);
-    assert_eq!(it.permits(both).await, granted(&[0, 3], 0), "the lane is full fleet-wide");
+    assert_eq!(it.permits(both).await, granted(&[0, 2], 0), "the lane is full fleet-wide");
     let third = asking(1, epoch, 3, &[(7, 12, 4), (9, 0, 2)]);
     assert_eq!(it.permits(third).await, granted(&[0, 1], 0), "the last is for a lane with none");
 }
