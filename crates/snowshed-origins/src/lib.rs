@@ -31,6 +31,7 @@ mod census;
 #[cfg(feature = "tls")]
 mod certificate;
 mod error;
+mod follow;
 #[cfg(feature = "tls")]
 mod hosts;
 #[cfg(feature = "http")]

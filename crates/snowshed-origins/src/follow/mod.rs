@@ -1,0 +1,7 @@
+//! Following a database: a [`stream`] reads its log, rules turn the [`change`]d rows into keys, and
+//! the follower gives those to the fleet.
+
+#![allow(dead_code)]
+
+pub(crate) mod change;
+pub(crate) mod stream;

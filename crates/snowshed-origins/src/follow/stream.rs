@@ -1,0 +1,69 @@
+//! What the follower needs from each kind of database.
+//!
+//! The follower drops one of these futures only when it drops the whole stream. After any error it
+//! does that, and the next leader starts with a cutover.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::change::{Event, TableId};
+use crate::Error;
+
+pub(crate) type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
+
+/// What the followed caches read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Watched {
+    /// As the queries and views name them. The stream finds their partitions, and whatever else
+    /// changes their rows.
+    pub(crate) tables: BTreeSet<TableId>,
+    /// Only their definitions are watched.
+    pub(crate) views: BTreeSet<TableId>,
+}
+
+/// A database's log of changes. Making one does no I/O.
+pub(crate) trait ChangeLog: Send + Sync {
+    /// The SQL that makes `watched` followable. It is safe to run twice.
+    fn setup<'a>(&'a self, watched: &'a Watched) -> Pending<'a, String>;
+
+    /// Fails, saying what to run, unless `watched` can be followed. Otherwise it returns advice.
+    fn check<'a>(&'a self, watched: &'a Watched) -> Pending<'a, Vec<String>>;
+
+    /// Checks as `check` does, and starts to read: from `resume`, which is a [`Batch::position`] of
+    /// a stream that may still be open on another node, or if that can't be done, from now.
+    fn open<'a>(&'a self, watched: &'a Watched, resume: Option<&'a [u8]>) -> Pending<'a, Stream>;
+}
+
+/// An open log. Dropping it leaves nothing in the database.
+pub(crate) struct Stream {
+    pub(crate) reader: Box<dyn Reader>,
+    pub(crate) control: Arc<dyn Control>,
+    /// Whether it goes on from `resume` with no gap. If not, each commit is either visible by now or
+    /// will be in an event.
+    pub(crate) is_resumed: bool,
+}
+
+pub(crate) trait Reader: Send {
+    /// Waits for more of the log, and returns all that is at hand, up to a few megabytes, once other
+    /// sessions can see it. It fails if the database falls silent.
+    fn next(&mut self) -> Pending<'_, Batch>;
+}
+
+/// Is used while [`Reader::next`] waits.
+pub(crate) trait Control: Send + Sync {
+    /// Has an [`Event::Marker`] come through the reader. Numbers rise, and calls don't overlap.
+    fn mark(&self, number: u64) -> Pending<'_, ()>;
+
+    /// The fleet has everything up to this [`Batch::position`], so the database may forget it.
+    fn acknowledge(&self, _position: &[u8]) {}
+}
+
+#[derive(Debug)]
+pub(crate) struct Batch {
+    /// In the log's order. There may be none.
+    pub(crate) events: Vec<Event>,
+    /// What another node needs in order to go on after these events.
+    pub(crate) position: Vec<u8>,
+}
