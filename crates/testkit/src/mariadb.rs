@@ -1,4 +1,4 @@
-//! MariaDB with TLS and a password. `SNOWSHED_TEST_MYSQL` names a folder of MySQL's programs, to run
+//! MariaDB with TLS, a password and a binary log. `SNOWSHED_TEST_MYSQL` names a folder of MySQL's programs, to run
 //! in its place.
 
 use std::path::PathBuf;
@@ -14,10 +14,12 @@ use crate::{Certificates, Folder, PASSWORD, USER};
 const STORAGE: &str = "--no-defaults --innodb-buffer-pool-size=32M --innodb-flush-log-at-trx-commit=0 \
     --innodb-flush-method=nosync --innodb-doublewrite=0 --innodb-use-native-aio=0";
 const MARIADB: &str = "--innodb-log-file-size=8M --debug-no-sync";
-const MYSQL: &str = "--innodb-redo-log-capacity=8M --mysqlx=OFF --skip-log-bin --user=root";
+const MYSQL: &str = "--innodb-redo-log-capacity=8M --mysqlx=OFF --user=root \
+    --gtid-mode=ON --enforce-gtid-consistency=ON";
 // `--user=root` lets root run the server; for anyone else it is a warning.
 const SETTINGS: &str = "--user=root --bind-address=127.0.0.1 --skip-name-resolve --max-connections=300 \
     --character-set-server=utf8mb4 --collation-server=utf8mb4_general_ci --default-time-zone=+00:00 \
+    --log-bin=binlog --binlog-format=ROW --sync-binlog=0 --log-bin-trust-function-creators=1 \
     --ssl-cert=../server.pem --ssl-key=../server.key";
 
 static DIALECT: Dialect = Dialect {
@@ -58,20 +60,48 @@ impl MariaDb {
                 .args(storage())
                 .args(options.split(' '))
                 .args(paths(folder)));
+            // Without it, each MySQL server makes a UUID of its own.
+            let _ = std::fs::remove_file(folder.path().join("data/auto.cnf"));
         });
         certificates.copy_to(&folder);
         let port = Port::claim();
         let mut command = Command::new(&server);
         command.args(storage()).args(SETTINGS.split(' ')).args(paths(&folder));
         command.arg(format!("--port={}", port.number)).arg(socket(&folder));
+        command.arg(format!("--server-id={}", port.number));
         let mariadb =
             SqlServer::once_ready(Server::spawn(command, Signal::KILL, folder, port), &DIALECT);
         mariadb.system().execute(&format!(
-            "DROP USER IF EXISTS root@'127.0.0.1';
+            "SET sql_log_bin = 0;
+             DROP USER IF EXISTS root@'127.0.0.1';
              CREATE USER {USER}@'%' IDENTIFIED BY '{PASSWORD}';
              GRANT ALL ON *.* TO {USER}@'%' WITH GRANT OPTION"
         ));
         mariadb
+    }
+
+    /// Starts a server that replicates the one at `port` from its first write.
+    pub fn replica_of(port: u16) -> SqlServer {
+        let replica = Self::start();
+        replica.system().execute(&Self::replication_from(port));
+        replica
+    }
+
+    /// The statements that make a server a replica of the one at `port`.
+    pub fn replication_from(port: u16) -> String {
+        match Self::is_mysql() {
+            true => format!(
+                "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port},
+                   SOURCE_USER = '{USER}', SOURCE_PASSWORD = '{PASSWORD}', SOURCE_SSL = 1,
+                   SOURCE_AUTO_POSITION = 1;
+                 START REPLICA"
+            ),
+            false => format!(
+                "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port},
+                   MASTER_USER = '{USER}', MASTER_PASSWORD = '{PASSWORD}', MASTER_USE_GTID = slave_pos;
+                 START REPLICA"
+            ),
+        }
     }
 
     /// Whether the servers are MySQL.

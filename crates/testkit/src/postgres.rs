@@ -23,7 +23,7 @@ static DIALECT: Dialect = Dialect {
     scheme: "postgres",
     system: "postgres",
     stop: Signal::INT,
-    ready: "ready to accept connections",
+    ready: "ready to accept",
     client,
     separators: ['\0', '\x1f'],
 };
@@ -47,6 +47,24 @@ impl Postgres {
                 .args(["--username", USER])
                 .args(INITDB.split(' ')));
         });
+        let postgres = Self::run_in(folder, certificates);
+        postgres.system().execute("CREATE EXTENSION pg_stat_statements");
+        postgres
+    }
+
+    /// Starts a standby of the server at `port`.
+    pub fn replica_of(port: u16) -> SqlServer {
+        let folder = Folder::new();
+        run(folder
+            .unprivileged(program("pg_basebackup"))
+            .args("--pgdata=data --checkpoint=fast --no-sync --write-recovery-conf".split(' '))
+            .arg(format!(
+                "--dbname=postgres://{USER}:{PASSWORD}@127.0.0.1:{port}?sslmode=disable"
+            )));
+        Self::run_in(folder, Certificates::shared())
+    }
+
+    fn run_in(folder: Folder, certificates: &Certificates) -> SqlServer {
         certificates.copy_to(&folder);
         for private in [".", "data", "server.key"] {
             let mode = if private == "server.key" { 0o600 } else { 0o700 };
@@ -58,10 +76,7 @@ impl Postgres {
         command.args(["-D", "data", "-p", &port.number.to_string(), "-k"]).arg(folder.path());
         command.args(SETTINGS.split(' ').map(|setting| format!("--{setting}")));
         // SIGKILL would leave its shared memory behind.
-        let postgres =
-            SqlServer::once_ready(Server::spawn(command, Signal::QUIT, folder, port), &DIALECT);
-        postgres.system().execute("CREATE EXTENSION pg_stat_statements");
-        postgres
+        SqlServer::once_ready(Server::spawn(command, Signal::QUIT, folder, port), &DIALECT)
     }
 
     /// The one server that this process's tests share.

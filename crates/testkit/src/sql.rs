@@ -48,6 +48,11 @@ impl SqlServer {
         Database { server: self.clone(), name: name.into() }
     }
 
+    /// This replica's copy of a database.
+    pub fn copy_of(&self, original: &Database) -> Database {
+        Database { server: self.clone(), name: original.name.clone() }
+    }
+
     /// Its port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.server.port.number
