@@ -16,6 +16,7 @@ const INITDB: &str = "--pgdata=data --pwfile=password --auth-local=trust --auth-
     --encoding=UTF8 --locale=C --no-sync --wal-segsize=1";
 const SETTINGS: &str = "listen_addresses=127.0.0.1 max_connections=300 shared_buffers=64MB timezone=UTC \
     fsync=off synchronous_commit=off full_page_writes=off autovacuum=off jit=off dynamic_shared_memory_type=mmap \
+    wal_level=logical max_replication_slots=100 max_wal_senders=100 \
     max_wal_size=256MB shared_preload_libraries=pg_stat_statements \
     ssl=on ssl_cert_file=../server.pem ssl_key_file=../server.key";
 

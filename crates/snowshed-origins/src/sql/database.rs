@@ -12,6 +12,7 @@ use super::template::Template;
 use super::time::Zone;
 use super::{Access, Driver, KeyColumn, Prepared, Sink, Slot, Statement};
 use crate::error::Fault;
+use crate::follow::stream::ChangeLog;
 use crate::source::unbudgeted;
 use crate::{Error, Kind};
 
@@ -74,6 +75,11 @@ impl Database {
     pub(crate) async fn identify(self: Arc<Self>, call: Call) -> Result<String, Error> {
         let driver = self.driver.clone();
         self.pool.run(Access::Read, &call, move |connection| driver.identify(connection)).await
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn change_log(&self) -> Result<Arc<dyn ChangeLog>, Error> {
+        self.driver.clone().change_log()
     }
 
     pub(crate) fn options(&self) -> &str {

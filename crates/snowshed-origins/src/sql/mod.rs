@@ -46,6 +46,7 @@ use self::terms::Terms;
 use self::time::Zone;
 use crate::Error;
 use crate::KeyPart;
+use crate::follow::stream::ChangeLog;
 
 const BATCH_SIZE: usize = 1000;
 
@@ -70,6 +71,10 @@ enum Access {
 
 trait Driver: Send + Sync {
     fn connect(self: Arc<Self>, access: Access) -> Pending<'static, Box<dyn Connection>>;
+
+    fn change_log(self: Arc<Self>) -> Result<Arc<dyn ChangeLog>, Error> {
+        Err(Error::new("this kind of database can't be followed"))
+    }
 
     /// The query that [`schema::tables`] reads.
     fn schema_query(&self) -> &'static str;

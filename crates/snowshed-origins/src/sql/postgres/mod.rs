@@ -5,6 +5,7 @@
 //! where only known types can be read, and looks types up with named statements, which poolers lose.
 
 mod describe;
+mod log;
 mod parameters;
 mod server;
 mod types;

@@ -9,6 +9,7 @@ use super::types::Types;
 use super::wire::Wire;
 use crate::Error;
 use crate::error::{Fault, bail};
+use crate::follow::stream::ChangeLog;
 use crate::hosts::Hosts;
 use crate::sql::{Access, Connection, Driver, Pending, identity};
 use crate::tls::Tls;
@@ -53,6 +54,10 @@ impl Driver for Server {
         })
     }
 
+    fn change_log(self: Arc<Self>) -> Result<Arc<dyn ChangeLog>, Error> {
+        Ok(Arc::new(self))
+    }
+
     fn schema_query(&self) -> &'static str {
         include_str!("schema.sql")
     }
@@ -75,9 +80,13 @@ impl Server {
         self.startup.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value)
     }
 
-    async fn connect_to(self: &Arc<Self>, host: usize, role: Role) -> Result<Session, Error> {
+    pub(super) async fn connect_to(
+        self: &Arc<Self>,
+        host: usize,
+        role: Role,
+    ) -> Result<Session, Error> {
         let mut wire = Wire::open(self, host, None).await?;
-        wire.sign_in(self).await?;
+        wire.sign_in(self, &[]).await?;
         let mut session = Session::new(self.clone(), wire);
         match session.execute(ABOUT_SESSION.into()).await {
             Ok(about) => session.wire.note_session(&about),

@@ -63,8 +63,12 @@ pub(super) struct Backend {
 }
 
 impl Backend {
+    pub(super) async fn reconnect(self, server: &Server) -> Result<Wire, Error> {
+        Wire::open(server, self.host, self.address).await
+    }
+
     pub(super) async fn cancel(self, server: Arc<Server>) -> Result<(), Error> {
-        let mut wire = Wire::open(&server, self.host, self.address).await?;
+        let mut wire = self.reconnect(&server).await?;
         frontend::cancel_request(self.process, self.secret, &mut wire.output);
         wire.send().await?;
         // The server hangs up, without a word, once it has acted.
@@ -130,9 +134,13 @@ impl Wire {
         }
     }
 
-    pub(super) async fn sign_in(&mut self, server: &Server) -> Result<(), Error> {
+    pub(super) async fn sign_in(
+        &mut self,
+        server: &Server,
+        extra: &[(&str, &str)],
+    ) -> Result<(), Error> {
         let parameters = server.startup.iter().map(|(name, value)| (*name, &**value));
-        frontend::startup_message(parameters, &mut self.output)?;
+        frontend::startup_message(parameters.chain(extra.iter().copied()), &mut self.output)?;
         let user = server.startup_value("user");
         let password = || match &server.password {
             Some(password) => Ok(password.as_bytes()),
@@ -236,12 +244,7 @@ impl Wire {
     /// The next message that answers something.
     pub(super) async fn receive(&mut self) -> Result<Message, Error> {
         loop {
-            if Header::parse(&self.input)?.is_some_and(|header| header.len() > MAX_MESSAGE_BYTES) {
-                return Err(Error::with_fault(
-                    Fault::Key,
-                    "the server sent a row or message larger than 64 MiB",
-                ));
-            }
+            self.header()?;
             match Message::parse(&mut self.input)? {
                 Some(
                     Message::NoticeResponse(_)
@@ -258,13 +261,50 @@ impl Wire {
                     self.stage = if is_ready { Stage::Ready } else { Stage::Other };
                     return Ok(message);
                 }
-                None => {
-                    self.input.reserve(32 << 10);
-                    if self.stream.read_buf(&mut self.input).await? == 0 {
-                        return Err(Error::lost("the server closed it"));
-                    }
+                None => self.fill().await?,
+            }
+        }
+    }
+
+    /// The next piece of a replication stream, if all of it has arrived.
+    pub(super) fn take_copy_data(&mut self) -> Result<Option<BytesMut>, Error> {
+        while let Some(header) = self.header()? {
+            let length = header.len() as usize + 1;
+            if self.input.len() < length {
+                break;
+            }
+            let mut frame = self.input.split_to(length);
+            match header.tag() {
+                b'd' => return Ok(Some(frame.split_off(5))),
+                // The stream's start, which `postgres-protocol` can't parse, and remarks.
+                b'W' | b'N' | b'S' => {}
+                _ => {
+                    return Err(match Message::parse(&mut frame)? {
+                        Some(Message::ErrorResponse(body)) => server_error(&body),
+                        _ => Error::lost("the server ended the stream"),
+                    });
                 }
             }
+        }
+        Ok(None)
+    }
+
+    /// Waits for more bytes. Dropping the future loses none.
+    pub(super) async fn fill(&mut self) -> Result<(), Error> {
+        self.input.reserve(32 << 10);
+        match self.stream.read_buf(&mut self.input).await? {
+            0 => Err(Error::lost("the server closed it")),
+            _ => Ok(()),
+        }
+    }
+
+    fn header(&self) -> Result<Option<Header>, Error> {
+        match Header::parse(&self.input)? {
+            Some(header) if header.len() > MAX_MESSAGE_BYTES => Err(Error::with_fault(
+                Fault::Key,
+                "the server sent a row or message larger than 64 MiB",
+            )),
+            header => Ok(header),
         }
     }
 }

@@ -1,0 +1,54 @@
+-- A digest of all that defines each watched table or view, in their order, with spaces between.
+-- A catalog row's xmin changes with each change to it, even one that is undone afterwards.
+WITH shared AS MATERIALIZED (
+    SELECT concat_ws(' ',
+        (SELECT xmin FROM pg_publication WHERE pubname = '{publication}'),
+        (SELECT sum(xmin::text::bigint) FROM pg_enum),
+        -- Any function that a query might call.
+        (SELECT sum(xmin::text::bigint) FROM pg_proc
+            WHERE oid >= 16384 AND prorettype <> 'trigger'::regtype
+            AND NOT pg_is_other_temp_schema(pronamespace))
+    ) AS part
+)
+SELECT coalesce(string_agg(digest::text, ' ' ORDER BY place), '')
+FROM {watched}, LATERAL (
+    WITH RECURSIVE named AS (
+        -- A new table elsewhere on the search path may come to be the one that the name means.
+        SELECT c.oid, c.relkind, c.relispartition, n.xmin AS schema_xmin
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relname = watched.name
+        AND (n.nspname = watched.schema OR n.nspname = ANY (current_schemas(false)))
+    ), family (oid, link) AS (
+        SELECT oid, schema_xmin FROM named
+        UNION ALL
+        SELECT i.inhrelid, i.xmin FROM family JOIN pg_inherits i ON i.inhparent = family.oid
+    ), parts (part) AS (
+        SELECT concat_ws(' ', oid, link,
+            (SELECT xmin FROM pg_class WHERE oid = family.oid),
+            (SELECT r.xmin FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+                WHERE r.prrelid = family.oid AND p.pubname = '{publication}'))
+        FROM family
+        UNION ALL
+        SELECT concat_ws(' ', oid,
+            (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = named.oid AND attnum > 0),
+            (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = named.oid),
+            (SELECT sum(xmin::text::bigint) FROM pg_policy WHERE polrelid = named.oid))
+        FROM named
+        UNION ALL
+        -- A table that is attached and then detached leaves no trace on its parent. So each table that
+        -- has the same columns is watched too.
+        SELECT concat_ws(' ', c.oid, c.xmin)
+        FROM named, LATERAL (
+            SELECT array_agg(attname ORDER BY attname) AS names FROM pg_attribute
+            WHERE attrelid = named.oid AND attnum > 0 AND NOT attisdropped
+        ) parent, pg_class c
+        WHERE named.relkind = 'p' AND c.relkind IN ('r', 'p') AND c.oid >= 16384
+        AND NOT c.relispartition AND c.relpersistence <> 't' AND c.relnatts >= cardinality(names)
+        AND names = ARRAY(
+            SELECT attname FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attname)
+        UNION ALL
+        SELECT part FROM shared
+    )
+    SELECT sum(hashtextextended(part, 0)) AS digest FROM parts
+) definition
