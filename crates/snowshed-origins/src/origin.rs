@@ -139,7 +139,7 @@ impl Origin {
         self.database()?.zone_name().await
     }
 
-    fn database(&self) -> Result<&Arc<Database>, Error> {
+    pub(crate) fn database(&self) -> Result<&Arc<Database>, Error> {
         match &self.0 {
             Backend::Sql(database) => Ok(database),
             #[cfg(feature = "http")]

@@ -16,9 +16,10 @@ const INITDB: &str = "--pgdata=data --pwfile=password --auth-local=trust --auth-
     --encoding=UTF8 --locale=C --no-sync --wal-segsize=1";
 const SETTINGS: &str = "listen_addresses=127.0.0.1 max_connections=300 shared_buffers=64MB timezone=UTC \
     fsync=off synchronous_commit=off full_page_writes=off autovacuum=off jit=off dynamic_shared_memory_type=mmap \
-    wal_level=logical max_replication_slots=100 max_wal_senders=100 \
-    max_wal_size=256MB shared_preload_libraries=pg_stat_statements \
+    max_replication_slots=100 max_wal_senders=100 shared_preload_libraries=pg_stat_statements \
     ssl=on ssl_cert_file=../server.pem ssl_key_file=../server.key";
+/// These go in a file, so that `ALTER SYSTEM` can change them.
+const ALTERABLE: &str = "wal_level = logical\nmax_wal_size = 256MB\n";
 
 static DIALECT: Dialect = Dialect {
     scheme: "postgres",
@@ -48,6 +49,7 @@ impl Postgres {
                 .args(["--username", USER])
                 .args(INITDB.split(' ')));
         });
+        folder.write("data/postgresql.auto.conf", ALTERABLE);
         let postgres = Self::run_in(folder, certificates);
         postgres.system().execute("CREATE EXTENSION pg_stat_statements");
         postgres

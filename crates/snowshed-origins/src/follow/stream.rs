@@ -21,6 +21,8 @@ pub(crate) struct Watched {
     pub(crate) tables: BTreeSet<TableId>,
     /// Only their definitions are watched.
     pub(crate) views: BTreeSet<TableId>,
+    /// The names of the user's functions that are called. Their definitions are watched.
+    pub(crate) functions: Vec<String>,
 }
 
 /// A database's log of changes. Making one does no I/O.

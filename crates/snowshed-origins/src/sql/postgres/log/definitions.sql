@@ -4,9 +4,9 @@ WITH shared AS MATERIALIZED (
     SELECT concat_ws(' ',
         (SELECT xmin FROM pg_publication WHERE pubname = '{publication}'),
         (SELECT sum(xmin::text::bigint) FROM pg_enum),
-        -- Any function that a query might call.
+        -- A function may call any other.
         (SELECT sum(xmin::text::bigint) FROM pg_proc
-            WHERE oid >= 16384 AND prorettype <> 'trigger'::regtype
+            WHERE {calls_functions} AND oid >= 16384 AND prorettype <> 'trigger'::regtype
             AND NOT pg_is_other_temp_schema(pronamespace))
     ) AS part
 )

@@ -27,6 +27,7 @@ impl Markers {
         let (prefix, relations) = (unique_name(), relations(watched));
         let digests = include_str!("definitions.sql")
             .replace("{publication}", PUBLICATION)
+            .replace("{calls_functions}", &(!watched.functions.is_empty()).to_string())
             .replace("{watched}", &as_table(relations.iter()));
         let prepare = format!(
             "SET plan_cache_mode = force_generic_plan; PREPARE definitions AS {digests}; \

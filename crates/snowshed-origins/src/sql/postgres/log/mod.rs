@@ -8,6 +8,8 @@ mod marker;
 mod publication;
 mod receive;
 mod slot;
+#[cfg(test)]
+mod tests;
 mod visibility;
 
 use std::sync::Arc;
