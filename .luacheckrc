@@ -4,7 +4,7 @@ max_line_length = 120
 read_globals = {
   "redis", "struct", "cmsgpack", "KEYS", "ARGV",
   "FORMAT", "SLOTS", "LOG_RECORDS", "LOG_BYTES", "PAGE_BYTES", "GRACE_MS", "FAILURE_LIFE_MS", "WAITERS_LIFE_MS", "PLACE_IN_LINE",
-  "RECALL_WAIT", "BARE_LEASE", "CATALOG_SIZE", "CATALOG_AGE", "replication_id", "now",
+  "RECALL_WAIT", "BARE_LEASE", "CATALOG_SIZE", "CATALOG_AGE", "MARK_BYTES", "MARK_CHUNK_BYTES", "replication_id", "now",
 }
 
 local folder = "crates/snowshed/src/store/redis/"
@@ -16,7 +16,7 @@ for _, script in ipairs {"claim", "extend", "settle"} do
     read_globals = {"NO_TOKEN", "header", "now_ms", "read_slot", "slots_of", "save", "unusual"},
   }
 end
-for _, script in ipairs {"round", "renew", "read_log", "leave", "append", "last_report", "nodes", "permits"} do
+for _, script in ipairs {"round", "renew", "read_log", "confirmed", "leave", "append", "last_report", "nodes", "permits"} do
   files[folder .. script .. ".lua"] = {
     globals = {"fleet"},
     read_globals = {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use snowshed::Source;
+use snowshed::{Error, Source};
 use testkit::history::{Action, Answer};
 use tokio::time::{sleep, timeout};
 
 use crate::fleet::{Fleet, Member, NAME};
+use crate::origin::Row;
+use crate::pages::{self, PAGES, group_of};
 use crate::spelling::spell;
 
 /// The mean number of calls in a storm, without the reads that follow each change.
@@ -37,20 +39,26 @@ pub async fn read(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
     let spans: Vec<_> = keys.iter().map(begin).collect();
     let outcomes = cache.get_each(&spell(keys), None).await;
     for (span, outcome) in spans.into_iter().zip(&outcomes) {
-        span.answer(
-            match outcome.as_ref().map(|answer| (answer.value.as_deref(), answer.source)) {
-                Ok((Some(&(version, period)), _)) => Answer::Row { version, period },
-                Ok((None, Source::Filter)) => Answer::Refused,
-                // A rule's refusal says nothing of the row.
-                Ok((None, Source::KeyRule)) | Err(_) => Answer::Failed,
-                Ok((None, _)) => Answer::Absent,
-            },
-        );
+        span.answer(answer_of(outcome));
     }
     outcomes.iter().all(Result::is_ok)
 }
 
+pub fn answer_of(outcome: &Result<snowshed::Answer<Row>, Error>) -> Answer {
+    match outcome.as_ref().map(|answer| (answer.value.as_deref(), answer.source)) {
+        Ok((Some(&(version, period)), _)) => Answer::Row { version, period },
+        Ok((None, Source::Filter)) => Answer::Refused,
+        // A rule's refusal says nothing of the row.
+        Ok((None, Source::KeyRule)) | Err(_) => Answer::Failed,
+        Ok((None, _)) => Answer::Absent,
+    }
+}
+
+/// Reads rows and, at times, their pages.
 pub fn start_read(fleet: &Arc<Fleet>, member: Arc<Member>, keys: Vec<u64>) {
+    if fleet.plan.has_tags && fleet.dice.chance(0.6) {
+        pages::start_read(fleet, &member, &keys[..keys.len().min(3)]);
+    }
     let fleet = fleet.clone();
     member.clone().spawn("read", async move {
         if fleet.dice.chance(0.05) {
@@ -62,7 +70,7 @@ pub fn start_read(fleet: &Arc<Fleet>, member: Arc<Member>, keys: Vec<u64>) {
     });
 }
 
-/// Changes rows, tells the cache in one of the three ways, and says whether that succeeded.
+/// Changes rows, tells the cache in any of the ways, and says whether that succeeded.
 pub async fn change(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
     let (dice, history, node) = (&fleet.dice, &fleet.history, member.number);
     let deleting = dice.chance(0.3);
@@ -77,6 +85,7 @@ pub async fn change(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
         _ if dice.chance(fleet.plan.chores) => {
             (history.begin(Action::Cutover { node }), member.shed.cutover(NAME).await)
         }
+        _ if fleet.plan.has_tags && dice.chance(0.6) => return purge(fleet, member, keys).await,
         _ => {
             let span = history.begin(Action::Invalidate { node, keys: keys.into() });
             (span, member.shed.invalidate(NAME, &spell(keys)).await)
@@ -85,8 +94,35 @@ pub async fn change(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
     outcome.map(|()| span.succeed()).is_ok()
 }
 
+/// Purges the rows' full names or their groups, and says whether that succeeded.
+async fn purge(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
+    let (node, shed) = (member.number, &member.shed);
+    if fleet.dice.chance(0.2) {
+        let span = fleet.history.begin(Action::Invalidate { node, keys: keys.into() });
+        let names = spell(keys).into_iter().map(|key| format!("{NAME}:{key}"));
+        return shed.purge(names).await.map(|()| span.succeed()).is_ok();
+    }
+    let groups: Vec<_> = keys.iter().copied().map(group_of).collect();
+    let keys = (0..fleet.plan.keys).filter(|key| groups.contains(&group_of(*key))).collect();
+    // Like a removal, it announces nothing to the filter.
+    let span = fleet.history.begin(Action::Remove { node, keys });
+    let outcome = match fleet.dice.chance(0.3) {
+        true => shed.purge_in(&[NAME, PAGES], groups).await,
+        false => shed.purge(groups).await,
+    };
+    outcome.map(|()| span.succeed()).is_ok()
+}
+
 pub fn start_change(fleet: &Arc<Fleet>, member: Arc<Member>) {
     let (fleet, keys) = (fleet.clone(), fleet.any_keys());
+    if fleet.plan.has_tags {
+        // A page that is built while the change is on its way may get the old row from a node that is behind.
+        let (fleet, reader, keys) = (fleet.clone(), fleet.any_node(), keys.clone());
+        reader.clone().spawn("read", async move {
+            sleep(fleet.dice.up_to(fleet.plan.latency * 4 + fleet.plan.liveness / 20)).await;
+            pages::start_read(&fleet, &reader, &keys[..1]);
+        });
+    }
     member.clone().spawn("change", async move {
         if change(&fleet, &member, &keys).await {
             // A stale read is likeliest at this very moment.

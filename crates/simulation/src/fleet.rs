@@ -14,6 +14,7 @@ use crate::dice::Dice;
 use crate::link::{Link, Network};
 use crate::neighbour;
 use crate::origin::{Connection, Origin, Row};
+use crate::pages::{self, PAGES, Page};
 use crate::plan::{HOLD, Plan, SCHEDULE, Schedule};
 use crate::pool::{Census, Pool};
 use crate::presence::Presences;
@@ -43,6 +44,7 @@ pub struct Member {
     /// A cache that nobody reads, for which the node takes presence.
     pub other_cache: Option<Cache<u64, u64>>,
     pub stuck: Option<Cache<u64, u64>>,
+    pub pages: Option<Cache<u64, Page>>,
     pub pool: Arc<Pool>,
     pub closing: AtomicBool,
     /// What its callers have started.
@@ -60,6 +62,7 @@ impl Fleet {
             dice: dice.clone(),
             latency: plan.latency,
             liveness: plan.liveness,
+            is_forgetful: plan.is_forgetful,
             spin: Default::default(),
             claimed: Mutex::default(),
         });
@@ -86,6 +89,7 @@ impl Fleet {
         let shed = Shed::builder()
             .liveness(self.plan.liveness)
             .memory(self.plan.memory)
+            .marks_kept(if self.plan.is_forgetful { 1 } else { 1000 })
             .simulated(
                 Arc::new(link.clone()),
                 self.dice.seed(),
@@ -104,6 +108,11 @@ impl Fleet {
         let builds_later = may_build_later && self.dice.chance(0.4);
         let other_cache =
             builds_later.then(|| shed.cache("other").build(async |_| Ok::<_, BoxError>(None)));
+        let pages = (reads && self.plan.has_tags).then(|| pages::cache(self, &shed, number));
+        let built = [("stuck", stuck.is_some()), ("other", builds_later), (PAGES, pages.is_some())];
+        for (name, _) in built.into_iter().filter(|(_, is_built)| *is_built) {
+            self.network.presences.must_declare(number, name);
+        }
         let (cache, closing, calls) = Default::default();
         let member = Arc::new(Member {
             number,
@@ -113,6 +122,7 @@ impl Fleet {
             cache,
             other_cache,
             stuck,
+            pages,
             pool,
             closing,
             calls,
@@ -153,8 +163,11 @@ impl Fleet {
         {
             let note = format!("node {} builds its cache with {:?}", connection.node, rule.parts());
             self.history.record(Action::Note(note));
-            self.network.presences.must_declare(connection.node);
             cache = cache.key(rule);
+        }
+        self.network.presences.must_declare(connection.node, NAME);
+        if plan.has_tags {
+            cache = cache.tags(|key: &String, _| [pages::group_of(key.parse().expect("a key is a number"))]);
         }
         if let Some(wait) = plan.max_wait {
             cache = cache.max_wait(wait);

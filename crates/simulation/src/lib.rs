@@ -11,6 +11,7 @@ mod fleet;
 mod link;
 mod neighbour;
 mod origin;
+mod pages;
 mod plan;
 mod pool;
 mod presence;
@@ -70,6 +71,10 @@ fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
     }
     if plan.has_mixed_configs {
         // Each spelling of a key is loaded once, and the history doesn't tell them apart.
+        return Ok(());
+    }
+    if plan.has_tags && (plan.is_forgetful || !plan.faults.is_empty()) {
+        // A tagged value is loaded again if its tags' marks are lost, or a dead node holds up their confirmation.
         return Ok(());
     }
     history.check_one_load(plan.time_to_refresh(), plan.queue_wait + 3 * plan.liveness)

@@ -58,6 +58,7 @@ pub struct Network {
     pub dice: Dice,
     pub latency: Duration,
     pub liveness: Duration,
+    pub is_forgetful: bool,
     pub spin: Spin,
     /// Every key and stamp that has been claimed.
     pub claimed: Mutex<BTreeSet<(StoreKey, u64)>>,
@@ -193,6 +194,16 @@ impl Link {
         }
     }
 
+    /// The store may have dropped its oldest marks, as it does when there are many.
+    fn forget_marks(&self, page: &mut Page) {
+        let dice = &self.network.dice;
+        if self.network.is_forgetful && !page.marks.marks.is_empty() {
+            let floor = dice.number(0..=page.head.index);
+            page.marks.marks.retain(|(index, _)| *index > floor);
+            page.marks.floor = floor;
+        }
+    }
+
     /// Ends when the connection for pushes is found to be dead.
     async fn disconnection(&self) {
         let is_down = || {
@@ -244,7 +255,10 @@ impl Control for Link {
             let (sent, request) = (self.network.history.now(), renewal.clone());
             let mut page =
                 self.urgent(Step::Renew, move |store| at_once(store.renew(&request))).await;
-            page.iter_mut().for_each(|page| self.shorten(&mut page.records));
+            if let Ok(page) = &mut page {
+                self.shorten(&mut page.records);
+                self.forget_marks(page);
+            }
             self.network.presences.renewed(self.node, sent, renewal, page.as_ref().ok());
             page
         })
@@ -271,6 +285,10 @@ impl Control for Link {
 
     fn report(&self, node: u64, at: Position) -> Reply<'_, ()> {
         self.urgent(Step::Report, move |store| at_once(store.report(node, at)))
+    }
+
+    fn confirmed(&self) -> Reply<'_, Confirmed> {
+        self.work(Step::Other, |store| at_once(store.confirmed()))
     }
 
     fn nodes(&self) -> Reply<'_, Vec<PresentNode>> {

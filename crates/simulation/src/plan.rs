@@ -33,6 +33,12 @@ pub struct Plan {
     pub has_stuck_cache: bool,
     /// Whether nodes differ in their key rules, and in which caches they have.
     pub has_mixed_configs: bool,
+    /// Whether rows have tags, and a second cache has pages that are built from them.
+    pub has_tags: bool,
+    /// Whether that cache has no loader.
+    pub pages_are_claimed: bool,
+    /// Whether nodes and the store keep only the last few marks.
+    pub is_forgetful: bool,
     pub queue_wait: Duration,
     pub timeout: Duration,
     pub max_wait: Option<Duration>,
@@ -76,6 +82,9 @@ impl Plan {
             max_concurrency: dice.pick(&[1, 2, 4, 16]),
             has_stuck_cache: dice.chance(0.2),
             has_mixed_configs: dice.chance(0.3),
+            has_tags: dice.chance(0.4),
+            pages_are_claimed: dice.chance(0.4),
+            is_forgetful: dice.chance(0.4),
             queue_wait: millis(&[100, 500, 2000]),
             timeout: 2 * liveness,
             max_wait: dice.chance(0.1).then(|| millis(&[20, 500])),

@@ -8,8 +8,6 @@ use parking_lot::Mutex;
 use snowshed::testing::{Page, Records, Renewal};
 use testkit::history::{Action, History, Span};
 
-use crate::spelling;
-
 pub struct Presences {
     history: History,
     max_concurrency: usize,
@@ -28,9 +26,8 @@ struct Presence {
     /// The fleet in its last page.
     knows: Vec<u64>,
     failing: bool,
-    /// Whether it has a rule that respells keys, and the last epoch in which it declared that.
-    has_rule: bool,
-    declared_in: u64,
+    /// Its caches, and the last epoch in which it declared each.
+    declared_in: BTreeMap<&'static str, u64>,
     lapse: Option<Span>,
     detached: Option<Span>,
 }
@@ -54,10 +51,14 @@ impl Presences {
             .collect();
         self.change(node, |presence| {
             let Some(page) = page else { return presence.failing = true };
-            if renewal.declare.iter().any(|declaration| spelling::is_declared_by(declaration)) {
-                presence.declared_in = page.head.epoch;
+            for (cache, epoch) in &mut presence.declared_in {
+                let names_it =
+                    |bytes: &Vec<u8>| bytes.windows(cache.len()).any(|it| it == cache.as_bytes());
+                if renewal.declare.iter().any(names_it) {
+                    *epoch = page.head.epoch;
+                }
             }
-            if presence.has_rule && presence.declared_in != page.head.epoch {
+            if presence.declared_in.values().any(|epoch| *epoch != page.head.epoch) {
                 return;
             }
             let is_whole = match &page.records {
@@ -84,10 +85,11 @@ impl Presences {
         });
     }
 
-    /// The node has built a cache with a key rule, and has no presence until the store knows of that.
-    pub fn must_declare(&self, node: usize) {
+    /// The node has built a cache, and has no presence until the store knows of that.
+    pub fn must_declare(&self, node: usize, cache: &'static str) {
         self.change(node, |presence| {
-            (presence.has_rule, presence.until.0) = (true, Duration::ZERO)
+            presence.declared_in.insert(cache, 0);
+            presence.until.0 = Duration::ZERO;
         });
     }
 

@@ -27,8 +27,3 @@ pub fn spell(keys: &[u64]) -> Vec<String> {
 pub fn read(keys: &[String]) -> Vec<u64> {
     keys.iter().map(|key| key.parse().expect("a key is a number")).collect()
 }
-
-/// Whether a declaration for the store's catalog has one of these rules.
-pub fn is_declared_by(declaration: &[u8]) -> bool {
-    declaration.windows(5).any(|bytes| bytes == b"\"int\"")
-}

@@ -20,12 +20,13 @@ mod store; // Redis, and its stand-in for a node by itself.
 mod base; // Keys, values, loaders, errors, time and tasks.
 
 pub use api::{
-    Cache, CacheBuilder, CacheStatus, FleetCaches, Origin, OriginBuilder, Shed, ShedBuilder, Status,
+    Cache, CacheBuilder, CacheStatus, FleetCaches, LoadGuard, Origin, OriginBuilder, Shed,
+    ShedBuilder, Status, ValueOrGuard,
 };
 pub use base::{
     BadKey, BoxError, Call, Case, Cause, Cutover, Error, Key, KeyBytes, KeyPart, KeyRule,
-    KeySettings, KeyType, Loaded, Loader, MAX_KEY_BYTES, MAX_VALUE_BYTES, NoRoom, RetryAfter, Seat,
-    Value, check_name,
+    KeySettings, KeyType, Loaded, Loader, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS, MAX_VALUE_BYTES,
+    NoRoom, RetryAfter, Seat, Value, check_name, check_tags,
 };
 pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
 pub use filter::{Filter, FilterStatus, Scan};
@@ -38,7 +39,7 @@ pub use tasks::Changes;
 /// The stores and the scheduler's hook, for snowshed's own tests. This is not a stable interface.
 #[cfg(feature = "testing")]
 pub mod testing {
-    pub use crate::base::TaskWrapper;
+    pub use crate::base::{TagId, TaskWrapper};
     pub use crate::store::embedded::{Backup, Embedded};
     pub use crate::store::redis::{Redis, Settings};
     pub use crate::store::*;

@@ -84,6 +84,7 @@ impl Meter {
         let row = |loaded: Loaded<Vec<u8>>| match loaded {
             Loaded::Row(json) | Loaded::RowUntil(json, _) => Ok(serde_json::from_slice(&json)?),
             Loaded::Absent | Loaded::AbsentUntil(_) => Ok(None),
+            Loaded::Tagged(..) => unreachable!("the drill's cache has no tags"),
             Loaded::Failed(error) => Err(error),
         };
         self.0.source.load(&keys, call).await?.into_iter().map(row).collect()

@@ -70,9 +70,11 @@ async fn changes_come_with_their_times(db: Db) {
         source.change_feed("SELECT k, changed FROM t WHERE changed >= :since ORDER BY k").unwrap();
     let since = "2030-01-01T00:00:00Z".parse().unwrap();
     let later = "2030-01-01T00:00:00.25Z".parse().unwrap();
+    let last = "2030-01-01T01:00:00Z".parse().unwrap();
+    // Keys come as they are written, since another node's rule may spell them in another way.
     assert_eq!(
         feed.run(since, call()).await.unwrap(),
-        [(b"2".to_vec(), since), (b"3".to_vec(), later)]
+        [(b"02".to_vec(), since), (b"03".to_vec(), later), (b"x".to_vec(), last)]
     );
     assert_fails(source.change_feed("SELECT k, changed FROM t"), ":since");
     assert_fails(

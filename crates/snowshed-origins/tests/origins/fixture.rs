@@ -149,6 +149,7 @@ pub async fn try_load(
         Loaded::AbsentUntil(until) if until == Timestamp::UNIX_EPOCH => "absent".into(),
         Loaded::AbsentUntil(until) => format!("absent until {until}"),
         Loaded::Failed(error) => format!("failed: {error}"),
+        Loaded::Tagged(..) => "tagged".into(),
     };
     let outcomes = source.load(&keys, call).await.map_err(|error| error.to_string())?;
     Ok(outcomes.into_iter().map(describe).collect())

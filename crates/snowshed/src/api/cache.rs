@@ -29,7 +29,8 @@ pub(super) struct RunningCache {
 }
 
 impl<K: Key, V: Value> Cache<K, V> {
-    /// The row with this key, or `None` if there is none. Dropping the future cancels no load.
+    /// The row with this key, or `None` if there is none. Dropping the future cancels no load. A cache
+    /// without a loader gives [`Error::NotCached`] for a miss.
     #[inline(always)]
     pub fn get<'a>(
         &'a self,
@@ -41,7 +42,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     pub(super) async fn get_missed(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {
         let key = [self.hits.spelling.held_as(key)];
         let mut outcome = Err(Error::Closed);
-        self.running.parts.misses.read(&key, None, |only| outcome = only).await;
+        self.running.parts.misses.read(&key, None, |_, only| outcome = only).await;
         Ok(typed(outcome)?.value)
     }
 
@@ -79,11 +80,7 @@ impl<K: Key, V: Value> Cache<K, V> {
                 .iter()
                 .map(|&index| self.hits.spelling.held_as(keys[index].borrow()))
                 .collect();
-            let mut indexes = indexes.iter();
-            let deliver = |outcome| {
-                let index = *indexes.next().expect("one outcome for each key");
-                answers[index] = Some(map(typed(outcome)));
-            };
+            let deliver = |at: usize, outcome| answers[indexes[at]] = Some(map(typed(outcome)));
             self.running.parts.misses.read(&keys, allowance, deliver).await;
         }
         answers.into_iter().flatten().collect()
@@ -91,7 +88,8 @@ impl<K: Key, V: Value> Cache<K, V> {
 
     /// Shows `visit` the answer if the node's memory has it, and otherwise returns `None` and loads
     /// nothing. It counts no reference, so reads of one key from many cores don't slow each other.
-    /// While `visit` runs, no evicted value is freed, so it should be brief.
+    /// While `visit` runs, no evicted value is freed, so it should be brief. Inside a loader it
+    /// always returns `None`, unless the key breaks the cache's rule.
     #[inline(always)]
     pub fn peek<R>(&self, key: &K::Ref, visit: impl FnOnce(Option<&V>, Source) -> R) -> Option<R> {
         self.hits.peek(key, visit)
@@ -126,6 +124,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// Loads the keys that aren't cached, in batches behind callers' loads, in bounded memory. It
     /// tries them all, and returns the first error.
     pub async fn warm(&self, keys: impl IntoIterator<Item = K>) -> Result<(), Error> {
+        self.check_has_loader()?;
         self.running
             .tasks
             .background
@@ -136,6 +135,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     /// Loads these keys, and keeps them loaded in the local tier of every node, present and future,
     /// until they are unpinned. A cache can have 100,000 pins.
     pub async fn pin(&self, keys: &[K]) -> Result<(), Error> {
+        self.check_has_loader()?;
         let keys: Vec<_> =
             keys.iter().filter_map(|key| self.hits.spelling.canonical(key.clone())).collect();
         self.set_pinned(&keys, true).await?;
@@ -147,6 +147,12 @@ impl<K: Key, V: Value> Cache<K, V> {
         let canonical =
             |key: &K| self.hits.spelling.canonical(key.clone()).unwrap_or_else(|| key.clone());
         self.set_pinned(&keys.iter().map(canonical).collect::<Vec<_>>(), false).await
+    }
+
+    fn check_has_loader(&self) -> Result<(), Error> {
+        let refusal =
+            || Error::invalid(format_args!("the cache {} is loaded by its callers", self.name()));
+        self.running.parts.misses.has_loader.then_some(()).ok_or_else(refusal)
     }
 
     async fn set_pinned(&self, keys: &[K], pinned: bool) -> Result<(), Error> {
@@ -203,7 +209,7 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 }
 
-fn typed<V: Value>(outcome: Outcome) -> Result<Answer<V>, Error> {
+pub(super) fn typed<V: Value>(outcome: Outcome) -> Result<Answer<V>, Error> {
     outcome.map(|(value, source)| Answer { value: value.as_ref().map(Cached::of), source })
 }
 

@@ -10,8 +10,8 @@ use super::cache::RunningCache;
 use super::{Cache, Origin, Shed};
 use crate::base::{Cutover, Error, Key, KeyRule, Loader, Value, check_name};
 use crate::engine::{
-    AnyLoader, Contents, Counters, Expiry, Gate, Hits, KeySpelling, Lifetimes, MissesSetup,
-    Periods, Pins, RefreshQueue, Schedule, TypedLoader, ValidUntil,
+    AnyLoader, ByClaimers, Contents, Counters, Expiry, Gate, Hits, KeySpelling, Lifetimes,
+    MissesSetup, Periods, Pins, RefreshQueue, Schedule, TagsOf, TypedLoader, ValidUntil,
 };
 use crate::filter::{Filter, KeyFilter};
 use crate::local::LocalTier;
@@ -31,6 +31,7 @@ pub struct CacheBuilder<K: Key, V> {
     version: String,
     pub(super) spelling: KeySpelling<K>,
     valid_until: Option<ValidUntil<V>>,
+    tags: Option<TagsOf<K, V>>,
     filter: Option<Filter<K>>,
     cutover: Option<Cutover>,
     changes: Option<Changes<K>>,
@@ -48,6 +49,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             version: String::new(),
             spelling: KeySpelling { rule: None, check: None },
             valid_until: None,
+            tags: None,
             filter: None,
             cutover: None,
             changes: None,
@@ -122,6 +124,17 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         self
     }
 
+    /// Gives each value, and each absence, tags by which it can be [purged](Shed::purge). A tag that is a
+    /// key's full name, `CACHE:KEY`, also ends it when that key is invalidated.
+    pub fn tags<T: IntoIterator<Item: Into<Vec<u8>>>>(
+        mut self,
+        of: impl Fn(&K, Option<&V>) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.tags =
+            Some(Box::new(move |key, row| of(key, row).into_iter().map(Into::into).collect()));
+        self
+    }
+
     /// Turns away keys that the origin is known not to have.
     pub fn filter(mut self, filter: Filter<K>) -> Self {
         self.filter = Some(filter);
@@ -143,7 +156,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     /// Builds the cache on any loader.
     ///
     /// # Panics
-    /// If a setting is wrong, as do all the `build` methods but [`CacheBuilder::try_build_with`].
+    /// If a setting is wrong, as do all the `build` methods but those that start with `try`.
     #[track_caller]
     pub fn build_with(self, loader: impl Loader<K, V>) -> Cache<K, V> {
         match self.try_build_with(loader) {
@@ -154,15 +167,33 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
 
     /// Builds the cache on any loader, or says which setting is wrong.
     pub fn try_build_with(self, loader: impl Loader<K, V>) -> Result<Cache<K, V>, Error> {
+        self.assemble(loader, true)
+    }
+
+    /// Builds a cache whose callers load its values, with [`Cache::get_with`] or [`Cache::claim`].
+    #[track_caller]
+    pub fn build_without_loader(self) -> Cache<K, V> {
+        match self.try_build_without_loader() {
+            Ok(cache) => cache,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// The same, or says which setting is wrong.
+    pub fn try_build_without_loader(self) -> Result<Cache<K, V>, Error> {
+        self.assemble(ByClaimers(PhantomData), false)
+    }
+
+    fn assemble(self, loader: impl Loader<K, V>, has_loader: bool) -> Result<Cache<K, V>, Error> {
         self.check()?;
-        let Self { shed, name, version, spelling, valid_until, .. } = self;
+        let Self { shed, name, version, spelling, valid_until, tags, .. } = self;
         let (node, fleet) = (shed.node(), &shed.node().fleet);
         let budget = self.origin.unwrap_or_else(|| shed.origin(&name).build()).0;
         let lane = Lane::new(&budget, &name);
         let schedule =
             |cutover| Schedule::new(cutover, loader.takes_as_of(), budget.limits.queue_wait);
         let schedule = self.cutover.map(schedule).transpose()?;
-        let loader = TypedLoader { loader, valid_until, types: PhantomData };
+        let loader = TypedLoader { loader, valid_until, tags };
         let loader: Arc<dyn AnyLoader> = Arc::new(loader);
 
         let filter = self.filter.map(|filter| {
@@ -174,7 +205,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             &name,
             (spelling.rule.as_deref(), Pins::new(move |pin| pin_spelling.pinned_key(pin))),
             (&version, budget.identity.clone()),
-            (local.clone(), node.memory.clone()),
+            (local.clone(), node.memory.clone(), fleet.purges.clone()),
             filter.clone(),
             schedule.is_some(),
             fleet.host.random.next(),
@@ -190,11 +221,12 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             counters: counters.clone(),
             spelling,
             filter,
-            refreshes: refreshes.clone(),
+            refreshes: has_loader.then(|| refreshes.clone()),
         });
         let misses = MissesSetup {
             fleet,
             has_peers: node.has_peers,
+            has_loader,
             load_memory: &node.load_memory,
             lane: &lane,
             loader: &loader,

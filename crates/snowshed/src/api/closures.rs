@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{Cache, CacheBuilder};
 use crate::base::{BoxError, Call, Key, Loaded, Loader, Value};
-use crate::engine::{KeySpelling, ParentLoad};
+use crate::engine::{KeySpelling, LoadScope};
 
 struct Closure<F> {
     load: F,
@@ -68,10 +68,10 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     ) -> Cache<K, V> {
         let load = Arc::new(load);
         self.one_by_one(false, move |key, call| {
-            let (load, parent) = (load.clone(), ParentLoad::current());
+            let (load, scope) = (load.clone(), LoadScope::current());
             let work = tokio::task::spawn_blocking(move || {
                 let _call = call;
-                ParentLoad::run_blocking(parent, || load(key).map_err(Into::into))
+                LoadScope::run_blocking(scope, || load(key).map_err(Into::into))
             });
             async { work.await.unwrap_or_else(|_| Err("the loader panicked".into())) }
         })

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cache_builder;
+mod claim;
 mod closures;
 mod fleet_caches;
 mod get;
@@ -12,6 +13,7 @@ mod status;
 
 pub use self::cache::Cache;
 pub use self::cache_builder::CacheBuilder;
+pub use self::claim::{LoadGuard, ValueOrGuard};
 pub use self::fleet_caches::FleetCaches;
 pub use self::origin::{Origin, OriginBuilder};
 pub use self::shed::Shed;

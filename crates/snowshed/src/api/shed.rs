@@ -6,8 +6,10 @@ use futures_util::future::join_all;
 
 use super::cache::RunningCache;
 use super::{CacheBuilder, FleetCaches, OriginBuilder, ShedBuilder, Status};
-use crate::base::{Error, Key, KeyBuf, LoadMemory, Registry, Value, check_name, until};
-use crate::fleet::Fleet;
+use crate::base::{
+    Error, Key, KeyBuf, KeyBytes, LoadMemory, Registry, Value, check_name, check_tag, until,
+};
+use crate::fleet::{ALL_CACHES, Fleet};
 use crate::local::Memory;
 use crate::origin::Budgets;
 use crate::tasks::Patrol;
@@ -98,6 +100,35 @@ impl Shed {
         self.0.fleet.writer.cutover(cache).await
     }
 
+    /// Ends every value, in any cache, that has any of these tags or was built from one that has. A key's full
+    /// name, `CACHE:KEY`, is one of its tags. As with an invalidation, no read that starts after this has
+    /// returned `Ok` gets such a value, and after an error the node goes on retrying.
+    pub fn purge<T: IntoIterator<Item: AsRef<[u8]>>>(
+        &self,
+        tags: T,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, T> {
+        let tags = checked_tags(tags);
+        async { self.0.fleet.writer.purge(ALL_CACHES, tags?).await }
+    }
+
+    /// As [`Shed::purge`], but only for the values of these caches, and those built from them.
+    pub fn purge_in<T: IntoIterator<Item: AsRef<[u8]>>>(
+        &self,
+        caches: &[&str],
+        tags: T,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, T> {
+        let caches: Vec<_> = caches.iter().map(|cache| cache.to_string()).collect();
+        let tags = checked_tags(tags);
+        async move {
+            let (writer, tags) = (&self.0.fleet.writer, tags?);
+            caches.iter().try_for_each(|cache| check_name("cache name", cache))?;
+            join_all(caches.iter().map(|cache| writer.purge(cache, tags.clone())))
+                .await
+                .into_iter()
+                .collect()
+        }
+    }
+
     /// The caches that this node and the others have.
     pub fn fleet_caches(&self) -> FleetCaches<'_> {
         FleetCaches(self)
@@ -128,6 +159,11 @@ impl Shed {
     pub(super) fn node(&self) -> &Node {
         &self.0
     }
+}
+
+fn checked_tags(tags: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<KeyBuf>, Error> {
+    let checked = |tag: &[u8]| check_tag(tag).map(|()| KeyBytes::from(tag).into());
+    tags.into_iter().map(|tag| checked(tag.as_ref())).collect()
 }
 
 impl std::fmt::Debug for Shed {

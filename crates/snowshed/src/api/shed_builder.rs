@@ -8,7 +8,7 @@ use tokio::runtime::{Handle, Runtime, RuntimeFlavor};
 
 use super::shed::{Node, Shed};
 use crate::base::{Clock, Error, Host, TaskWrapper, check_name, random};
-use crate::fleet::{Fleet, Session};
+use crate::fleet::{Fleet, MARKS_KEPT, Purges, Session};
 use crate::local::Memory;
 use crate::origin::Budgets;
 use crate::store::embedded::Embedded;
@@ -22,6 +22,7 @@ pub struct ShedBuilder {
     namespace: String,
     liveness: Duration,
     memory: usize,
+    marks_kept: usize,
     simulation: Option<(Arc<dyn Store>, u64, TaskWrapper)>,
 }
 
@@ -33,6 +34,7 @@ impl ShedBuilder {
             namespace: "snowshed".into(),
             liveness: Duration::from_secs(3),
             memory: 256 << 20,
+            marks_kept: MARKS_KEPT,
             simulation: None,
         }
     }
@@ -106,6 +108,13 @@ impl ShedBuilder {
         self
     }
 
+    /// Makes the node forget purges after only this many others.
+    #[cfg(feature = "testing")]
+    pub fn marks_kept(mut self, count: usize) -> Self {
+        self.marks_kept = count;
+        self
+    }
+
     /// Checks the settings and starts the node. It connects in the background.
     pub fn build(self) -> Result<Shed, Error> {
         let Self { liveness, uses_redis, .. } = self;
@@ -127,14 +136,15 @@ impl ShedBuilder {
             None => (Arc::new(Embedded::new(clock, random::seed())), random::seed(), None),
         };
         let host = Arc::new(Host::new(clock, seed, runtime, wrapper));
-        let (fleet, budgets) = (Fleet::new(host, store, liveness), Arc::<Budgets>::default());
+        let memory = Arc::new(Memory::new(self.memory));
+        let fleet = Fleet::new(host, store, liveness, Purges::new(memory.clone(), self.marks_kept));
+        let budgets = Arc::<Budgets>::default();
         let session = Session::new(fleet.clone(), budgets.clone()).run();
         if uses_redis {
             on_own_thread(session).map_err(Error::store)?;
         } else {
             fleet.host.spawn(session);
         }
-        let memory = Arc::new(Memory::new(self.memory));
         let (load_memory, patrol, caches) = Default::default();
         Ok(Shed::new(Node { fleet, budgets, memory, load_memory, patrol, has_peers, caches }))
     }

@@ -1,7 +1,7 @@
 //! What a loader is given for one call to its origin.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ pub struct Call {
     deadline: Option<Instant>,
     budget: Option<Arc<dyn GivesSeats>>,
     room: Option<Arc<Room>>,
-    _permit: Arc<dyn Any + Send + Sync>,
+    permit: Arc<dyn Any + Send + Sync>,
 }
 
 /// An open connection's place in its origin's budget, from [`Call::seat`]. Drop it with the connection.
@@ -34,7 +34,7 @@ pub(crate) trait GivesSeats: Send + Sync {
 impl Call {
     /// A call that holds `permit`. Caches make their own; this is for running a loader by itself.
     pub fn new(as_of: Timestamp, permit: impl Any + Send + Sync) -> Self {
-        Self { as_of, deadline: None, budget: None, room: None, _permit: Arc::new(permit) }
+        Self { as_of, deadline: None, budget: None, room: None, permit: Arc::new(permit) }
     }
 
     pub(crate) fn within(self, budget: Arc<dyn GivesSeats>, timeout: Duration) -> Self {
@@ -43,6 +43,11 @@ impl Call {
 
     pub(crate) fn with_room(self, room: Option<Arc<Room>>) -> Self {
         Self { room, ..self }
+    }
+
+    /// The permit, for as long as any clone of this call lives.
+    pub(crate) fn permit(&self) -> Weak<dyn Any + Send + Sync> {
+        Arc::downgrade(&self.permit)
     }
 
     /// The start of the period being loaded; with no scheduled cutover, now.

@@ -37,6 +37,9 @@ pub enum Error {
     /// A loader read a key that it is itself loading.
     #[error("a loader read its own key through the cache")]
     Cycle,
+    /// The cache has no loader, and nobody has filled this key.
+    #[error("the key is not cached, and its cache has no loader")]
+    NotCached,
     /// A setting or an argument is wrong, or past its limit.
     #[error("{0}")]
     Invalid(Arc<str>),

@@ -43,9 +43,18 @@ pub enum Loaded<V> {
     AbsentUntil(Timestamp),
     /// This key failed. The rest of its batch and the breaker are not affected.
     Failed(BoxError),
+    /// Another outcome, with tags. Make it with [`Loaded::tagged`].
+    Tagged(Box<Loaded<V>>, Vec<Vec<u8>>),
 }
 
 impl<V> Loaded<V> {
+    /// Adds tags to a row or an absence. It then ends when any of them is [purged](crate::Shed::purge),
+    /// or is the full name, `CACHE:KEY`, of a key that is invalidated.
+    pub fn tagged(self, tags: impl IntoIterator<Item: Into<Vec<u8>>>) -> Self {
+        let tags: Vec<_> = tags.into_iter().map(Into::into).collect();
+        if tags.is_empty() { self } else { Self::Tagged(Box::new(self), tags) }
+    }
+
     /// Converts the row.
     pub fn map<W>(self, convert: impl FnOnce(V) -> W) -> Loaded<W> {
         match self {
@@ -54,6 +63,7 @@ impl<V> Loaded<V> {
             Self::Absent => Loaded::Absent,
             Self::AbsentUntil(until) => Loaded::AbsentUntil(until),
             Self::Failed(error) => Loaded::Failed(error),
+            Self::Tagged(outcome, tags) => Loaded::Tagged(Box::new(outcome.map(convert)), tags),
         }
     }
 }

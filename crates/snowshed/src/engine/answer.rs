@@ -1,7 +1,7 @@
 //! What a read gives.
 
 use crate::base::Error;
-use crate::local::{AnyCached, Cached};
+use crate::local::{AnyCached, Cached, Row};
 
 /// A value or an absence, and where it came from.
 #[derive(Debug)]
@@ -17,6 +17,9 @@ pub type Peeked<'a, V> = Option<(Option<&'a V>, Source)>;
 
 /// An [`Answer`] or an error, for code that doesn't know the value's type.
 pub(crate) type Outcome = Result<(Option<AnyCached>, Source), Error>;
+
+/// An [`Outcome`] with all that is known of the value.
+pub(crate) type Found = Result<(Row, Source), Error>;
 
 /// Where a read was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

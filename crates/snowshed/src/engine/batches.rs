@@ -4,21 +4,22 @@
 //! Suspects have batches of their own, which are many and may be slow. So they take turns, and leave
 //! the other keys half of the permits.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use futures_util::future::{Either, select, select_all};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::contents::Contents;
-use super::flight::Purpose;
 use super::suspects::Suspicion;
 use super::ticket::Ticket;
-use crate::base::{Error, LoadAccount, Room, Time};
-use crate::origin::{Breaker, Lane, Permit, Priority};
+use crate::base::{Error, LoadAccount, Room, Time, until};
+use crate::origin::{Breaker, Lane, Loan, Permit, Priority};
 
 /// Flights that began to wait this close together are turned away together.
 const SAME_WAIT: u64 = 20_000;
@@ -53,6 +54,8 @@ struct Gathered {
     kind: BatchKind,
     /// Each with the time at which it began to wait, on the budget's clock.
     tickets: Mutex<Vec<(Ticket, Time)>>,
+    /// Says that one of them has a new lender.
+    lent: Arc<Notify>,
 }
 
 /// A batch that somebody must run. If it is dropped instead, its flights fail.
@@ -94,7 +97,7 @@ impl Batches {
         let size = size.min(BATCH_BYTES / self.contents.sizes.mean().max(1));
         let mut open = self.open.lock();
         for ticket in tickets {
-            let background = ticket.flight.purpose != Purpose::Caller;
+            let background = ticket.flight.is_in_background();
             let kind = BatchKind {
                 period: ticket.flight.period,
                 background,
@@ -102,7 +105,8 @@ impl Batches {
                 most_keys: ticket.most_keys,
             };
             let index = open.iter().position(|batch| batch.kind == kind).unwrap_or_else(|| {
-                let gathered = Arc::new(Gathered { kind, tickets: Mutex::default() });
+                let gathered =
+                    Arc::new(Gathered { kind, tickets: Mutex::default(), lent: Arc::default() });
                 new_batches.push(Batch {
                     batches: self.clone(),
                     gathered: gathered.clone(),
@@ -111,7 +115,14 @@ impl Batches {
                 open.push(gathered);
                 open.len() - 1
             });
-            let mut tickets = open[index].tickets.lock();
+            let Gathered { tickets, lent, .. } = &*open[index];
+            let mut tickets = tickets.lock();
+            let mut lenders = ticket.flight.lenders.lock();
+            lenders.batch = Some(lent.clone());
+            if !lenders.loans.is_empty() {
+                lent.notify_one();
+            }
+            drop(lenders);
             tickets.push((ticket, since));
             let is_full = tickets.len() >= kind.suspicion.batch_size(size.min(kind.most_keys));
             drop(tickets);
@@ -139,10 +150,20 @@ impl Batch {
     /// waiting in the next call. `None` once no flight is left.
     pub async fn next(&mut self) -> Option<(Vec<Ticket>, Result<Permit, Error>)> {
         let since = self.gathered.tickets.lock().first()?.1;
-        Some(match self.wait(since).await {
+        let granted = loop {
+            let granted = self.wait(since).await;
+            // During the wait for the permit, more flights may have joined, and the cache's values may
+            // have turned out far larger.
+            let size = self.batches.contents.sizes.mean();
+            let fits = |room: &Room| {
+                [self.len(), room.keys(), 1].into_iter().any(|keys| room.try_for(keys, size))
+            };
+            if granted.as_ref().ok().is_none_or(|(room, _)| fits(room)) {
+                break granted;
+            }
+        };
+        Some(match granted {
             Ok((room, permit)) => {
-                // More flights may have joined meanwhile.
-                room.try_for(self.len(), self.batches.contents.sizes.mean());
                 let mut tickets = self.take(Time::MAX, room.keys());
                 tickets.iter_mut().for_each(|ticket| ticket.room = Some(room.clone()));
                 (tickets, Ok(permit))
@@ -180,7 +201,42 @@ impl Batch {
         } else {
             Priority::Caller
         };
-        Ok((room, lane.permit(since, priority).await?))
+        let permit = match select(pin!(self.borrow()), pin!(lane.permit(since, priority))).await {
+            Either::Left((borrowed, _)) => lane.budget.check_pause().map(|()| borrowed),
+            // The lender's permit is in use by another load that it waits for, and this one is next.
+            Either::Right((Err(Error::Overloaded), borrowed)) if !self.loans().is_empty() => {
+                timeout(limits.timeout, borrowed).await.map_err(|_| Error::Overloaded)
+            }
+            Either::Right((own, _)) => own,
+        };
+        Ok((room, permit?))
+    }
+
+    /// Waits for the permit of any load that waits for one of these flights.
+    async fn borrow(&self) -> Permit {
+        loop {
+            let (loans, lent) = (self.loans(), self.gathered.lent.notified());
+            if loans.is_empty() {
+                lent.await;
+                continue;
+            }
+            let any =
+                select_all(loans.iter().map(|loan| Box::pin(loan.borrow(&self.batches.lane))));
+            if let Some((permit, ..)) = until(lent, any).await {
+                return permit;
+            }
+        }
+    }
+
+    fn loans(&self) -> Vec<Arc<Loan>> {
+        let mut loans = Vec::<Arc<Loan>>::new();
+        for (ticket, _) in self.gathered.tickets.lock().iter() {
+            loans.extend(
+                ticket.flight.lenders.lock().loans.iter().filter(|it| it.is_open()).cloned(),
+            );
+        }
+        loans.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        loans
     }
 
     fn len(&self) -> usize {

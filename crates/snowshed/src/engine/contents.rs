@@ -2,7 +2,7 @@
 //! stores its value under the same lock that an invalidation takes. So either the invalidation comes
 //! first and the flight stores nothing, or it comes second and drops what was stored.
 //!
-//! Locks are taken in this order: the log's, the flights', the filter's or the pins', then memory's.
+//! Locks are taken in this order: the log's, the flights', the filter's or the pins', the marks', then memory's.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -21,7 +21,7 @@ use super::sweep_request::SweepRequest;
 use super::value_sizes::ValueSizes;
 use crate::base::{Error, KeyBuf, KeyRule, Latch, Time};
 use crate::filter::KeyFilter;
-use crate::fleet::{Change, Declaration, PinMark, Subscriber};
+use crate::fleet::{Change, Declaration, PinMark, Purges, Subscriber};
 use crate::local::{AnyLocalTier, Memory, Put, Row, StampId};
 use crate::origin::OriginIdentity;
 
@@ -35,7 +35,8 @@ pub(crate) struct Contents {
     has_schedule: bool,
     flights: Mutex<Flights>,
     pins: Mutex<Pins>,
-    memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
+    pub(super) purges: Arc<Purges>,
     pub(super) sizes: ValueSizes,
     invalidations: AtomicU64,
     pub local: Arc<dyn AnyLocalTier>,
@@ -62,7 +63,7 @@ impl Contents {
         name: &str,
         (key_rule, pins): (Option<&KeyRule>, Pins),
         (version, origin): (&str, Arc<OriginIdentity>),
-        (local, memory): (Arc<dyn AnyLocalTier>, Arc<Memory>),
+        (local, memory, purges): (Arc<dyn AnyLocalTier>, Arc<Memory>, Arc<Purges>),
         filter: Option<Arc<KeyFilter>>,
         has_schedule: bool,
         seed: u64,
@@ -81,6 +82,7 @@ impl Contents {
             flights: Mutex::new(Flights::new(stamps, seed)),
             pins: Mutex::new(pins),
             memory,
+            purges,
             sizes: ValueSizes::default(),
             invalidations: AtomicU64::new(0),
             local,
@@ -120,8 +122,8 @@ impl Contents {
         self.invalidations.load(Relaxed)
     }
 
-    /// Keeps what flights found, unless they are outdated, and answers their callers. Returns the
-    /// flights that were queued behind them, which must now be started.
+    /// Keeps what flights found, unless it is outdated or purged, and answers their callers. Returns
+    /// the flights that were queued behind them, which must now be started.
     pub(super) fn finish<'a>(
         &self,
         ends: &[FlightEnd<'a>],
@@ -132,7 +134,13 @@ impl Contents {
         let mut next = Vec::new();
         {
             let (mut flights, pins) = (self.flights.lock(), self.pins.lock());
+            let marks = self.purges.marks();
             let end = |&FlightEnd { flight, stamp, found }: &FlightEnd<'a>| {
+                if let (Some(_), Ok(Row { tags: Some(tags), .. })) = (stamp, found)
+                    && marks.is_void(tags)
+                {
+                    flights.void(flight, tags.since);
+                }
                 let finished = flights.finish(flight, attached);
                 next.extend(finished.next);
                 let stamp_id = stamp?.id?;
@@ -150,7 +158,7 @@ impl Contents {
             self.local.put(&self.memory, &mut puts.into_iter());
         }
         for FlightEnd { flight, found, .. } in ends {
-            let outcome = found.as_ref().map(|row| (row.value.clone(), source));
+            let outcome = found.as_ref().map(|row| (row.clone(), source));
             let _ = flight.outcome.set(outcome.map_err(Error::clone));
         }
         self.memory.free();

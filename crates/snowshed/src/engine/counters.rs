@@ -62,7 +62,10 @@ impl Counters {
     }
 
     pub(super) fn count_outcome(&self, outcome: &Outcome) {
-        self.count(ReadEnd::of(outcome));
+        // The key's claim is counted instead.
+        if !matches!(outcome, Err(Error::NotCached)) {
+            self.count(ReadEnd::of(outcome));
+        }
     }
 
     /// Returns the count before.

@@ -9,13 +9,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::{Notify, SetOnce};
 
-use super::answer::Outcome;
+use super::answer::Found;
+use super::handoff::Handoff;
+use super::load_scope::LoadScope;
 use super::stamp::{Stamp, Stamps};
 use crate::base::{Error, KeyBuf, SecretHasher};
-use crate::store::Lease;
+use crate::origin::Loan;
+use crate::store::{Lease, Position};
 
 /// Keys of one cache that may be in flight on one node.
 const MAX_FLIGHTS: usize = 200_000;
@@ -23,6 +27,8 @@ const MAX_FLIGHTS: usize = 200_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Caller,
+    /// For a caller who only reads a cache that has no loader. It never shares a flight with a claim.
+    ReadOnly,
     /// In the background, for a key that isn't held.
     Warm,
     /// In the background, for a value or an absence that is late in its life.
@@ -35,53 +41,90 @@ pub(crate) struct Flight {
     pub key: KeyBuf,
     pub period: Timestamp,
     pub purpose: Purpose,
-    pub outcome: SetOnce<Outcome>,
+    pub outcome: SetOnce<Found>,
     /// Tells it to look at the shared tier again. A wake-up that comes early is kept.
     pub(super) wake: Notify,
     pub(super) lease: OnceLock<Lease>,
     /// Whether it has kept a caller waiting for so long that `stale_for` should answer.
     pub(super) is_slow: AtomicBool,
-    parent: Option<ParentLoad>,
+    /// Whether it ended without having been invalidated or purged.
+    pub(super) was_current: AtomicBool,
+    pub(super) voided: OnceLock<Box<Voided>>,
+    pub(super) lenders: Mutex<Lenders>,
+    /// Only if its callers claim it.
+    pub(super) handoff: Option<Box<Handoff>>,
+    /// The load that started it.
+    pub(super) parent: Option<Arc<LoadScope>>,
 }
 
-/// The flights of the call to a loader in which the present code runs. A loader may read the cache,
-/// and this is how one that would wait for itself is found.
-#[derive(Clone)]
-pub(crate) struct ParentLoad(pub(super) Arc<[Arc<Flight>]>);
-
-tokio::task_local! {
-    static PARENT: Option<ParentLoad>;
+/// The loads that wait for a flight, and so lend it their permits.
+#[derive(Default)]
+pub(super) struct Lenders {
+    pub loans: Vec<Arc<Loan>>,
+    /// Tells the flight's batch of a new one.
+    pub batch: Option<Arc<Notify>>,
 }
 
-impl ParentLoad {
-    pub fn current() -> Option<Self> {
-        PARENT.try_with(Clone::clone).ok().flatten()
+/// That a flight's value was purged before the flight ended. It is still good for the callers who came
+/// before any purge that it may lack.
+pub(super) struct Voided {
+    pub since: Position,
+    /// For the other callers, if there are any. Claimers start their own.
+    pub next: Option<Arc<Flight>>,
+}
+
+impl Flight {
+    fn new(key: &KeyBuf, request: &KeyRequest) -> Arc<Self> {
+        Arc::new(Self {
+            key: key.clone(),
+            period: request.period,
+            purpose: request.purpose,
+            outcome: SetOnce::new(),
+            wake: Notify::new(),
+            lease: OnceLock::new(),
+            is_slow: AtomicBool::new(false),
+            was_current: AtomicBool::new(false),
+            voided: OnceLock::new(),
+            lenders: Mutex::default(),
+            handoff: request.is_claim.then(Box::default),
+            parent: request.parent.clone(),
+        })
     }
 
-    pub(super) fn run<F: Future>(self, loader: F) -> impl Future<Output = F::Output> {
-        PARENT.scope(Some(self), loader)
+    fn lend(&self, loan: &Arc<Loan>) {
+        let lenders = &mut *self.lenders.lock();
+        lenders.loans.retain(|known| known.is_open() && !Arc::ptr_eq(known, loan));
+        lenders.loans.push(loan.clone());
+        lenders.batch.iter().for_each(|batch| batch.notify_one());
     }
 
-    /// Carries [`ParentLoad::current`] over to a loader on another thread.
-    pub fn run_blocking<T>(parent: Option<Self>, loader: impl FnOnce() -> T) -> T {
-        PARENT.sync_scope(parent, loader)
-    }
-
-    /// Whether this load, or any load that waits for it, is loading `flight`.
-    fn includes(&self, flight: &Arc<Flight>) -> bool {
-        let mut parents: Vec<_> = self.0.iter().filter_map(|own| own.parent.as_ref()).collect();
-        parents.dedup_by(|one, other| Arc::ptr_eq(&one.0, &other.0));
-        self.0.iter().any(|own| Arc::ptr_eq(own, flight))
-            || parents.into_iter().any(|parent| parent.includes(flight))
+    /// Whether it gives way to callers' loads.
+    pub(super) fn is_in_background(&self) -> bool {
+        self.purpose != Purpose::Caller && self.handoff.is_none()
     }
 }
 
 /// Who asks for a key.
+#[derive(Clone)]
 pub(crate) struct KeyRequest {
     pub period: Timestamp,
     pub purpose: Purpose,
     pub attached: bool,
-    pub parent: Option<ParentLoad>,
+    /// Whether the caller would load the key itself.
+    pub is_claim: bool,
+    /// The last record with a mark that the node has applied.
+    pub last_mark: Position,
+    pub parent: Option<Arc<LoadScope>>,
+    /// That load's permit, if it is for the same origin.
+    pub loan: Option<Arc<Loan>>,
+}
+
+impl KeyRequest {
+    /// One that no caller makes.
+    pub fn background(period: Timestamp, purpose: Purpose) -> Self {
+        let (last_mark, parent, loan) = Default::default();
+        Self { period, purpose, attached: true, is_claim: false, last_mark, parent, loan }
+    }
 }
 
 /// A flight that is to start. It has no stamp if the node is detached.
@@ -126,6 +169,8 @@ struct KeyFlights {
     has_caller: bool,
     /// Whether [`Flights::old_leases`] has seen its lease before.
     lease_seen: bool,
+    /// The last mark from before the latest caller who shares the running flight.
+    last_mark: Option<Position>,
 }
 
 impl KeyFlights {
@@ -133,7 +178,14 @@ impl KeyFlights {
         let stamp = attached.then(|| stamps.of(flight.period));
         let phase = if attached { Phase::Current } else { Phase::NotLoading };
         let running = flight.clone();
-        let line = Self { running, phase, queued: None, has_caller: false, lease_seen: false };
+        let line = Self {
+            running,
+            phase,
+            queued: None,
+            has_caller: false,
+            lease_seen: false,
+            last_mark: None,
+        };
         (line, NewFlight { flight, stamp })
     }
 
@@ -147,7 +199,7 @@ impl KeyFlights {
 
     /// Notes that a caller waits here, and counts that if the running flight is a background one.
     fn add_caller(&mut self, awaited: &AtomicUsize) {
-        if self.running.purpose != Purpose::Caller && !self.has_caller {
+        if self.running.is_in_background() && !self.has_caller {
             self.has_caller = true;
             awaited.fetch_add(1, Relaxed);
         }
@@ -174,24 +226,18 @@ impl Flights {
     }
 
     pub fn join(&mut self, key: &KeyBuf, request: &KeyRequest) -> Result<Joined, Error> {
-        let new_flight = || {
-            Arc::new(Flight {
-                key: key.clone(),
-                period: request.period,
-                purpose: request.purpose,
-                outcome: SetOnce::new(),
-                wake: Notify::new(),
-                lease: OnceLock::new(),
-                is_slow: AtomicBool::new(false),
-                parent: request.parent.clone(),
-            })
-        };
+        let new_flight = || Flight::new(key, request);
         if self.lines.len() >= MAX_FLIGHTS && !self.lines.contains_key(key) {
             return Err(Error::Overloaded);
         }
         let lines = self.lines.entry(key.clone()).or_default();
-        let Some(line) = lines.iter_mut().find(|line| line.running.period == request.period) else {
+        let kind = |period, purpose| (period, purpose == Purpose::ReadOnly);
+        let is_same = |line: &&mut KeyFlights| {
+            kind(line.running.period, line.running.purpose) == kind(request.period, request.purpose)
+        };
+        let Some(line) = lines.iter_mut().find(is_same) else {
             let (line, new) = KeyFlights::start(new_flight(), request.attached, &self.stamps);
+            request.loan.iter().for_each(|loan| new.flight.lend(loan));
             lines.push(line);
             return Ok(Joined::New(new));
         };
@@ -201,12 +247,33 @@ impl Flights {
         if request.purpose == Purpose::Caller {
             line.add_caller(&self.awaited);
         }
-        Ok(match (line.phase, &line.queued) {
+        let joined = match (line.phase, &line.queued) {
             (Phase::NotLoading, _) => Joined::Shared(line.running.clone()),
-            (Phase::Current, _) if request.attached => Joined::Shared(line.running.clone()),
+            (Phase::Current, _) if request.attached => {
+                line.last_mark = Some(request.last_mark);
+                Joined::Shared(line.running.clone())
+            }
             (_, Some(queued)) => Joined::Shared(queued.clone()),
             (_, None) => Joined::Queued(line.queued.insert(new_flight()).clone()),
-        })
+        };
+        if let Some(loan) = &request.loan {
+            line.queued.iter().chain([&line.running]).for_each(|flight| flight.lend(loan));
+        }
+        Ok(joined)
+    }
+
+    /// Notes that a running flight's value, which has every purge up to `since`, lacks a later one.
+    pub(super) fn void(&mut self, flight: &Flight, since: Position) {
+        let Some(line) = self.flights_of(flight) else { return };
+        line.phase = Phase::Outdated;
+        let is_too_old = line.last_mark.is_some_and(|last| !since.has_reached(last));
+        let next = (is_too_old && flight.handoff.is_none()).then(|| {
+            let request = KeyRequest::background(flight.period, flight.purpose);
+            let next = line.queued.get_or_insert_with(|| Flight::new(&flight.key, &request));
+            flight.lenders.lock().loans.iter().for_each(|loan| next.lend(loan));
+            next.clone()
+        });
+        let _ = flight.voided.set(Box::new(Voided { since, next }));
     }
 
     /// Ends a running flight, and makes the one queued behind it the running one.
@@ -229,7 +296,9 @@ impl Flights {
         if !lines.is_empty() {
             self.lines.insert(key, lines);
         }
-        Finished { may_store: ended.phase == Phase::Current, next }
+        let may_store = ended.phase == Phase::Current;
+        flight.was_current.store(may_store, Relaxed);
+        Finished { may_store, next }
     }
 
     fn flights_of(&mut self, flight: &Flight) -> Option<&mut KeyFlights> {
@@ -294,7 +363,7 @@ mod tests {
 
     fn join(flights: &mut Flights, attached: bool) -> Joined {
         let period = Timestamp::UNIX_EPOCH;
-        let request = KeyRequest { period, purpose: Purpose::Caller, attached, parent: None };
+        let request = KeyRequest { attached, ..KeyRequest::background(period, Purpose::Caller) };
         flights.join(&KEY, &request).unwrap()
     }
 

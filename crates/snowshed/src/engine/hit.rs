@@ -1,5 +1,7 @@
 //! The reads that the node's own memory answers: local hits, and keys that the rule or the filter turns
 //! away. A hit takes no lock, allocates nothing and never yields.
+//!
+//! A read by a loader is never answered here, since it must be recorded.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use super::counters::Counters;
 use super::expiry::Expiry;
 use super::gate::Gate;
 use super::key_spelling::{KeyForm, KeySpelling};
+use super::load_scope::LoadScope;
 use super::refresh_queue::RefreshQueue;
 use crate::base::{Clock, Key, KeyBytes, Time, Value};
 use crate::filter::KeyFilter;
@@ -27,7 +30,8 @@ pub(crate) struct Hits<K: Key, V> {
     pub counters: Arc<Counters>,
     pub spelling: KeySpelling<K>,
     pub filter: Option<Arc<KeyFilter>>,
-    pub refreshes: Arc<RefreshQueue>,
+    /// `None` if the cache has no loader. A read that may have to refresh its key then counts as a miss.
+    pub refreshes: Option<Arc<RefreshQueue>>,
 }
 
 type EntryRef<'g, V> = ArcBorrow<'g, LocalEntry<V>>;
@@ -39,7 +43,8 @@ type InMemory<'g, V> = Option<(Option<EntryRef<'g, V>>, Source)>;
 enum NotQuick {
     NoValue(StampId),
     /// The coarse clock can't tell whether presence, the period or the value's early life has ended.
-    NearDeadline,
+    /// Or this is a loader's read.
+    Unsure,
 }
 
 #[inline(always)]
@@ -117,10 +122,11 @@ impl<K: Key, V: Value> Hits<K, V> {
         now: Time,
         guard: &'g ReadGuard,
     ) -> Result<EntryRef<'g, V>, NotQuick> {
-        let stamp_id = self.gate.open_stamp(now).ok_or(NotQuick::NearDeadline)?;
+        let stamp_id = self.gate.open_stamp(now).filter(|_| !LoadScope::is_entered());
+        let stamp_id = stamp_id.ok_or(NotQuick::Unsure)?;
         let entry = self.local.value(key, stamp_id, guard).ok_or(NotQuick::NoValue(stamp_id))?;
         if !self.is_young(&entry.header, false, now) {
-            return Err(NotQuick::NearDeadline);
+            return Err(NotQuick::Unsure);
         }
         self.count_hit(&entry.header, key, guard);
         Ok(entry)
@@ -154,7 +160,7 @@ impl<K: Key, V: Value> Hits<K, V> {
                 K::with_bytes(key, |key| self.look_canonical(key, why, now, guard))
             }
             KeyForm::Respelt(key) => K::with_bytes(key.borrow(), |key| {
-                self.look_canonical(key, NotQuick::NearDeadline, now, guard)
+                self.look_canonical(key, NotQuick::Unsure, now, guard)
             }),
             KeyForm::Refused => self.refuse(Source::KeyRule, guard),
         }
@@ -170,7 +176,7 @@ impl<K: Key, V: Value> Hits<K, V> {
     ) -> InMemory<'g, V> {
         let (stamp_id, entry) = match why {
             NotQuick::NoValue(stamp_id) => (stamp_id, None),
-            NotQuick::NearDeadline => self.value_by_exact_clock(key, guard)?,
+            NotQuick::Unsure => self.value_by_exact_clock(key, guard)?,
         };
         if entry.is_none() && self.filter.iter().any(|filter| filter.refuses(key, now)) {
             return self.refuse(Source::Filter, guard);
@@ -190,7 +196,8 @@ impl<K: Key, V: Value> Hits<K, V> {
         key: KeyBytes<'_>,
         guard: &'g ReadGuard,
     ) -> Option<(StampId, Option<EntryRef<'g, V>>)> {
-        let stamp_id = self.gate.open_stamp(self.clock.now())?;
+        let stamp_id =
+            self.gate.open_stamp(self.clock.now()).filter(|_| !LoadScope::is_entered())?;
         Some((stamp_id, self.local.value(self.local.hashed(key), stamp_id, guard)))
     }
 
@@ -214,8 +221,11 @@ impl<K: Key, V: Value> Hits<K, V> {
             if now >= header.life().expires() {
                 return None;
             }
-            if !self.is_young(header, absence, now) && header.begin_refresh() {
-                self.refreshes.add(header.key.clone(), absence);
+            if !self.is_young(header, absence, now) && header.lacks_refresh() {
+                let refreshes = self.refreshes.as_ref()?;
+                if header.begin_refresh() {
+                    refreshes.add(header.key.clone(), absence);
+                }
             }
         }
         self.count_hit(header, key, guard);

@@ -2,28 +2,37 @@
 //! answers, fails, panics or hangs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tracing::Instrument;
 
 use super::contents::Contents;
 use super::expiry::Expiry;
-use super::flight::ParentLoad;
+use super::load_scope::{LoadScope, Sources};
 use super::periods::Periods;
 use super::suspects::{Suspects, Suspicion};
+use super::tagging::Tagging;
 use super::ticket::Ticket;
 use super::typed::{AnyLoader, FreshRow};
 use crate::base::{Call, Clock, Error, RetryAfter};
-use crate::origin::{Breaker, Permit};
+use crate::local::ValueTags;
+use crate::origin::{Breaker, Budget, Permit};
+use crate::store::Position;
+
+/// Nothing says which key of a batch its loader read a cache for, so each takes on all those tags. A batch
+/// is split if it would have more than this many in all.
+const MAX_SHARED_TAGS: usize = 20_000;
 
 pub(crate) struct Loads {
     pub(super) clock: Clock,
     pub(super) loader: Arc<dyn AnyLoader>,
     pub(super) breaker: Arc<Breaker>,
     pub(super) suspects: Suspects,
-    /// The origin's `timeout`.
-    pub(super) timeout: Duration,
+    pub(super) budget: Arc<Budget>,
+    pub(super) tagging: Arc<Tagging>,
+    /// The most keys in a batch, once one has had too many tags.
+    pub(super) most_keys: AtomicUsize,
     pub(super) contents: Arc<Contents>,
     pub(super) periods: Arc<Periods>,
     pub(super) expiry: Arc<Expiry>,
@@ -41,7 +50,7 @@ pub(super) enum BatchEnd {
 
 /// How one flight's load ended.
 pub(super) enum LoadOutcome {
-    Loaded(FreshRow),
+    Loaded(FreshRow, Option<Arc<ValueTags>>),
     Failed(Error),
     /// The origin was never asked, for this reason.
     TurnedAway(Error),
@@ -63,7 +72,7 @@ impl Loads {
     }
 
     pub(super) fn batch_size(&self) -> usize {
-        self.loader.batch_size()
+        self.loader.batch_size().min(self.most_keys.load(Relaxed))
     }
 
     /// Adds what this node holds against these keys to what the shared tier said.
@@ -94,8 +103,11 @@ impl Loads {
         for ticket in tickets.iter().filter(|ticket| ticket.stamp.is_none()) {
             self.contents.flights().begin_detached_load(&ticket.flight);
         }
-        let timeout = if suspicion.is_doubtful() { self.doubtful_timeout() } else { self.timeout };
-        let rows = self.call_loader(tickets, permit, timeout).await;
+        let whole_timeout = self.budget.limits.timeout;
+        let timeout = if suspicion.is_doubtful() { self.doubtful_timeout() } else { whole_timeout };
+        let epoch = tickets.iter().filter_map(|ticket| ticket.stamp).next_back().map(|it| it.epoch);
+        let since = self.tagging.position_in(epoch.unwrap_or_default());
+        let (rows, sources) = self.call_loader(tickets, permit, timeout).await;
         let room = tickets[0].room.clone().expect("a batch with a permit has room");
         room.record(rows.iter().flatten().flatten().map(FreshRow::size).sum());
         if let (Err(_), Some(value_size)) = (&rows, room.overflow()) {
@@ -106,13 +118,24 @@ impl Loads {
             return BatchEnd::Split;
         }
         self.report(suspicion, count, rows.as_ref().err());
+        if rows.is_ok() && count > 1 && count * sources.tags.len() > MAX_SHARED_TAGS {
+            let fitting = (MAX_SHARED_TAGS * count / sources.tags.len()).isqrt();
+            self.most_keys.fetch_min((fitting * 3 / 4).max(1), Relaxed);
+            return BatchEnd::Split;
+        }
         self.periods.wait_out_early_change().await;
         match rows {
             Ok(rows) => {
                 self.set_suspicion(tickets, Suspicion::None);
-                let outcome =
-                    |row: Result<_, _>| row.map_or_else(LoadOutcome::Failed, LoadOutcome::Loaded);
-                BatchEnd::Outcomes(rows.into_iter().map(outcome).collect())
+                let outcome = |(row, ticket): (Result<_, _>, &Ticket)| {
+                    // A batch may have flights from before a new epoch.
+                    let epoch = ticket.stamp.map_or(since.epoch, |stamp| stamp.epoch);
+                    let since =
+                        if epoch == since.epoch { since } else { Position { epoch, index: 0 } };
+                    row.and_then(|row| self.with_sources(row, &sources, since))
+                        .unwrap_or_else(LoadOutcome::Failed)
+                };
+                BatchEnd::Outcomes(rows.into_iter().zip(&*tickets).map(outcome).collect())
             }
             Err(error) if asks_for_pause(&error) => for_all(LoadOutcome::Failed, error),
             Err(_) if suspicion.is_doubtful() && count > 1 => {
@@ -120,7 +143,7 @@ impl Loads {
                 BatchEnd::Split
             }
             // The key may only be slow, so it gets the whole timeout, among the keys that fail.
-            Err(Error::Timeout) if timeout < self.timeout => {
+            Err(Error::Timeout) if timeout < whole_timeout => {
                 self.set_suspicion(tickets, Suspicion::FailedAlone);
                 BatchEnd::Split
             }
@@ -133,9 +156,21 @@ impl Loads {
         }
     }
 
+    fn with_sources(
+        &self,
+        mut row: FreshRow,
+        sources: &Sources,
+        since: Position,
+    ) -> Result<LoadOutcome, Error> {
+        row.until = row.until.into_iter().chain(sources.end()).min();
+        let tags = self.tagging.tags_for(std::mem::take(&mut row.tags), sources, since)?;
+        Ok(LoadOutcome::Loaded(row, tags))
+    }
+
     /// Such a call is given up early, so that the other suspects don't wait for a slow key.
     fn doubtful_timeout(&self) -> Duration {
-        (2 * self.expiry.load_time()).clamp(self.timeout / 10, self.timeout)
+        let timeout = self.budget.limits.timeout;
+        (2 * self.expiry.load_time()).clamp(timeout / 10, timeout)
     }
 
     fn set_suspicion(&self, tickets: &mut [Ticket], suspicion: Suspicion) {
@@ -150,24 +185,28 @@ impl Loads {
         tickets: &[Ticket],
         permit: Permit,
         timeout: Duration,
-    ) -> Result<Vec<Result<FreshRow, Error>>, Error> {
+    ) -> (Result<Vec<Result<FreshRow, Error>>, Error>, Sources) {
         self.calls.fetch_add(1, Relaxed);
         self.keys.fetch_add(tickets.len() as u64, Relaxed);
         let (cache, started) = (self.contents.name(), self.clock.now());
         let keys: Vec<_> = tickets.iter().map(|ticket| &ticket.flight.key).collect();
-        let parent = ParentLoad(tickets.iter().map(|ticket| ticket.flight.clone()).collect());
         let as_of = self.periods.as_of(tickets[0].flight.period);
 
-        let room = tickets[0].room.clone();
-        let load =
-            async |call: Call| parent.run(self.loader.load(&keys, &call.with_room(room))).await;
+        let (room, mut sources) = (tickets[0].room.clone(), Sources::default());
+        let load = async |call: Call| {
+            let flights = tickets.iter().map(|ticket| ticket.flight.clone()).collect();
+            let scope = LoadScope::new(flights, self.budget.clone(), &call);
+            let rows = scope.clone().run(self.loader.load(&keys, &call.with_room(room))).await;
+            sources = scope.take_sources();
+            rows
+        };
         let span = tracing::debug_span!("load", cache, keys = keys.len());
         let rows = permit.call_within(timeout, as_of, load).instrument(span).await;
 
         if rows.is_ok() {
             self.expiry.note_load(self.clock.now() - started);
         }
-        rows
+        (rows, sources)
     }
 
     fn report(&self, suspicion: Suspicion, keys: usize, failure: Option<&Error>) {

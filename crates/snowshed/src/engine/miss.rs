@@ -3,10 +3,11 @@
 //! from the shared tier or the origin. That runs in tasks of its own, so no caller can cancel a load.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use futures_util::future::Either;
+use futures_util::future::join;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use smallvec::SmallVec;
 use tokio::time::sleep;
 
@@ -15,39 +16,40 @@ use super::batches::Batches;
 use super::contents::{Contents, FlightEnd};
 use super::counters::Counters;
 use super::expiry::Expiry;
-use super::flight::{Flight, Flights, Joined, KeyRequest, NewFlight, ParentLoad, Purpose};
+use super::flight::{NewFlight, Purpose};
 use super::gate::Gate;
 use super::loads::{BatchEnd, Loads};
 use super::miss_budget::Allowance;
 use super::periods::Periods;
+use super::reading::Pending;
 use super::shared_tier::SharedTier;
 use super::suspects::Suspects;
+use super::tagging::Tagging;
 use super::ticket::Ticket;
 use super::typed::AnyLoader;
 use crate::base::{
-    BatchQueue, Error, Host, KeyBuf, LoadAccount, LoadMemory, MAX_KEY_BYTES, SendsBatches, Time,
-    Turn, micros, until, weight_of,
+    BatchQueue, Error, Host, KeyBuf, LoadAccount, LoadMemory, SendsBatches, Turn, until, weight_of,
 };
-use crate::filter::Verdict;
-use crate::fleet::{Change, Fleet, Presence, Writer};
-use crate::local::{Row, StampId};
+use crate::fleet::{Fleet, Presence, StoreClock, Writer};
+use crate::local::Row;
 use crate::origin::{Breaker, Lane};
 
-/// How long a read waits for a load, if `stale_for` has an answer for it.
-const STALE_AFTER: u64 = 100_000;
-
 /// A list that needs no allocation for the usual single key.
-type Few<T> = SmallVec<[T; 1]>;
+pub(super) type Few<T> = SmallVec<[T; 1]>;
 
 pub(crate) struct Misses {
-    host: Arc<Host>,
+    pub(super) host: Arc<Host>,
     presence: Arc<Presence>,
-    writer: Arc<Writer>,
-    gate: Gate,
-    contents: Arc<Contents>,
-    expiry: Arc<Expiry>,
-    counters: Arc<Counters>,
-    max_wait: Option<Duration>,
+    pub(super) store_clock: Arc<StoreClock>,
+    pub(super) writer: Arc<Writer>,
+    pub(super) gate: Gate,
+    pub(super) contents: Arc<Contents>,
+    pub(super) periods: Arc<Periods>,
+    pub(super) expiry: Arc<Expiry>,
+    pub(super) counters: Arc<Counters>,
+    pub(super) max_wait: Option<Duration>,
+    /// Without one, only [`Misses::claim`] gets a key loaded.
+    pub has_loader: bool,
     /// Flights that start together wait here, and are fetched together.
     claim_queue: BatchQueue<Ticket>,
     shared_tier: SharedTier,
@@ -56,57 +58,46 @@ pub(crate) struct Misses {
     pub loads: Loads,
 }
 
-/// How one key of a read will get its outcome.
-enum Pending {
-    Known(Outcome),
-    InFlight { flight: Arc<Flight>, merged: bool, spot_check: bool },
-}
-
 impl Misses {
-    /// Delivers one outcome for each key, in order. All their flights start before any is waited for.
+    /// Delivers each key's index and outcome. All their flights start before any is waited for.
+    /// `reading.rs` has each step.
     pub async fn read(
         self: &Arc<Self>,
         keys: &[KeyBuf],
         allowance: Option<&Allowance>,
-        mut deliver: impl FnMut(Outcome),
+        mut deliver: impl FnMut(usize, Outcome),
     ) {
-        let from_now = |wait| self.host.clock.now() + wait;
-        let deadline = self.max_wait.map(micros).map(from_now);
-        let stale_at = self.expiry.lifetimes.stale_for.map(|_| from_now(STALE_AFTER));
+        let purpose = if self.has_loader { Purpose::Caller } else { Purpose::ReadOnly };
+        let mut reading = self.begin_reading(keys.len(), purpose, false);
 
         // 1. Wait while presence is being renewed, or a cutover is under way.
-        let passed = until(self.timeout(deadline), self.gate.pass()).await;
+        let passed = self.pass_gate(&reading).await;
 
         // 2. Answer each key from memory after all, or join its flight, or start one.
-        let (pending, stamp_id) = match passed.unwrap_or(Err(Error::Timeout)) {
-            Ok(attached) => self.join_flights(keys, attached, allowance),
-            Err(error) => {
-                let failed = keys.iter().map(|_| Pending::Known(Err(error.clone())));
-                (failed.collect(), self.contents.stamp_id())
-            }
+        let mut pending = match passed {
+            Ok(attached) => self.join_flights(keys, &mut reading, attached, allowance),
+            Err(error) => keys.iter().map(|_| Pending::Known(Err(error.clone()))).collect(),
         };
 
         // 3. Wait for the flights. If one is slow or fails, `stale_for` may have an answer.
-        for (key, pending) in keys.iter().zip(pending) {
-            let outcome = match pending {
-                Pending::Known(outcome) => outcome,
-                Pending::InFlight { flight, merged, spot_check } => {
-                    let outcome =
-                        until(self.timeout(deadline), self.wait(&flight, stamp_id, stale_at));
-                    match outcome.await.unwrap_or(Err(Error::Timeout)) {
-                        stale @ Ok((_, Source::Stale)) => stale,
-                        Ok((value, source)) => {
-                            if spot_check && value.is_some() {
-                                self.announce_hidden_row(key);
-                            }
-                            Ok((value, if merged { Source::Merged } else { source }))
-                        }
-                        Err(error) => self.stale(key, stamp_id).unwrap_or(Err(error)),
-                    }
+        //    Each is delivered as it ends, so that large values don't pile up behind a slow key.
+        let reading = &reading;
+        let wait = |(index, pending): (usize, Pending)| async move {
+            let key = &keys[index];
+            let found = match pending {
+                Pending::Known(found) => found,
+                Pending::InFlight(place) => {
+                    self.or_stale(self.wait(&place, reading).await, key, reading)
                 }
             };
-            self.counters.count_outcome(&outcome);
-            deliver(outcome);
+            (index, self.end_reading(key, found, reading))
+        };
+        if keys.len() == 1 {
+            return deliver(0, wait((0, pending.remove(0))).await.1);
+        }
+        let mut waits: FuturesUnordered<_> = pending.into_iter().enumerate().map(wait).collect();
+        while let Some((index, outcome)) = waits.next().await {
+            deliver(index, outcome);
         }
     }
 
@@ -124,8 +115,11 @@ impl Misses {
         }
 
         // 4. The rest are this node's to load, apart from the others if they failed last time.
-        self.loads.mark_suspects(&mut claims.to_load);
-        self.load(claims.to_load);
+        if !claims.to_load.is_empty() {
+            self.loads.mark_suspects(&mut claims.to_load);
+            self.loads.tagging.refresh_position().await;
+            self.load(claims.to_load);
+        }
     }
 
     /// The rest of [`Misses::fetch`], in a task for each batch.
@@ -149,78 +143,6 @@ impl Misses {
                 }
             });
         }
-    }
-
-    /// Also returns the stamp that the read began under.
-    fn join_flights(
-        self: &Arc<Self>,
-        keys: &[KeyBuf],
-        attached: bool,
-        allowance: Option<&Allowance>,
-    ) -> (Few<Pending>, StampId) {
-        let mut new_flights = Few::new();
-        let mut flights = self.contents.flights();
-        let (period, stamp_id) = (flights.stamps.period, flights.stamps.id);
-        let request = KeyRequest {
-            period,
-            purpose: Purpose::Caller,
-            attached,
-            parent: ParentLoad::current(),
-        };
-        let join = |key| {
-            self.join_flight(&mut flights, key, &request, allowance, &mut new_flights)
-                .unwrap_or_else(|error| Pending::Known(Err(error)))
-        };
-        let pending = keys.iter().map(join).collect();
-        drop(flights);
-        self.start(new_flights);
-        (pending, stamp_id)
-    }
-
-    fn join_flight(
-        &self,
-        flights: &mut Flights,
-        key: &KeyBuf,
-        request: &KeyRequest,
-        allowance: Option<&Allowance>,
-        new_flights: &mut Few<NewFlight>,
-    ) -> Result<Pending, Error> {
-        if key.bytes().is_too_long() {
-            return Err(Error::invalid(format_args!(
-                "the key is longer than {MAX_KEY_BYTES} bytes"
-            )));
-        }
-        let (clock, stamp_id) = (&self.host.clock, flights.stamps.id);
-        let mut verdict = Verdict::Passed;
-        if request.attached {
-            // A flight may have finished since the caller looked.
-            if let Some((value, life)) = self.contents.local.get(key, stamp_id)
-                && clock.now() < life.expires()
-            {
-                return Ok(Pending::Known(Ok((value, Source::Local))));
-            }
-            if let Some(filter) = &self.contents.filter {
-                verdict = filter.admit(key.bytes(), clock);
-            }
-            if verdict == Verdict::Refused {
-                return Ok(Pending::Known(Ok((None, Source::Filter))));
-            }
-        } else if let Some(stale) = self.stale(key, stamp_id) {
-            return Ok(Pending::Known(stale));
-        }
-        if allowance.is_some_and(|allowance| !allowance.spend()) {
-            return Err(Error::Throttled);
-        }
-        let (flight, merged) = match flights.join(key, request)? {
-            Joined::New(new) => {
-                let flight = new.flight.clone();
-                new_flights.push(new);
-                (flight, false)
-            }
-            Joined::Queued(flight) => (flight, false),
-            Joined::Shared(flight) => (flight, true),
-        };
-        Ok(Pending::InFlight { flight, merged, spot_check: verdict == Verdict::SpotCheck })
     }
 
     /// Sends new flights on their way: `submit` gathers them into batches, and calls [`Misses::fetch`].
@@ -252,46 +174,6 @@ impl Misses {
             self.start(queued);
         }
     }
-
-    /// A flight's outcome, or else the key's stale value if the flight is still under way at `stale_at`.
-    async fn wait(&self, flight: &Flight, stamp_id: StampId, stale_at: Option<Time>) -> Outcome {
-        // Once one caller has waited in vain, the others needn't.
-        let stale_at = stale_at.map(|at| if flight.is_slow.load(Relaxed) { 0 } else { at });
-        if let Some(outcome) = until(self.timeout(stale_at), flight.outcome.wait()).await {
-            return outcome.clone();
-        }
-        flight.is_slow.store(true, Relaxed);
-        match self.stale(&flight.key, stamp_id) {
-            Some(stale) => stale,
-            None => flight.outcome.wait().await.clone(),
-        }
-    }
-
-    /// What is held for a key under the stamp that the read began with, if `stale_for` allows it.
-    fn stale(&self, key: &KeyBuf, stamp_id: StampId) -> Option<Outcome> {
-        if self.expiry.lifetimes.stale_for.is_none() || self.contents.stamp_id() != stamp_id {
-            return None;
-        }
-        let (value, life) = self.contents.local.get(key, stamp_id)?;
-        let allowed = self.expiry.may_serve_stale(life, self.host.clock.now());
-        allowed.then_some(Ok((value, Source::Stale)))
-    }
-
-    /// The filter lets a few of the keys that it lacks through, and this one turned out to have a row.
-    fn announce_hidden_row(&self, key: &KeyBuf) {
-        let cache = self.contents.name();
-        self.contents.filter.iter().for_each(|filter| filter.note_hidden_row(cache));
-        // The write goes on in the background.
-        drop(self.writer.write(cache, Change::Announce(vec![key.clone()])));
-    }
-
-    /// Ends at the deadline, if there is one.
-    fn timeout(&self, deadline: Option<Time>) -> impl Future {
-        match deadline {
-            Some(deadline) => Either::Left(Box::pin(self.host.clock.sleep_until(deadline))),
-            None => Either::Right(std::future::pending()),
-        }
-    }
 }
 
 impl SendsBatches for Misses {
@@ -306,8 +188,10 @@ impl SendsBatches for Misses {
         weight_of(self.contents.sizes.mean())
     }
 
-    async fn send(self: Arc<Self>, tickets: Vec<Ticket>, _turn: Turn<Self>) {
-        self.fetch(tickets).await;
+    async fn send(self: Arc<Self>, mut tickets: Vec<Ticket>, _turn: Turn<Self>) {
+        let only_reads = |ticket: &mut Ticket| ticket.flight.purpose == Purpose::ReadOnly;
+        let reads = tickets.extract_if(.., only_reads).collect();
+        join(self.fetch(tickets), self.fetch(reads)).await;
     }
 }
 
@@ -315,6 +199,7 @@ impl SendsBatches for Misses {
 pub(crate) struct MissesSetup<'a> {
     pub fleet: &'a Fleet,
     pub has_peers: bool,
+    pub has_loader: bool,
     pub load_memory: &'a Arc<LoadMemory>,
     pub lane: &'a Arc<Lane>,
     pub loader: &'a Arc<dyn AnyLoader>,
@@ -330,9 +215,13 @@ impl MissesSetup<'_> {
         let Self { fleet, lane, loader, contents, periods, expiry, .. } = self;
         let breaker = Arc::new(Breaker::new(fleet.host.clock));
         let memory = LoadAccount::new(self.load_memory.clone());
+        let tagging = Arc::new(Tagging::new(contents.name(), fleet));
         Arc::new(Misses {
             host: fleet.host.clone(),
             presence: fleet.presence.clone(),
+            store_clock: fleet.store_clock.clone(),
+            periods: periods.clone(),
+            has_loader: self.has_loader,
             writer: fleet.writer.clone(),
             gate: Gate::new(fleet, contents.clone(), periods.clone()),
             contents: contents.clone(),
@@ -349,6 +238,7 @@ impl MissesSetup<'_> {
                 periods: periods.clone(),
                 expiry: expiry.clone(),
                 memory: self.load_memory.clone(),
+                tagging: tagging.clone(),
                 has_peers: self.has_peers,
             },
             origin_batches: Arc::new(Batches::new(
@@ -362,7 +252,9 @@ impl MissesSetup<'_> {
                 loader: loader.clone(),
                 breaker,
                 suspects: Suspects::new(fleet.host.random.next()),
-                timeout: lane.budget.limits.timeout,
+                budget: lane.budget.clone(),
+                tagging,
+                most_keys: AtomicUsize::new(usize::MAX),
                 contents: contents.clone(),
                 periods: periods.clone(),
                 expiry: expiry.clone(),

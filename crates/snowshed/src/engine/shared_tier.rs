@@ -7,21 +7,22 @@ use std::time::Duration;
 
 use super::contents::Contents;
 use super::expiry::Expiry;
-use super::flight::{Flight, Purpose};
+use super::flight::Purpose;
 use super::loads::LoadOutcome;
 use super::periods::Periods;
 use super::shared_error;
 use super::shared_value::{self, ValueFacts};
 use super::stamp::Stamp;
+use super::tagging::Tagging;
 use super::ticket::{EarlierClaims, Ticket};
 use super::typed::{AnyLoader, FreshRow};
 use crate::base::{Error, Host, LoadMemory, Time, micros};
-use crate::fleet::{Leases, StoreClock};
-use crate::local::Row;
+use crate::fleet::{Leases, QueuedSettlement, StoreClock};
+use crate::local::{Row, ValueTags};
 use crate::store::{Claim, Claimed, Ending, Lease, Settlement, entry_key};
 
 /// If a flight's key was invalidated and it meets a third lease of another node, it loads the key
-/// itself. Otherwise constant writes could keep it waiting for ever.
+/// itself, as it does after a third purged value. Otherwise constant writes could keep it waiting for ever.
 const MAX_LEASES_MET: u8 = 3;
 /// When a value's type changes and its `version` doesn't, old and new code can't decode each other's
 /// values. Each then moves on to the next stamp until it has a slot of its own, up to this many.
@@ -38,6 +39,7 @@ pub(super) struct SharedTier {
     pub periods: Arc<Periods>,
     pub expiry: Arc<Expiry>,
     pub memory: Arc<LoadMemory>,
+    pub tagging: Arc<Tagging>,
     /// Whether other nodes may read the store. If not, a value there would only be a second copy.
     pub has_peers: bool,
 }
@@ -64,6 +66,7 @@ enum SharedValue {
     Usable(Row),
     /// It is older than this node's `ttl`, or too near its end to spare a refresh.
     TooOld,
+    Purged,
     Undecodable,
 }
 
@@ -77,7 +80,18 @@ enum NextStep {
 const CLAIM_AGAIN: NextStep = NextStep::Wait(Duration::ZERO);
 
 impl SharedTier {
-    pub async fn claim(&self, mut tickets: Vec<Ticket>) -> Claims {
+    /// Either all of these flights only read, or none does.
+    pub async fn claim(&self, tickets: Vec<Ticket>) -> Claims {
+        let only_reads = tickets.first().is_some_and(|it| it.flight.purpose == Purpose::ReadOnly);
+        let mut sorted = self.sort(tickets).await;
+        if only_reads {
+            let missing = sorted.to_load.drain(..).map(|ticket| (ticket, Err(Error::NotCached)));
+            sorted.answered.extend(missing);
+        }
+        sorted
+    }
+
+    async fn sort(&self, mut tickets: Vec<Ticket>) -> Claims {
         let detached = tickets.extract_if(.., |ticket| ticket.stamp.is_none()).collect();
         let mut sorted = Claims { to_load: detached, ..Claims::default() };
         if tickets.is_empty() {
@@ -96,7 +110,11 @@ impl SharedTier {
             time: self.host.clock.now(),
             store_millis: self.store_clock.now().as_millisecond(),
         };
-        let Some(answers) = self.leases.claim(&claims).await else {
+        let answers = match tickets[0].flight.purpose {
+            Purpose::ReadOnly => self.leases.read(&claims).await,
+            _ => self.leases.claim(&claims).await,
+        };
+        let Some(answers) = answers else {
             sorted.to_load.extend(tickets);
             return sorted;
         };
@@ -145,22 +163,33 @@ impl SharedTier {
         answer: Result<Claimed, Error>,
         sent: Sent,
     ) -> NextStep {
-        let earlier = &mut ticket.claims;
-        let failed_before = earlier.store_failed;
-        earlier.store_failed = answer.is_err();
+        let failed_before = std::mem::replace(&mut ticket.claims.store_failed, answer.is_err());
+        let (purpose, is_claimed) = (ticket.flight.purpose, ticket.flight.handoff.is_some());
         match answer {
             Ok(Claimed::Hit { bytes, life, filled_by }) => {
-                match self.read_value(&ticket.flight, &bytes, sent.time + micros(life), sent) {
+                let value = self.read_value(ticket, &bytes, sent.time + micros(life), sent);
+                let earlier = &mut ticket.claims;
+                match value {
                     SharedValue::Usable(row) => return NextStep::Answer(Ok(row)),
                     SharedValue::TooOld => {
                         earlier.rejected = Some(filled_by);
                         return CLAIM_AGAIN;
+                    }
+                    SharedValue::Purged => {
+                        (earlier.rejected, earlier.void) = (Some(filled_by), earlier.void + 1);
+                        let starving = earlier.void >= MAX_LEASES_MET;
+                        return if starving { NextStep::Load } else { CLAIM_AGAIN };
                     }
                     SharedValue::Undecodable => {}
                 }
                 earlier.undecodable += 1;
                 earlier.failures_seen = None;
                 if earlier.undecodable < MAX_UNDECODABLE { CLAIM_AGAIN } else { NextStep::Load }
+            }
+            Ok(_) if purpose == Purpose::ReadOnly => NextStep::Answer(Err(Error::NotCached)),
+            // Another node is refreshing it, and this node's claimer still has a value to go on with.
+            Ok(Claimed::Busy { .. }) if is_claimed && purpose != Purpose::Caller => {
+                NextStep::Answer(Err(Error::NotCached))
             }
             Ok(Claimed::Leased) => {
                 let _ = ticket.flight.lease.set(lease);
@@ -172,6 +201,7 @@ impl SharedTier {
                 NextStep::Load
             }
             Ok(Claimed::Busy { token, remaining, failures }) => {
+                let earlier = &mut ticket.claims;
                 if earlier.last_token != token {
                     earlier.last_token = token;
                     earlier.leases_met = earlier.leases_met.saturating_add(1);
@@ -183,7 +213,13 @@ impl SharedTier {
                 let lease_end = remaining + Duration::from_millis(1);
                 if starving { NextStep::Load } else { NextStep::Wait(lease_end) }
             }
-            Ok(Claimed::Failed(error)) => NextStep::Answer(Err(shared_error::decode(&error))),
+            Ok(Claimed::Failed(error)) => match shared_error::decode(&error) {
+                // The other node had no permit, perhaps because the loads that wait for this one have them all.
+                Error::Overloaded if !ticket.flight.lenders.lock().loans.is_empty() => {
+                    NextStep::Load
+                }
+                error => NextStep::Answer(Err(error)),
+            },
             Err(_) if !failed_before => CLAIM_AGAIN,
             Err(error) => {
                 let cache = self.contents.name();
@@ -194,10 +230,17 @@ impl SharedTier {
     }
 
     /// Judges what the shared tier had for a flight. The store keeps it until `expires` at least.
-    fn read_value(&self, flight: &Flight, bytes: &[u8], expires: Time, sent: Sent) -> SharedValue {
-        let Ok((encoding, facts)) = shared_value::decode(bytes) else {
+    fn read_value(&self, ticket: &Ticket, bytes: &[u8], expires: Time, sent: Sent) -> SharedValue {
+        let (flight, epoch) = (&ticket.flight, ticket.stamp.map_or(0, |stamp| stamp.epoch));
+        let Ok((encoding, facts, tags)) = shared_value::decode(bytes, epoch) else {
             return SharedValue::Undecodable;
         };
+        self.tagging.note_value(tags.is_some());
+        // A purge that came after this flight started doesn't matter to the caller who started it.
+        let may_lack_a_purge = |tags: &&ValueTags| !tags.since.has_reached(ticket.last_mark);
+        if self.tagging.is_void(tags.as_ref().filter(may_lack_a_purge)) {
+            return SharedValue::Purged;
+        }
         // The node that loaded it may have had a longer `ttl` than this one.
         let age = 1000 * (sent.store_millis - facts.loaded_at).max(0) as u64;
         let own_life = micros(self.expiry.lifetimes.of(facts.absent)).saturating_sub(age);
@@ -225,6 +268,7 @@ impl SharedTier {
             size: encoding.len(),
             expires,
             fixed_end: facts.fixed_end,
+            tags: tags.map(Arc::new),
         })
     }
 
@@ -240,17 +284,20 @@ impl SharedTier {
         let period_end = period_end.map(|end| offset.window(end).last);
         let loaded_at = offset.earliest(now).as_millisecond();
         let mut settlements = Vec::with_capacity(tickets.len());
-        let mut room = None;
         let mut finished = Vec::with_capacity(tickets.len());
         for (mut ticket, outcome) in tickets.into_iter().zip(outcomes) {
             let (found, ending, keep) = match outcome {
-                LoadOutcome::Loaded(fresh) => {
+                LoadOutcome::Loaded(fresh, tags) => {
                     let keep = self.has_peers
+                        && !self.tagging.is_void(tags.as_deref())
                         && (fresh.value.is_some() || self.expiry.may_share_absence(now));
                     let valid_until = fresh.until.map(|until| offset.window(until).first);
                     let (row, ending) =
-                        self.with_life(fresh, now, loaded_at, valid_until, period_end);
+                        self.with_life((fresh, tags), now, loaded_at, valid_until, period_end);
                     (Ok(row), ending, keep)
+                }
+                LoadOutcome::Failed(Error::NotCached) => {
+                    (Err(Error::NotCached), Ending::Release, false)
                 }
                 LoadOutcome::Failed(error) => {
                     let ending = Ending::Fail(shared_error::encode(&error, ticket.suspicion));
@@ -263,24 +310,26 @@ impl SharedTier {
                 // A caller on another node has priority there, and may yet get a permit.
                 LoadOutcome::TurnedAway(error) => (Err(error), Ending::Release, false),
             };
-            room = ticket.room.take();
+            let room = ticket.room.take();
+            let listener = ticket.flight.handoff.as_ref().and_then(|it| it.take_listener());
             if let Some(lease) = ticket.flight.lease.get().cloned() {
                 let for_waiters = !keep;
                 // Under a guess, the stamp may be another database's.
                 let is_own = ticket.stamp.is_some_and(|it| self.contents.origin.is(it.origin));
                 let ending = if is_own { ending } else { Ending::Release };
-                settlements.push(Settlement { lease, ending, for_waiters });
+                let settlement = Settlement { lease, ending, for_waiters };
+                settlements.push(QueuedSettlement { settlement, room, listener });
             }
             finished.push((ticket, found));
         }
-        self.leases.settle(settlements, room);
+        self.leases.settle(settlements);
         finished
     }
 
     /// A fresh row as the local tier keeps it, and as the shared tier does.
     fn with_life(
         &self,
-        fresh: FreshRow,
+        (fresh, tags): (FreshRow, Option<Arc<ValueTags>>),
         now: Time,
         loaded_at: i64,
         valid_until: Option<Time>,
@@ -291,8 +340,8 @@ impl SharedTier {
             self.expiry.life(value.is_some(), now, valid_until, period_end, &self.host.random);
         let size = bytes.as_ref().map_or(0, Vec::len);
         let facts = ValueFacts { loaded_at, absent: value.is_none(), fixed_end };
-        let bytes = shared_value::encode(bytes.unwrap_or_default(), facts);
-        let row = Row { value, size, expires: now + micros(life), fixed_end };
+        let bytes = shared_value::encode(bytes.unwrap_or_default(), facts, tags.as_deref());
+        let row = Row { value, size, expires: now + micros(life), fixed_end, tags };
         (row, Ending::Fill { bytes, life, ends: fresh.until })
     }
 }

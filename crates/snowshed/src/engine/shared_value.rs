@@ -3,9 +3,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::TagId;
+use crate::local::ValueTags;
+use crate::store::Position;
 use crate::store::fields::{self, REQUIRED, Unreadable};
 
 const FACTS: u8 = REQUIRED | 1;
+/// Its content is the index from which marks count against the value, and its tags' numbers.
+const TAGS: u8 = REQUIRED | 2;
 
 /// What every shared value has.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,27 +23,41 @@ pub(super) struct ValueFacts {
     pub fixed_end: bool,
 }
 
-pub(super) fn encode(mut encoding: Vec<u8>, facts: ValueFacts) -> Vec<u8> {
+pub(super) fn encode(
+    mut encoding: Vec<u8>,
+    facts: ValueFacts,
+    tags: Option<&ValueTags>,
+) -> Vec<u8> {
     let start = encoding.len();
-    encoding.reserve_exact(20);
+    encoding.reserve_exact(20 + tags.map_or(0, |tags| 20 + 10 * tags.ids.len()));
     fields::push(&mut encoding, FACTS, &facts);
+    if let Some(ValueTags { ids, since }) = tags {
+        fields::push(&mut encoding, TAGS, &(since.index, ids));
+    }
     encoding.extend_from_slice(&((encoding.len() - start) as u32).to_le_bytes());
     encoding
 }
 
-/// A value with a required field that this release doesn't know can't be served.
-pub(super) fn decode(bytes: &[u8]) -> Result<(&[u8], ValueFacts), Unreadable> {
+/// A value with a required field that this release doesn't know can't be served. `epoch` is its stamp's.
+pub(super) fn decode(
+    bytes: &[u8],
+    epoch: u64,
+) -> Result<(&[u8], ValueFacts, Option<ValueTags>), Unreadable> {
     let (rest, length) = bytes.split_last_chunk().ok_or(Unreadable)?;
     let start = rest.len().checked_sub(u32::from_le_bytes(*length) as usize).ok_or(Unreadable)?;
-    let mut facts = None;
+    let (mut facts, mut tags) = (None, None);
     for field in fields::split(&rest[start..]) {
         match field? {
             field if field.kind == FACTS => facts = Some(field.read()?),
+            field if field.kind == TAGS => {
+                let (index, ids): (u64, Box<[TagId]>) = field.read()?;
+                tags = Some(ValueTags { ids, since: Position { epoch, index } });
+            }
             field if field.is_required() => return Err(Unreadable),
             _ => {}
         }
     }
-    Ok((&rest[..start], facts.ok_or(Unreadable)?))
+    Ok((&rest[..start], facts.ok_or(Unreadable)?, tags))
 }
 
 #[cfg(test)]
@@ -55,13 +74,18 @@ mod tests {
     #[test]
     fn format_2_reads_as_it_was_written() {
         let facts = ValueFacts { loaded_at: 7, absent: false, fixed_end: true };
-        assert_eq!(encode(b"row".into(), facts), stored(b""));
-        assert_eq!(decode(&stored(b"")).unwrap(), (&b"row"[..], facts));
+        assert_eq!(encode(b"row".into(), facts, None), stored(b""));
+        assert_eq!(decode(&stored(b""), 1).unwrap(), (&b"row"[..], facts, None));
+
+        let tags = ValueTags { ids: [TagId(9)].into(), since: Position { epoch: 1, index: 5 } };
+        let tagged = stored(b"\x82\x03\0\0\0\x05\x01\x09");
+        assert_eq!(encode(b"row".into(), facts, Some(&tags)), tagged);
+        assert_eq!(decode(&tagged, 1).unwrap(), (&b"row"[..], facts, Some(tags)));
     }
 
     #[test]
     fn an_unknown_field_is_skipped_unless_it_is_required() {
-        assert!(decode(&stored(b"\x7f\x01\0\0\0x")).is_ok());
-        assert!(decode(&stored(b"\xff\x01\0\0\0x")).is_err());
+        assert!(decode(&stored(b"\x7f\x01\0\0\0x"), 1).is_ok());
+        assert!(decode(&stored(b"\xff\x01\0\0\0x"), 1).is_err());
     }
 }

@@ -15,6 +15,7 @@ pub(crate) struct Stamp {
     pub id: Option<StampId>,
     /// The origin's identity in it, which may be only a guess.
     pub origin: u64,
+    pub epoch: u64,
 }
 
 /// What a cache's current stamp is made of.
@@ -42,7 +43,7 @@ impl Stamps {
         let Self { epoch, generation, version, origin, .. } = *self;
         let parts = [epoch, generation, period.as_second() as u64, version, origin];
         let hash = xxh3_64(parts.map(u64::to_le_bytes).as_flattened());
-        Stamp { hash, id: self.id_of(period), origin }
+        Stamp { hash, id: self.id_of(period), origin, epoch }
     }
 
     /// `None` unless the period is the current one or the next.

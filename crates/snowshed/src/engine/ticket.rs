@@ -8,12 +8,16 @@ use super::flight::{Flight, NewFlight};
 use super::stamp::Stamp;
 use super::suspects::Suspicion;
 use crate::base::Room;
+use crate::store::Position;
 
 pub(crate) struct Ticket {
     contents: Arc<Contents>,
     pub(super) flight: Arc<Flight>,
     /// `None` on a detached node, which uses neither tier.
     pub(super) stamp: Option<Stamp>,
+    /// The last mark from before it started. A value that has every purge up to here will do for the
+    /// caller who asked for it.
+    pub(super) last_mark: Position,
     pub(super) claims: EarlierClaims,
     pub(super) suspicion: Suspicion,
     /// The most keys in its batch, after a larger one did not fit in memory.
@@ -27,6 +31,8 @@ pub(crate) struct Ticket {
 pub(super) struct EarlierClaims {
     /// The number of values that would not decode.
     pub undecodable: u8,
+    /// The number of values that a purge had made void.
+    pub void: u8,
     /// A value that was too old for this flight, by the token that filled it.
     pub rejected: Option<u64>,
     /// The number of other nodes' leases that it has waited for, and the last one's token.
@@ -41,6 +47,7 @@ pub(super) struct EarlierClaims {
 impl Ticket {
     pub(super) fn new(contents: Arc<Contents>, NewFlight { flight, stamp }: NewFlight) -> Self {
         Self {
+            last_mark: contents.purges.last(),
             contents,
             flight,
             stamp,

@@ -1,10 +1,9 @@
 //! The user's loader with its key and value types hidden, so that the engine is compiled only once.
 
-use std::marker::PhantomData;
-
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
+use super::handoff::Unclaimed;
 use crate::base::{
     BadKey, BoxError, Call, Error, Key, KeyBuf, Loaded, Loader, MAX_VALUE_BYTES, Value,
 };
@@ -18,6 +17,8 @@ pub(crate) struct FreshRow {
     pub value: Option<(AnyCached, Vec<u8>)>,
     /// The instant from which it must not be served.
     pub until: Option<Timestamp>,
+    /// The tags that its loader or its cache's settings gave it.
+    pub tags: Vec<Vec<u8>>,
 }
 
 impl FreshRow {
@@ -40,10 +41,12 @@ pub(crate) trait AnyLoader: Send + Sync {
 
 pub(crate) type ValidUntil<V> = Box<dyn Fn(&V) -> Option<Timestamp> + Send + Sync>;
 
+pub(crate) type TagsOf<K, V> = Box<dyn Fn(&K, Option<&V>) -> Vec<Vec<u8>> + Send + Sync>;
+
 pub(crate) struct TypedLoader<K: Key, V, L> {
     pub loader: L,
     pub valid_until: Option<ValidUntil<V>>,
-    pub types: PhantomData<fn(K) -> V>,
+    pub tags: Option<TagsOf<K, V>>,
 }
 
 impl<K: Key, V: Value, L: Loader<K, V>> TypedLoader<K, V, L> {
@@ -66,14 +69,22 @@ impl<K: Key, V: Value, L: Loader<K, V>> TypedLoader<K, V, L> {
         Ok(rows)
     }
 
-    fn fresh_row(&self, key: &KeyBuf, loaded: Loaded<V>) -> Result<FreshRow, Error> {
+    fn fresh_row(&self, (key, typed): (&KeyBuf, &K), loaded: Loaded<V>) -> Result<FreshRow, Error> {
         let (row, until) = match loaded {
-            Loaded::Row(row) => (row, None),
-            Loaded::RowUntil(row, until) => (row, Some(until)),
-            Loaded::Absent => return Ok(FreshRow { value: None, until: None }),
-            Loaded::AbsentUntil(until) => return Ok(FreshRow { value: None, until: Some(until) }),
+            Loaded::Row(row) => (Some(row), None),
+            Loaded::RowUntil(row, until) => (Some(row), Some(until)),
+            Loaded::Absent => (None, None),
+            Loaded::AbsentUntil(until) => (None, Some(until)),
+            Loaded::Failed(error) if error.is::<Unclaimed>() => return Err(Error::NotCached),
             Loaded::Failed(error) => return Err(Error::origin(error)),
+            Loaded::Tagged(loaded, tags) => {
+                let mut row = self.fresh_row((key, typed), *loaded)?;
+                row.tags.extend(tags);
+                return Ok(row);
+            }
         };
+        let tags = self.tags.as_ref().map(|of| of(typed, row.as_ref())).unwrap_or_default();
+        let Some(row) = row else { return Ok(FreshRow { value: None, until, tags }) };
         let by_setting = self.valid_until.as_ref().and_then(|of| of(&row));
         let until = until.into_iter().chain(by_setting).min();
         let bytes = row.encode().map_err(Error::origin)?.into_owned();
@@ -83,7 +94,7 @@ impl<K: Key, V: Value, L: Loader<K, V>> TypedLoader<K, V, L> {
                 "the value has {size} bytes, over the limit of {MAX_VALUE_BYTES}"
             )));
         }
-        Ok(FreshRow { value: Some((Cached::erase(key, row), bytes)), until })
+        Ok(FreshRow { value: Some((Cached::erase(key, row), bytes)), until, tags })
     }
 }
 
@@ -92,7 +103,7 @@ impl<K: Key, V: Value, L: Loader<K, V>> AnyLoader for TypedLoader<K, V, L> {
         Box::pin(async move {
             let typed: Option<Vec<K>> = keys.iter().map(|key| key.to_key()).collect();
             let typed = typed.ok_or("the key type can't read its own bytes back")?;
-            let rows = keys.iter().zip(self.load_keys(&typed, call).await?);
+            let rows = keys.iter().copied().zip(&typed).zip(self.load_keys(&typed, call).await?);
             Ok(rows.map(|(key, row)| self.fresh_row(key, row)).collect())
         })
     }

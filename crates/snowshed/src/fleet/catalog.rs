@@ -5,27 +5,32 @@
 //! No spelling is missed, because a node declares a rule before it stores anything under it, and the store
 //! takes a record only from a writer that has read the whole catalog. A rule stays after its last node has
 //! gone, since its values may still be in the shared tier.
+//!
+//! It also lists the families of tags that are [watched](super::Watch).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 
 use super::{Change, Record};
-use crate::base::{Case, KeyBuf, KeyBytes, KeyRule, KeySettings};
+use crate::base::{Case, KeyBuf, KeyBytes, KeyRule, KeySettings, MAX_NAME_BYTES, TagId};
 use crate::store::fields::{self, REQUIRED, Unreadable};
 use crate::store::{CATALOG_SIZE, CatalogPage, Position};
 
 const CACHE: u8 = REQUIRED | 1;
 /// Its content is the rule's settings as JSON, and whether the origin matches keys loosely.
 const KEY_RULE: u8 = REQUIRED | 2;
+/// A declaration of its own, whose content is a family of tags.
+const WATCH: u8 = 3;
 
-/// That a node has a cache, and how it spells its keys.
+/// Stands in a change for the name of every cache.
+pub(crate) const ALL_CACHES: &str = "";
+
+/// That a node has a cache, and how it spells its keys; or that a family is watched.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Declaration {
     pub(super) bytes: Vec<u8>,
-    /// Whether the cache holds any key under other bytes than it was asked for.
-    pub(super) respells: bool,
 }
 
 impl Declaration {
@@ -36,7 +41,17 @@ impl Declaration {
             let settings = serde_json::to_string(rule.settings()).expect("settings are plain data");
             fields::push(&mut bytes, KEY_RULE, &(settings, rule.is_loosely_matched()));
         }
-        Self { bytes, respells: rule.is_some_and(KeyRule::respells) }
+        Self { bytes }
+    }
+
+    pub(super) fn watch(family: TagId) -> Self {
+        let mut bytes = Vec::new();
+        fields::push(&mut bytes, WATCH, &family);
+        Self { bytes }
+    }
+
+    pub(super) fn is_cache(&self) -> bool {
+        self.bytes[0] == CACHE
     }
 }
 
@@ -80,12 +95,19 @@ struct KnownCaches {
     /// read when it is first needed, since that may compile a regular expression.
     by_name: BTreeMap<String, BTreeMap<Vec<u8>, OnceLock<Spelling>>>,
     count: u64,
+    /// The families of those caches' names, and the families that are watched in this epoch.
+    families: BTreeSet<TagId>,
+    watched: BTreeSet<TagId>,
 }
 
 impl KnownCaches {
     fn add(&mut self, declaration: &[u8]) {
-        let first = fields::split(declaration).next().and_then(Result::ok);
-        let Some(Ok(name)) = first.map(|field| field.read::<String>()) else { return };
+        let Some(Ok(first)) = fields::split(declaration).next() else { return };
+        if first.kind == WATCH {
+            return self.watched.extend(first.read::<TagId>());
+        }
+        let (CACHE, Ok(name)) = (first.kind, first.read::<String>()) else { return };
+        self.families.insert(TagId::of_family(name.as_bytes()));
         let declarations = self.by_name.entry(name).or_default();
         if !declarations.contains_key(declaration) {
             declarations.insert(declaration.into(), OnceLock::new());
@@ -119,6 +141,57 @@ impl KnownCaches {
         others.dedup();
         keys.extend(others);
         change
+    }
+
+    fn is_marked_whole(&self, family: TagId) -> bool {
+        self.families.contains(&family) && !self.watched.contains(&family)
+    }
+
+    /// Adds a change to a record, in every spelling and with its marks.
+    fn add_change(&self, record: &mut Record, cache: &str, change: &Change) {
+        match change {
+            Change::Purge(tags) => return self.add_purge(record, cache, tags),
+            Change::Cutover if cache == ALL_CACHES => {
+                return self
+                    .by_name
+                    .keys()
+                    .for_each(|cache| self.add_change(record, cache, change));
+            }
+            _ => {}
+        }
+        let (change, family) = (self.spell(cache, change), TagId::of_family(cache.as_bytes()));
+        let mut keys = change.dropped().iter();
+        if change == Change::Cutover || keys.len() > 0 && self.is_marked_whole(family) {
+            // The full name of a cache's only key has no colon, and so no family.
+            let whole = [family, TagId::of(cache.as_bytes())];
+            let has_only_key = keys.len() == 0 || keys.any(|key| key.is("".into()));
+            record.family_marks.extend(&whole[..1 + usize::from(has_only_key)]);
+        } else {
+            record.marks.extend(keys.map(|key| TagId::of_key(cache, key)));
+        }
+        record.changes.push((cache.into(), change));
+    }
+
+    /// Marks the tags, and invalidates each key whose full name is one of them.
+    fn add_purge(&self, record: &mut Record, within: &str, tags: &[KeyBuf]) {
+        let mut keys = BTreeMap::<&str, Vec<KeyBuf>>::new();
+        let mut add = |tag: &[u8]| {
+            let id = if within == ALL_CACHES { TagId::of(tag) } else { TagId::within(within, tag) };
+            record.marks.push(id);
+            let could_end_a_name = |end: &usize| tag.get(*end).is_none_or(|byte| *byte == b':');
+            for end in (1..=tag.len().min(MAX_NAME_BYTES)).filter(could_end_a_name) {
+                let name = str::from_utf8(&tag[..end]).unwrap_or_default();
+                let Some((cache, _)) = self.by_name.get_key_value(name) else { continue };
+                if [ALL_CACHES, name].contains(&within) {
+                    let key = KeyBytes::from(tag.get(end + 1..).unwrap_or_default());
+                    keys.entry(cache).or_default().push(key.into());
+                }
+            }
+        };
+        tags.iter().for_each(|tag| tag.bytes().with_slice(&mut add));
+        for (cache, keys) in keys {
+            self.add_change(record, cache, &Change::Invalidate(keys));
+        }
     }
 }
 
@@ -175,25 +248,29 @@ impl Catalog {
         let mut known = self.0.write();
         // If another answer has come meanwhile, this one may not join up with it, and is dropped.
         if known.read_to == asked_at {
-            if page.end.epoch != asked_at.epoch && known.count > CATALOG_SIZE {
-                known.by_name.clear();
-                known.count = 0;
+            if page.end.epoch != asked_at.epoch {
+                known.watched.clear();
+                if known.count > CATALOG_SIZE {
+                    *known = KnownCaches::default();
+                }
             }
             page.declarations.iter().for_each(|declaration| known.add(declaration));
             known.read_to = page.end;
         }
     }
 
-    pub(super) fn spell(&self, cache: &str, change: &Change) -> Change {
-        self.0.read().spell(cache, change)
+    /// Whether invalidating any key of this family marks all of it.
+    pub(super) fn is_marked_whole(&self, family: TagId) -> bool {
+        self.0.read().is_marked_whole(family)
     }
 
-    /// A record of these changes with every spelling, and how much of the catalog went into it.
+    /// A record of these changes with every spelling and mark, and how much of the catalog went into it.
     pub(super) fn record_of(&self, changes: &[(String, Change)]) -> (Record, Position) {
-        let known = self.0.read();
-        let spell =
-            |(cache, change): &(String, Change)| (cache.clone(), known.spell(cache, change));
-        (Record { changes: changes.iter().map(spell).collect() }, known.read_to)
+        let (known, mut record) = (self.0.read(), Record::default());
+        changes.iter().for_each(|(cache, change)| known.add_change(&mut record, cache, change));
+        record.family_marks.sort();
+        record.family_marks.dedup();
+        (record, known.read_to)
     }
 }
 
@@ -208,6 +285,6 @@ fn a_rule_that_only_a_later_release_can_read_makes_an_invalidation_a_cutover() {
         fields::push(&mut declaration.bytes, kind, &(r#"{"type":"ulid"}"#, false));
         let catalog = Catalog::default();
         catalog.add_own(&declaration);
-        assert_eq!(catalog.spell("c", &change), *expected);
+        assert_eq!(catalog.0.read().spell("c", &change), *expected);
     }
 }

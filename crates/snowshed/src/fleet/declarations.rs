@@ -1,5 +1,5 @@
-//! Which of this node's caches the store's catalog has. A cache that respells keys must be there before it
-//! stores anything, or an invalidation could miss its spelling. Until it is, the node has no presence.
+//! Which of this node's caches the store's catalog has. A cache must be there before it stores anything, or
+//! an invalidation could miss its spelling, and a purge its keys. Until it is, the node has no presence.
 
 use std::collections::BTreeSet;
 
@@ -49,8 +49,8 @@ impl Declarations {
         !self.pending.is_empty()
     }
 
-    /// Whether a writer could miss a spelling of this node's.
+    /// Whether a writer could miss a cache of this node's.
     pub fn bars_presence(&self) -> bool {
-        self.pending.iter().any(|declaration| declaration.respells)
+        self.pending.iter().any(Declaration::is_cache)
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::{Presence, Standing};
@@ -26,8 +27,13 @@ pub(crate) struct Leases {
     settlements: BatchQueue<QueuedSettlement>,
 }
 
-/// With the memory of its load, which is in use until the store has the value.
-type QueuedSettlement = (Settlement, Option<Arc<Room>>);
+pub(crate) struct QueuedSettlement {
+    pub settlement: Settlement,
+    /// The memory of its load, which is in use until the store has the value.
+    pub room: Option<Arc<Room>>,
+    /// Is told whether the lease was still held.
+    pub listener: Option<oneshot::Sender<bool>>,
+}
 
 impl Leases {
     pub(super) fn new(host: Arc<Host>, store: Arc<dyn Store>, presence: Arc<Presence>) -> Self {
@@ -43,10 +49,23 @@ impl Leases {
 
     /// Reads each key or takes its lease. `None` if the node is detached, or becomes so meanwhile.
     pub async fn claim(&self, claims: &[Claim]) -> Option<Vec<Result<Claimed, Error>>> {
+        self.claim_for(claims, self.presence.liveness()).await
+    }
+
+    async fn claim_for(
+        &self,
+        claims: &[Claim],
+        length: Duration,
+    ) -> Option<Vec<Result<Claimed, Error>>> {
         if self.presence.standing() == Standing::Detached {
             return None;
         }
-        until(self.presence.detached(), self.store.claim(claims, self.presence.liveness())).await
+        until(self.presence.detached(), self.store.claim(claims, length)).await
+    }
+
+    /// The same without taking any lease.
+    pub async fn read(&self, claims: &[Claim]) -> Option<Vec<Result<Claimed, Error>>> {
+        self.claim_for(claims, Duration::ZERO).await
     }
 
     /// The size of each key's entry. If the store can't say, no claim will read it either.
@@ -61,12 +80,12 @@ impl Leases {
     }
 
     /// Ends leases in the background, leaving their outcomes in the shared tier.
-    pub fn settle(self: &Arc<Self>, mut settlements: Vec<Settlement>, room: Option<Arc<Room>>) {
+    pub fn settle(self: &Arc<Self>, mut queued: Vec<QueuedSettlement>) {
         if self.settlements.weight() > MAX_WAITING {
-            let large = settlements.iter_mut().filter(|settlement| weight(settlement) > 1);
-            large.for_each(|settlement| settlement.ending = Ending::Release);
+            let large = queued.iter_mut().filter(|it| weight(&it.settlement) > 1);
+            large.for_each(|it| it.settlement.ending = Ending::Release);
         }
-        self.submit(settlements.into_iter().map(|settlement| (settlement, room.clone())));
+        self.submit(queued);
     }
 
     /// Runs `work` as the only node of the fleet that does. `None` if another holds the lease on
@@ -105,16 +124,23 @@ impl SendsBatches for Leases {
         &self.settlements
     }
 
-    fn weight(&self, (settlement, _): &QueuedSettlement) -> usize {
-        weight(settlement)
+    fn weight(&self, queued: &QueuedSettlement) -> usize {
+        weight(&queued.settlement)
     }
 
     async fn send(self: Arc<Self>, queued: Vec<QueuedSettlement>, _turn: Turn<Self>) {
-        let (settlements, _rooms): (Vec<_>, Vec<_>) = queued.into_iter().unzip();
+        let split = |it: QueuedSettlement| (it.settlement, (it.room, it.listener));
+        let (settlements, others): (Vec<_>, Vec<_>) = queued.into_iter().map(split).unzip();
         // A lease that can't be ended runs out by itself.
         let answers = until(self.presence.detached(), self.store.settle(&settlements)).await;
-        if let Some(Err(error)) = answers.into_iter().flatten().find(Result::is_err) {
+        let answers = answers.unwrap_or_default();
+        if let Some(Err(error)) = answers.iter().find(|answer| answer.is_err()) {
             tracing::debug!(%error, "a fill was not stored");
+        }
+        for (answer, (_room, listener)) in answers.into_iter().zip(others) {
+            if let (Ok(was_held), Some(listener)) = (answer, listener) {
+                let _ = listener.send(was_held);
+            }
         }
     }
 }
@@ -134,7 +160,7 @@ struct ReleaseOnDrop<'a> {
 impl Drop for ReleaseOnDrop<'_> {
     fn drop(&mut self) {
         let lease = self.lease.clone();
-        self.leases
-            .settle(vec![Settlement { lease, ending: Ending::Release, for_waiters: true }], None);
+        let settlement = Settlement { lease, ending: Ending::Release, for_waiters: true };
+        self.leases.settle(vec![QueuedSettlement { settlement, room: None, listener: None }]);
     }
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Change, Record, Subscriber};
+use super::{Change, Purges, Record, Subscriber};
 use crate::base::Registry;
-use crate::store::{Position, Records};
+use crate::store::{MarkHistory, Position, Records};
 
-#[derive(Default)]
 pub(crate) struct Log {
     progress: Mutex<Progress>,
     caches: Registry<dyn Subscriber>,
+    purges: Arc<Purges>,
 }
 
 /// How far the node has got.
@@ -33,6 +33,10 @@ impl Progress {
 }
 
 impl Log {
+    pub(super) fn new(purges: Arc<Purges>) -> Self {
+        Self { progress: Mutex::default(), caches: Registry::default(), purges }
+    }
+
     pub fn position(&self) -> Position {
         self.progress.lock().at
     }
@@ -66,7 +70,13 @@ impl Log {
     }
 
     /// Applies what the store gave when it was asked for the records between `from` and its `head`.
-    pub(super) fn catch_up(&self, from: Position, head: Position, records: Records) -> Position {
+    pub(super) fn catch_up(
+        &self,
+        from: Position,
+        head: Position,
+        records: Records,
+        marks: MarkHistory,
+    ) -> Position {
         let generations = match records {
             Records::Following(records) => return self.follow(from, &records),
             Records::Gap(generations) => generations,
@@ -75,6 +85,7 @@ impl Log {
         if !progress.at.has_reached(head) {
             progress.at = head;
             progress.generations = generations.into_iter().collect();
+            self.purges.restore(head.epoch, marks);
             self.reset_all(progress);
         }
         progress.at
@@ -87,8 +98,10 @@ impl Log {
             for cache in self.caches.all() {
                 progress.generations.insert(cache.cache_name().into(), index);
             }
+            self.purges.restore(epoch, MarkHistory { floor: index, marks: Vec::new() });
             return self.reset_all(progress);
         };
+        self.purges.apply(index, record.all_marks());
         for (name, change) in &record.changes {
             if let Change::Cutover = change {
                 progress.generations.insert(name.clone(), index);

@@ -3,7 +3,8 @@
 //!
 //! - The [`Writer`] appends an invalidation to the log, in each spelling that the [`Catalog`] has a
 //!   rule for, and waits until the fleet has it.
-//! - Each node's [`Log`] applies the records in order to its caches, which are [`Subscriber`]s.
+//! - Each node's [`Log`] applies the records in order to its caches, which are [`Subscriber`]s. It hands
+//!   their marks to [`Purges`], which ends the values with those tags.
 //! - A node answers from memory only while it has [`Presence`], and gets more of that only when it has
 //!   applied the whole log. So a node that misses a record soon stops answering.
 //!
@@ -15,12 +16,14 @@ mod declarations;
 mod leases;
 mod log;
 mod presence;
+mod purges;
 mod record;
 mod retries;
 mod roster;
 mod session;
 mod store_clock;
 mod subscriber;
+mod watch;
 mod writer;
 
 use std::sync::Arc;
@@ -28,17 +31,19 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::catalog::{Catalog, Declaration};
-use self::confirm::Confirmations;
+pub(crate) use self::catalog::{ALL_CACHES, Catalog, Declaration};
+pub(crate) use self::confirm::Confirmations;
 use self::declarations::Declarations;
-pub(crate) use self::leases::{EXTENSIONS, Leases};
+pub(crate) use self::leases::{EXTENSIONS, Leases, QueuedSettlement};
 pub(crate) use self::log::Log;
 pub(crate) use self::presence::{Presence, Standing};
+pub(crate) use self::purges::{MARKS_KEPT, Purges};
 pub(crate) use self::record::{Change, PinMark, Record};
 pub(crate) use self::roster::{Members, Roster};
 pub(crate) use self::session::{PermitHolder, Session};
 pub(crate) use self::store_clock::StoreClock;
 pub(crate) use self::subscriber::Subscriber;
+pub(crate) use self::watch::Watch;
 pub(crate) use self::writer::Writer;
 use crate::base::{BatchQueue, Host};
 use crate::store::Store;
@@ -57,18 +62,20 @@ pub(crate) struct Fleet {
     pub writer: Arc<Writer>,
     pub leases: Arc<Leases>,
     pub catalog: Arc<Catalog>,
-    confirmations: Arc<Confirmations>,
+    pub confirmations: Arc<Confirmations>,
+    pub purges: Arc<Purges>,
     /// While this is locked, no presence is granted.
     declarations: Arc<Mutex<Declarations>>,
 }
 
 impl Fleet {
-    pub fn new(host: Arc<Host>, store: Arc<dyn Store>, liveness: Duration) -> Self {
+    pub fn new(host: Arc<Host>, store: Arc<dyn Store>, liveness: Duration, purges: Purges) -> Self {
         let node = host.random.next();
         let presence = Arc::new(Presence::new(host.clock, liveness));
         let roster = Arc::new(Roster::new(liveness));
         let store_clock = Arc::new(StoreClock::new(host.clock));
-        let log = Arc::new(Log::default());
+        let purges = Arc::new(purges);
+        let log = Arc::new(Log::new(purges.clone()));
         let catalog = Arc::new(Catalog::default());
         let confirmations =
             Arc::new(Confirmations::new(host.clone(), store.clone(), roster.clone()));
@@ -82,6 +89,7 @@ impl Fleet {
             log: log.clone(),
             catalog: catalog.clone(),
             confirmations: confirmations.clone(),
+            purges: purges.clone(),
             queue: BatchQueue::new(host.clone()),
             retries: Default::default(),
         });
@@ -98,8 +106,14 @@ impl Fleet {
             leases,
             catalog,
             confirmations,
+            purges,
             declarations,
         }
+    }
+
+    pub fn watch(&self) -> Watch {
+        let Self { catalog, declarations, presence, .. } = self.clone();
+        Watch { catalog, declarations, presence }
     }
 
     /// Makes a cache follow the log from here on. The node's first cache makes it take presence.
@@ -110,10 +124,8 @@ impl Fleet {
         self.log.subscribe(&cache);
         self.presence.want();
         if declarations.add(declaration) {
-            if declaration.respells {
-                // Reads wait for the renewal that declares it, which is one round trip.
-                self.presence.suspend();
-            }
+            // Reads wait for the renewal that declares it, which is one round trip.
+            self.presence.suspend();
             self.presence.ask_for_renewal();
         }
     }

@@ -1,9 +1,9 @@
 //! A record of the log. It has one [field](crate::store::fields) for each change, whose content starts
-//! with the cache's name.
+//! with the cache's name, and one for the tags that those changes mark.
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::KeyBuf;
+use crate::base::{KeyBuf, TagId};
 use crate::store::fields::{self, Field, REQUIRED, Unreadable};
 use crate::store::{StoreKey, entry_key};
 
@@ -14,11 +14,15 @@ const ANNOUNCE: u8 = REQUIRED | 4;
 const REMOVE: u8 = 5;
 const PIN: u8 = 6;
 const NEW_SNAPSHOT: u8 = 7;
+const MARKS: u8 = REQUIRED | 8;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Record {
     /// Each with its cache's name.
     pub changes: Vec<(String, Change)>,
+    pub marks: Vec<TagId>,
+    /// Marks of whole caches. There are few of them, and each comes again and again.
+    pub family_marks: Vec<TagId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +33,8 @@ pub(crate) enum Change {
     InvalidateDeleted(Vec<KeyBuf>),
     /// Any row may have changed.
     Cutover,
+    /// The values with these tags are out of date. The writer turns this into marks and invalidations.
+    Purge(Vec<KeyBuf>),
     /// These keys' rows exist.
     Announce(Vec<KeyBuf>),
     /// These hashes are in that filter snapshot, and their rows are gone.
@@ -73,6 +79,7 @@ impl Change {
             Self::Invalidate(keys) | Self::InvalidateDeleted(keys) | Self::Announce(keys) => {
                 keys.len()
             }
+            Self::Purge(tags) => tags.len(),
             Self::Remove { hashes, .. } => hashes.len(),
             Self::Pin(marks) => marks.len(),
             Self::Cutover | Self::NewSnapshot | Self::Unknown => 0,
@@ -91,7 +98,7 @@ impl Change {
             }
             Self::Pin(marks) => fields::push(bytes, PIN, &(cache, marks)),
             Self::NewSnapshot => fields::push(bytes, NEW_SNAPSHOT, &cache),
-            Self::Unknown => unreachable!("no node writes a change that it doesn't know"),
+            Self::Purge(_) | Self::Unknown => unreachable!("no record has such a change"),
         }
     }
 
@@ -132,21 +139,30 @@ impl Record {
         cutovers.map(|(cache, _)| cache.clone()).collect()
     }
 
+    pub(super) fn all_marks(&self) -> impl Iterator<Item = TagId> + Clone {
+        self.marks.iter().chain(&self.family_marks).copied()
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.changes.iter().for_each(|(cache, change)| change.encode(cache, &mut bytes));
+        if self.all_marks().next().is_some() {
+            fields::push(&mut bytes, MARKS, &(&self.marks, &self.family_marks));
+        }
         bytes
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let mut changes = Vec::new();
+        let mut record = Self::default();
         for field in fields::split(bytes) {
             let field = field?;
-            if let Some(change) = Change::decode(&field)? {
-                changes.push((field.read()?, change));
+            if field.kind == MARKS {
+                (record.marks, record.family_marks) = field.read()?;
+            } else if let Some(change) = Change::decode(&field)? {
+                record.changes.push((field.read()?, change));
             }
         }
-        Ok(Self { changes })
+        Ok(record)
     }
 }
 
@@ -157,10 +173,11 @@ mod tests {
 
     #[test]
     fn format_2_reads_as_it_was_written() {
-        let stored = b"\x81\x08\0\0\0\x01a\x02\x0242\x01x\x83\x02\0\0\0\x01b";
+        let stored =
+            b"\x81\x08\0\0\0\x01a\x02\x0242\x01x\x83\x02\0\0\0\x01b\x88\x04\0\0\0\x01\x07\x01\x09";
         let keys = vec![KeyBytes::from(42u64).into(), KeyBytes::from("x").into()];
         let changes = vec![("a".into(), Change::Invalidate(keys)), ("b".into(), Change::Cutover)];
-        let record = Record { changes };
+        let record = Record { changes, marks: vec![TagId(7)], family_marks: vec![TagId(9)] };
         assert_eq!(record.encode(), stored);
         assert_eq!(Record::decode(stored).unwrap(), record);
         assert!(Record::decode(&stored[..stored.len() - 1]).is_err());
@@ -170,6 +187,6 @@ mod tests {
     fn a_later_releases_change_is_skipped_unless_it_is_required() {
         let stored = b"\x7f\x01\0\0\0?\xff\x03\0\0\0\x01a?\x83\x03\0\0\0\x01b?";
         let changes = vec![("a".into(), Change::Unknown), ("b".into(), Change::Cutover)];
-        assert_eq!(Record::decode(stored).unwrap(), Record { changes });
+        assert_eq!(Record::decode(stored).unwrap(), Record { changes, ..Record::default() });
     }
 }

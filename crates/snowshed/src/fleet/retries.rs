@@ -1,5 +1,5 @@
 //! The invalidations that failed, kept until the store is back. They take bounded memory: too many
-//! keys of one cache become a cutover of it.
+//! keys or tags of one cache become a cutover of it, and too many tags of all caches a cutover of them all.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use crate::base::KeyBuf;
 
-/// Keys of one cache that may wait for a retry.
+/// Keys and tags of one cache that may wait for a retry.
 const MAX_KEYS: usize = 100_000;
 
 #[derive(Default)]
@@ -20,13 +20,13 @@ pub(super) struct Retries {
 }
 
 pub(super) enum Retry {
-    Keys(Vec<KeyBuf>),
+    Some { keys: Vec<KeyBuf>, tags: Vec<KeyBuf> },
     Cutover,
 }
 
 fn count_of(retries: &BTreeMap<String, Retry>) -> usize {
     let count = |retry: &Retry| match retry {
-        Retry::Keys(keys) => keys.len(),
+        Retry::Some { keys, tags } => keys.len() + tags.len(),
         Retry::Cutover => 1,
     };
     retries.values().map(count).sum()
@@ -35,10 +35,15 @@ fn count_of(retries: &BTreeMap<String, Retry>) -> usize {
 impl Retries {
     pub fn add(&self, cache: &str, retry: Retry) {
         let mut waiting = self.waiting.lock();
-        let earlier = waiting.entry(cache.into()).or_insert(Retry::Keys(Vec::new()));
+        let earlier = waiting
+            .entry(cache.into())
+            .or_insert(Retry::Some { keys: Vec::new(), tags: Vec::new() });
         match (&mut *earlier, retry) {
-            (Retry::Keys(keys), Retry::Keys(more)) if keys.len() + more.len() <= MAX_KEYS => {
-                keys.extend(more)
+            (Retry::Some { keys, tags }, Retry::Some { keys: more_keys, tags: more_tags })
+                if keys.len() + tags.len() + more_keys.len() + more_tags.len() <= MAX_KEYS =>
+            {
+                keys.extend(more_keys);
+                tags.extend(more_tags);
             }
             _ => *earlier = Retry::Cutover,
         }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::{Declaration, Fleet};
 use crate::base::{Offset, Time, until};
-use crate::store::{Page, Position, Push, REVISION, Renewal, split_entry_key};
+use crate::store::{Confirmed, Page, Position, Push, REVISION, Renewal, split_entry_key};
 
 /// Renewals in each `liveness`. With ten, a stall of most of `liveness` costs no presence.
 const RENEWALS: u32 = 10;
@@ -110,7 +110,8 @@ impl Session {
     fn renewed(&self, sent: Time, renewal: &Renewal, declared: Vec<Declaration>, page: Page) {
         let Fleet { presence, log, catalog, confirmations, .. } = &self.fleet;
         catalog.extend(renewal.catalog, page.catalog.clone());
-        confirmations.note(Position { index: page.confirmed, ..page.head });
+        let at = Position { index: page.confirmed, ..page.head };
+        confirmations.note_answer(Confirmed { at, is_settled: page.age >= page.longest });
 
         let mut declarations = self.fleet.declarations.lock();
         let living =
@@ -119,7 +120,7 @@ impl Session {
         if declarations.has_pending() {
             presence.ask_for_renewal();
         }
-        // While a cache that respells keys is undeclared, the node goes on as if the reply had been lost,
+        // While a cache is undeclared, the node goes on as if the reply had been lost,
         // and so stays out of any new epoch.
         if !declarations.bars_presence() {
             self.catch_up(sent, renewal.from, page);
@@ -140,7 +141,7 @@ impl Session {
         let arrived = new_epoch || now >= presence.until();
         roster.update(&page, arrived, now);
 
-        let at = log.catch_up(from, page.head, page.records);
+        let at = log.catch_up(from, page.head, page.records, page.marks);
         if at.has_reached(page.head) {
             presence.grant(sent);
             if page.report_due {

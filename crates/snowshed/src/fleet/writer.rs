@@ -9,9 +9,9 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tracing::Instrument;
 
-use super::confirm::Confirmations;
+use super::confirm::{Confirmations, Waited};
 use super::retries::{Retries, Retry};
-use super::{Catalog, Change, Log, Presence, Roster};
+use super::{Catalog, Change, Log, Presence, Purges, Roster};
 use crate::base::{BatchQueue, Error, Host, KeyBuf, SendsBatches, Turn, micros, until};
 use crate::store::{Append, Appended, Receipt, Store};
 
@@ -31,6 +31,7 @@ pub(crate) struct Writer {
     pub(super) roster: Arc<Roster>,
     pub(super) log: Arc<Log>,
     pub(super) catalog: Arc<Catalog>,
+    pub(super) purges: Arc<Purges>,
     pub(super) confirmations: Arc<Confirmations>,
     /// Changes that wait here together become one record.
     pub(super) queue: BatchQueue<QueuedChange>,
@@ -44,53 +45,66 @@ pub(crate) struct QueuedChange {
 }
 
 impl Writer {
-    /// An invalidation, from its start to its success.
+    /// An invalidation or a purge, from its start to its success.
     async fn publish(&self, changes: &[(String, Change)], turn: Turn<Self>) -> Result<(), Error> {
-        let attempt = || async {
-            loop {
-                // 1. Add the other spellings under which any node may have stored these keys.
-                let (record, catalog) = self.catalog.record_of(changes);
+        let mut turn = Some(turn);
+        loop {
+            let receipt = self.keep_trying(|| self.append(changes)).await?;
+            // The next batch can be written while this one waits.
+            drop(turn.take());
 
-                // 2. Delete the keys in the shared tier. That also ends their leases, so a load that
-                //    began earlier can't store its value there.
-                let entries = record.entry_keys();
-                if !entries.is_empty() {
-                    self.store.delete(&entries).await?;
-                }
+            // 4. Wait until each node has dropped its copy, or has lost the right to answer.
+            let waited = self.confirmations.wait_for(&receipt).await;
 
-                // 3. Only then put them in the log, from which each node applies them (see
-                //    `engine/contents.rs`). A node that heard sooner could drop its own copy, and read
-                //    the old value back from the shared tier.
-                let append = Append {
-                    writer: self.node,
-                    record: record.encode(),
-                    cutovers: record.cutovers(),
-                    catalog,
-                    longest: self.roster.longest_liveness(),
-                };
-                match self.store.append(&append).await? {
-                    Appended::Done(receipt) => return Ok(receipt),
-                    // A node has a key rule that step 1 didn't know of, so start again.
-                    Appended::CatalogUnread(page) => self.catalog.extend(catalog, page),
-                }
+            // 5. If the store lost the record meanwhile, a value may have been built from a copy that was
+            //    not dropped yet, and nothing in the new epoch would end it. So start again.
+            if waited == Waited::ForReports
+                || self.keep_trying(|| self.confirmations.refresh()).await? == receipt.at.epoch
+            {
+                return Ok(());
             }
-        };
-        let receipt = self.keep_trying(attempt).await.inspect_err(|_| {
-            changes.iter().for_each(|(cache, change)| self.retry_later(cache, change))
-        })?;
-        // The next batch can be written while this one waits.
-        drop(turn);
+        }
+    }
 
-        // 4. Wait until each node has dropped its copy, or has lost the right to answer.
-        self.confirmations.wait_for(&receipt).await;
-        Ok(())
+    /// The first steps of [`Writer::publish`].
+    async fn append(&self, changes: &[(String, Change)]) -> Result<Receipt, Error> {
+        loop {
+            // 1. Add the other spellings under which any node may have stored these keys, and the marks
+            //    that end the values which are tagged with them.
+            let (record, catalog) = self.catalog.record_of(changes);
+
+            // 2. Delete the keys in the shared tier. That also ends their leases, so a load that
+            //    began earlier can't store its value there.
+            let entries = record.entry_keys();
+            if !entries.is_empty() {
+                self.store.delete(&entries).await?;
+            }
+
+            // 3. Only then put them in the log, from which each node applies them (see
+            //    `engine/contents.rs`). A node that heard sooner could drop its own copy, and read
+            //    the old value back from the shared tier.
+            let append = Append {
+                writer: self.node,
+                record: record.encode(),
+                cutovers: record.cutovers(),
+                marks: record.marks,
+                family_marks: record.family_marks,
+                catalog,
+                longest: self.roster.longest_liveness(),
+            };
+            match self.store.append(&append).await? {
+                Appended::Done(receipt) => return Ok(receipt),
+                // A node has a cache or a key rule that step 1 didn't know of, so start again.
+                Appended::CatalogUnread(page) => self.catalog.extend(catalog, page),
+            }
+        }
     }
 
     /// Tries for as long as `liveness`, which rides out a restart or a quick failover.
-    async fn keep_trying<F: Future<Output = Result<Receipt, Error>>>(
+    async fn keep_trying<T, F: Future<Output = Result<T, Error>>>(
         &self,
         attempt: impl Fn() -> F,
-    ) -> Result<Receipt, Error> {
+    ) -> Result<T, Error> {
         let (clock, presence) = (&self.host.clock, &self.presence);
         if !presence.is_listening() {
             // Without pushes the wait for the fleet would be a long one.
@@ -119,6 +133,11 @@ impl Writer {
     ) -> Result<(), Error> {
         let keys = keys.filter(|key| !key.bytes().is_too_long());
         self.write_all(cache, keys, Change::Invalidate).await
+    }
+
+    /// Ends the values with these tags in one cache, or in [`ALL_CACHES`](super::ALL_CACHES).
+    pub async fn purge(self: &Arc<Self>, cache: &str, tags: Vec<KeyBuf>) -> Result<(), Error> {
+        self.write_all(cache, tags.into_iter(), Change::Purge).await
     }
 
     pub async fn cutover(self: &Arc<Self>, cache: &str) -> Result<(), Error> {
@@ -172,18 +191,24 @@ impl Writer {
     /// Keeps a failed invalidation for another try. This node drops its own copies now, so that
     /// `stale_for` can't serve them meanwhile.
     fn retry_later(&self, name: &str, change: &Change) {
-        let retry = match change {
+        let retry = match change.clone() {
             Change::Cutover => Retry::Cutover,
-            Change::Invalidate(keys) | Change::InvalidateDeleted(keys) => Retry::Keys(keys.clone()),
+            Change::Invalidate(keys) | Change::InvalidateDeleted(keys) => {
+                Retry::Some { keys, tags: Vec::new() }
+            }
+            Change::Purge(tags) => Retry::Some { keys: Vec::new(), tags },
             _ => return,
         };
-        let change = self.catalog.spell(name, change);
-        for cache in self.log.caches().named(name) {
-            match &change {
-                Change::Cutover => cache.forget_all(),
-                change => cache.apply(change),
+        let (record, _) = self.catalog.record_of(&[(name.into(), change.clone())]);
+        for (name, change) in &record.changes {
+            for cache in self.log.caches().named(name) {
+                match change {
+                    Change::Cutover => cache.forget_all(),
+                    change => cache.apply(change),
+                }
             }
         }
+        self.purges.drop_entries(record.all_marks());
         self.retries.add(name, retry);
     }
 
@@ -196,7 +221,10 @@ impl Writer {
             }
             // Whatever fails again goes back on the list.
             join_all(self.retries.take().into_iter().map(async |(cache, retry)| match retry {
-                Retry::Keys(keys) => self.invalidate(&cache, keys.into_iter()).await,
+                Retry::Some { keys, tags } => {
+                    let invalidated = self.invalidate(&cache, keys.into_iter()).await;
+                    invalidated.and(self.purge(&cache, tags).await)
+                }
                 Retry::Cutover => self.cutover(&cache).await,
             }))
             .await;
@@ -231,6 +259,9 @@ impl SendsBatches for Writer {
         let (changes, callers): (Vec<_>, Vec<_>) = batch.into_iter().map(split).unzip();
         let span = tracing::debug_span!("invalidate", changes = changes.len());
         let outcome = self.publish(&changes, turn).instrument(span).await;
+        if outcome.is_err() {
+            changes.iter().for_each(|(cache, change)| self.retry_later(cache, change));
+        }
         for caller in callers {
             let _ = caller.send(outcome.clone());
         }

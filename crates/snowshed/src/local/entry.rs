@@ -134,9 +134,14 @@ impl EntryHeader {
         self.set_flag(EntryState::PINNED, pinned);
     }
 
+    /// Whether a refresh would be of use, and none has been asked for.
+    pub fn lacks_refresh(&self) -> bool {
+        !self.life().has(EntryState::FIXED_EXPIRY | EntryState::REFRESHING)
+    }
+
     /// True for the one hit that is to ask for a refresh.
     pub fn begin_refresh(&self) -> bool {
-        if self.life().has(EntryState::FIXED_EXPIRY | EntryState::REFRESHING) {
+        if !self.lacks_refresh() {
             return false;
         }
         let before = EntryState(self.state.fetch_or(EntryState::REFRESHING, Relaxed));

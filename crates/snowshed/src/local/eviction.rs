@@ -10,11 +10,15 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::chunked_queue::ChunkedQueue;
 use super::entry::EvictionQueue::{self, Absences, Main, Pins, Probation};
 use super::entry::{EntryHeader, LocalEntry};
 use super::entry_table::{AnyEntryTable, EntryTable, TableId};
 use super::table::{Garbage, ReadGuard};
+use super::tag_index::TagIndex;
+use crate::base::TagId;
 
 /// Absences get one part in this many of the limit.
 const ABSENCE_SHARE: usize = 16;
@@ -100,6 +104,8 @@ pub(super) struct Evictor {
     /// By [`TableId`].
     tables: Vec<Option<Arc<dyn AnyEntryTable>>>,
     garbage: Garbage,
+    /// It has only entries that are in their tables.
+    pub tag_index: TagIndex,
 }
 
 impl Evictor {
@@ -137,6 +143,7 @@ impl Evictor {
         for queue in &mut self.queues.entries {
             queue.retain(|&QueuedEntry { table, .. }| !ids.contains(&table));
         }
+        self.tag_index.remove_tables(ids);
         for &id in ids {
             self.tables[usize::from(id)] = None;
         }
@@ -160,6 +167,7 @@ impl Evictor {
         let new = &entry.header;
         if let Some(old) = table.header_by_hash(hash, guard) {
             new.inherit(old);
+            self.tag_index.remove((table.id, hash));
             self.queues.subtract_bytes(old);
             self.queues.add_bytes(new);
             self.garbage.add_bytes(old.size());
@@ -169,6 +177,18 @@ impl Evictor {
             self.queues.push(queue, QueuedEntry { hash, table: table.id }, new);
         }
         table.entries.insert(entry, &mut self.garbage, guard);
+    }
+
+    /// Invalidates the entries that have this tag.
+    pub fn purge(&mut self, id: TagId, guard: &ReadGuard) {
+        for some in self.tag_index.take(id).chunks(64) {
+            let find = |&(table, hash): &(TableId, u64)| {
+                self.tables[usize::from(table)].as_ref()?.header_by_hash(hash, guard)
+            };
+            // Setting a flag waits for memory, so finding them first lets those reads overlap.
+            let entries: SmallVec<[_; 64]> = some.iter().filter_map(find).collect();
+            entries.into_iter().for_each(EntryHeader::invalidate);
+        }
     }
 
     pub fn take_garbage_if_due(&mut self) -> Option<Garbage> {
@@ -225,6 +245,7 @@ impl Evictor {
             return None;
         }
         self.garbage.add_bytes(entry.size());
+        self.tag_index.remove((queued.table, queued.hash));
         table.remove(queued.hash, &mut self.garbage, guard);
         Some(queued.hash)
     }

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use super::entry_table::EntryTable;
 use super::eviction::Evictor;
 use super::table::ReadGuard;
-use crate::base::SecretHasher;
+use super::tag_index::TagIndex;
+use crate::base::{SecretHasher, TagId};
 
 pub(crate) struct Memory(Mutex<Evictor>);
 
@@ -27,6 +28,17 @@ impl Memory {
         let (mut evictor, guard) = (self.0.lock(), ReadGuard::new());
         write(&mut evictor, &guard);
         evictor.evict(&guard);
+    }
+
+    /// Invalidates the entries of every cache that have any of these tags.
+    pub fn purge(&self, ids: impl Iterator<Item = TagId>) {
+        let (mut evictor, guard) = (self.0.lock(), ReadGuard::new());
+        ids.for_each(|id| evictor.purge(id, &guard));
+    }
+
+    /// Runs `look` while no entry is added or evicted.
+    pub(super) fn with_tag_index<T>(&self, look: impl FnOnce(&TagIndex) -> T) -> T {
+        look(&self.0.lock().tag_index)
     }
 
     /// Frees what has left the tables, once there is enough of it. This drops users' values, so no

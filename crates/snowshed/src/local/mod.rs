@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `tier` | One cache's values and absences: what the rest of the library calls |
 //! | `memory`, `eviction` | The node's limit, and the choice of what to evict |
+//! | `tag_index` | Which entries a purge ends |
 //! | `entry`, `cached` | An entry, and the handle to it that a read returns |
 //! | `entry_table`, `table` | Entries by key, and the concurrent hash table under them |
 
@@ -16,6 +17,7 @@ mod eviction;
 mod memory;
 mod sync;
 mod table;
+mod tag_index;
 #[cfg(test)]
 mod tests;
 mod tier;
@@ -26,4 +28,5 @@ pub(crate) use self::entry::{EntryHeader, EntryState, LocalEntry, StampId};
 pub(crate) use self::entry_table::HashedKey;
 pub(crate) use self::memory::Memory;
 pub(crate) use self::table::ReadGuard;
+pub(crate) use self::tag_index::ValueTags;
 pub(crate) use self::tier::{AnyLocalTier, LocalTier, Put, Row};

@@ -11,6 +11,7 @@ use super::entry_table::{AnyEntryTable, EntryTable, HashedKey};
 use super::eviction::Evictor;
 use super::memory::Memory;
 use super::table::ReadGuard;
+use super::tag_index::ValueTags;
 use crate::base::{KeyBuf, KeyBytes, SecretHasher, Time};
 
 /// What a flight found.
@@ -23,6 +24,20 @@ pub(crate) struct Row {
     pub expires: Time,
     /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.
     pub fixed_end: bool,
+    pub tags: Option<Arc<ValueTags>>,
+}
+
+impl Row {
+    /// What is held for a key, without its size and tags.
+    pub fn held((value, life): (Option<AnyCached>, EntryState)) -> Self {
+        Self {
+            value,
+            size: 0,
+            expires: life.expires(),
+            fixed_end: life.has_fixed_end(),
+            tags: None,
+        }
+    }
 }
 
 /// A row to store, and how.
@@ -154,7 +169,7 @@ fn store<V: Send + Sync + 'static>(
     entry.prepare(
         put.stamp_id,
         EntryState::new(row.expires, row.fixed_end, put.pinned),
-        row.size,
+        row.size + row.tags.as_ref().map_or(0, |tags| tags.size()),
         put.hot,
     );
     if evictor.is_too_large(&entry.header) {
@@ -166,12 +181,18 @@ fn store<V: Send + Sync + 'static>(
         None => EvictionQueue::Absences,
     };
     evictor.insert(table, key.hash, entry, queue, guard);
+    if let Some(tags) = &row.tags {
+        evictor.tag_index.add((table.id, key.hash), tags.clone());
+    }
 }
 
 /// A [`LocalTier`] of any value type.
 pub(crate) trait AnyLocalTier: Send + Sync {
     /// A key's value, or `None` for its absence, even if it has expired.
     fn get(&self, key: &KeyBuf, stamp: StampId) -> Option<(Option<AnyCached>, EntryState)>;
+
+    /// The same, with its tags. This takes the lock on the node's memory.
+    fn get_with_tags(&self, memory: &Memory, key: &KeyBuf, stamp: StampId) -> Option<Row>;
 
     /// Call [`Memory::free`] afterwards.
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>);
@@ -180,6 +201,9 @@ pub(crate) trait AnyLocalTier: Send + Sync {
     fn drop_keys(&self, keys: &[KeyBuf]);
 
     fn set_pinned(&self, key: &KeyBuf, pinned: bool);
+
+    /// True for the one caller who is to refresh the key.
+    fn begin_refresh(&self, key: &KeyBuf, stamp: StampId) -> bool;
 
     /// Lets the next hit that comes near the key's expiry ask for a refresh again.
     fn refresh_failed(&self, key: &KeyBuf, stamp: StampId);
@@ -206,6 +230,15 @@ impl<V: Send + Sync + 'static> AnyLocalTier for LocalTier<V> {
         }
     }
 
+    fn get_with_tags(&self, memory: &Memory, key: &KeyBuf, stamp: StampId) -> Option<Row> {
+        let Tables { values, absences } = self.tables_for(stamp);
+        memory.with_tag_index(|index| {
+            let row = Row::held(self.get(key, stamp)?);
+            let table = if row.value.is_some() { values.id } else { absences.id };
+            Some(Row { tags: index.tags_of((table, self.hashed(key.bytes()).hash)), ..row })
+        })
+    }
+
     fn put(&self, memory: &Memory, puts: &mut dyn Iterator<Item = Put<'_>>) {
         memory.write(|evictor, guard| {
             for put in puts {
@@ -223,6 +256,12 @@ impl<V: Send + Sync + 'static> AnyLocalTier for LocalTier<V> {
 
     fn set_pinned(&self, key: &KeyBuf, pinned: bool) {
         self.all_entries_of(key, &ReadGuard::new()).for_each(|entry| entry.set_pinned(pinned));
+    }
+
+    fn begin_refresh(&self, key: &KeyBuf, stamp: StampId) -> bool {
+        let guard = ReadGuard::new();
+        let entry = self.all_entries_of(key, &guard).find(|entry| entry.is_valid_for(stamp));
+        entry.is_some_and(EntryHeader::begin_refresh)
     }
 
     fn refresh_failed(&self, key: &KeyBuf, stamp: StampId) {

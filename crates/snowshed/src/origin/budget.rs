@@ -1,5 +1,6 @@
 //! A node's standing with an origin's budget, and the one place where the origin is called.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -136,7 +137,7 @@ impl Budget {
         if keeps_idle { self.start_dispatch() } else { self.wake_dispatch() }
     }
 
-    fn check_pause(&self) -> Result<(), Error> {
+    pub fn check_pause(&self) -> Result<(), Error> {
         match &self.state.lock().paused {
             Some((until, error)) if self.host.clock.now() < *until => Err(error.clone()),
             _ => Ok(()),
@@ -180,10 +181,15 @@ impl BudgetState {
 pub(crate) struct Permit {
     pub(super) budget: Arc<Budget>,
     pub(super) lane: LaneId,
+    /// If it is borrowed, what keeps the lender's permit.
+    pub(super) lent: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        if self.lent.is_some() {
+            return;
+        }
         let mut state = self.budget.state.lock();
         let time = state.queue_time(self.budget.host.clock.now());
         state.lines.finish(self.lane, time);

@@ -254,7 +254,7 @@ impl Budget {
         lane: LaneId,
         count: u32,
     ) -> Vec<(Waiter, Permit)> {
-        let permit = |waiter| (waiter, Permit { budget: self.clone(), lane });
+        let permit = |waiter| (waiter, Permit { budget: self.clone(), lane, lent: None });
         state.lines.start(lane, count).into_iter().map(permit).collect()
     }
 

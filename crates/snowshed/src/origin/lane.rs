@@ -1,5 +1,6 @@
 //! One cache's way into its origin's budget.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -24,6 +25,10 @@ impl Lane {
     /// Waits for a permit, as one who has waited `since` that queue time.
     pub async fn permit(&self, since: Time, priority: Priority) -> Result<Permit, Error> {
         self.budget.permit(self.id, since, priority).await
+    }
+
+    pub(super) fn borrowed_permit(&self, lent: Box<dyn Any + Send + Sync>) -> Permit {
+        Permit { budget: self.budget.clone(), lane: self.id, lent: Some(lent) }
     }
 
     /// Waits for a permit, then calls the origin.

@@ -7,6 +7,7 @@ mod dispatch;
 mod identity;
 mod lane;
 mod lines;
+mod loan;
 mod seats;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use self::budget::{Budget, Permit};
 pub(crate) use self::identity::{IdentityQuestion, OriginIdentity};
 pub(crate) use self::lane::Lane;
 pub(crate) use self::lines::Priority;
+pub(crate) use self::loan::Loan;
 use crate::base::Registry;
 use crate::fleet::{Fleet, PermitHolder};
 

@@ -1,5 +1,5 @@
 //! The half of a store that holds what nodes share besides entries: the epoch, the log, presence, the
-//! catalog of caches, and permits. These are kept in one key, so they are lost together or not at all.
+//! catalog of caches, the marks of tags, and permits. These are kept in one key, so they are lost together or not at all.
 //!
 //! The log goes out in **rounds**. A round pushes all the records that are new since the last, and ends
 //! once each node that was present at its start has reported them applied, has left, or has run out of
@@ -13,12 +13,16 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use super::{Grant, PermitRequest, Reply, StoreKey};
-use crate::base::Error;
+use crate::base::{Error, TagId};
 
 /// The log keeps at most this many records.
 pub const LOG_RECORDS: u64 = 20_000;
 /// The log keeps at most this many bytes.
 pub const LOG_BYTES: usize = 8 << 20;
+/// The store keeps about this many bytes of marks: 8 for each, and 12 for each record that has any.
+pub const MARK_BYTES: usize = 2 << 20;
+/// It keeps them, and drops them, in chunks of about this size.
+pub const MARK_CHUNK_BYTES: usize = 2 << 10;
 /// A reply or a push stops adding records, or declarations, once it has this many bytes of them.
 pub const PAGE_BYTES: usize = 1 << 20;
 /// Nothing leaves the catalog during an epoch. Past this many declarations a new epoch starts, in which
@@ -43,6 +47,9 @@ pub trait Control: Send + Sync + 'static {
 
     /// Says that `node` has applied the log up to `at`.
     fn report(&self, node: u64, at: Position) -> Reply<'_, ()>;
+
+    /// How far the log is confirmed.
+    fn confirmed(&self) -> Reply<'_, Confirmed>;
 
     /// The present nodes.
     fn nodes(&self) -> Reply<'_, Vec<PresentNode>>;
@@ -112,6 +119,8 @@ pub struct Page {
     pub head: Position,
     /// The records asked for, or what stands in for them.
     pub records: Records,
+    /// If those are a [`Records::Gap`], the marks up to `head`. Otherwise it is empty.
+    pub marks: MarkHistory,
     /// The index at which the last finished round ended.
     pub confirmed: u64,
     /// Whether the round under way waits for this node's report.
@@ -137,6 +146,24 @@ pub enum Records {
     Gap(Vec<(String, u64)>),
 }
 
+/// The tags that records have marked, as far back as the store remembers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MarkHistory {
+    /// The marks of the records up to this index may have been dropped.
+    pub floor: u64,
+    /// Each with the index of its record, in no order. Of a family, only the last mark is here.
+    pub marks: Vec<(u64, TagId)>,
+}
+
+/// The answer to [`Control::confirmed`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Confirmed {
+    /// Where the last finished round ended.
+    pub at: Position,
+    /// Whether the epoch is older than any presence from an earlier one can be.
+    pub is_settled: bool,
+}
+
 /// The declarations after the position asked for, or from the start if that was in another epoch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CatalogPage {
@@ -155,6 +182,10 @@ pub struct Append {
     pub record: Vec<u8>,
     /// The caches whose generation becomes this record's index.
     pub cutovers: Vec<String>,
+    /// The tags that it marks. The store keeps the latest [`MARK_BYTES`] of these.
+    pub marks: Vec<TagId>,
+    /// The families that it marks. The store keeps each one's last mark for the whole epoch.
+    pub family_marks: Vec<TagId>,
     /// How far the writer had read the catalog when it made the record.
     pub catalog: Position,
     /// The longest `liveness` that the writer has seen.

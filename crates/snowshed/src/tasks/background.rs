@@ -126,7 +126,7 @@ impl Background {
             for flight in started.flights {
                 match flight.outcome.wait().await {
                     Err(Error::Overloaded) => keys.push(flight.key.clone()),
-                    ended => outcome = outcome.and(ended.clone().map(drop)),
+                    ended => outcome = outcome.and(ended.as_ref().map(drop).map_err(Error::clone)),
                 }
             }
             if keys.is_empty() {
@@ -144,6 +144,9 @@ impl Background {
         period: Option<Timestamp>,
     ) -> Started {
         let (mut started, mut new_flights) = (Started::default(), Vec::new());
+        if !self.misses.has_loader {
+            return started;
+        }
         let mut flights = self.contents.flights();
         let period = period.unwrap_or(flights.stamps.period);
         let Some(stamp_id) = flights.stamps.id_of(period).filter(|_| self.presence.is_attached())
@@ -161,8 +164,7 @@ impl Background {
             if held.is_some_and(|(_, life)| needed_until < life.expires()) {
                 continue;
             }
-            match flights.join(&key, &KeyRequest { period, purpose, attached: true, parent: None })
-            {
+            match flights.join(&key, &KeyRequest::background(period, purpose)) {
                 Ok(Joined::New(new)) => {
                     started.flights.push(new.flight.clone());
                     new_flights.push(new);

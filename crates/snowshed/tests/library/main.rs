@@ -3,8 +3,10 @@
 mod bad_keys;
 mod budget;
 mod changes;
+mod claims;
 mod contract;
 mod cutover;
+mod derived;
 mod differential;
 mod expiry;
 mod filter;
@@ -23,3 +25,4 @@ mod pin;
 mod redis;
 mod redis_access;
 mod shares;
+mod tags;

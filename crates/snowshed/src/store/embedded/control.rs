@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::marks::StoredMarks;
 use super::permits::Permits;
 use super::rounds::{RoundEvent, Rounds};
 use crate::base::{Time, micros};
@@ -24,6 +25,7 @@ pub struct ControlKey {
     log_bytes: usize,
     rounds: Rounds,
     generations: BTreeMap<String, u64>,
+    marks: StoredMarks,
     catalog: Vec<Arc<[u8]>>,
     in_catalog: BTreeSet<Arc<[u8]>>,
     present: BTreeMap<u64, GrantedPresence>,
@@ -108,9 +110,15 @@ impl ControlKey {
         let presence = GrantedPresence { until, name, understands: renewal.understands };
         self.present.entry(renewal.node).or_insert(presence).until = until;
         self.presence_ends = self.presence_ends.max(until);
+        let records = self.read_log(renewal.from);
+        let marks = match records {
+            Records::Following(_) => MarkHistory::default(),
+            Records::Gap(_) => self.marks.history(self.head.index),
+        };
         Page {
             head: self.head,
-            records: self.read_log(renewal.from),
+            records,
+            marks,
             confirmed: self.rounds.confirmed,
             report_due: self.rounds.awaited.contains(&renewal.node),
             catalog: self.read_catalog(renewal.catalog),
@@ -148,6 +156,11 @@ impl ControlKey {
             }
             None => {}
         }
+    }
+
+    pub fn confirmed(&self, now: Time) -> Confirmed {
+        let is_settled = self.age(now) >= self.longest;
+        Confirmed { at: self.position(self.rounds.confirmed), is_settled }
     }
 
     pub fn nodes(&self) -> Vec<PresentNode> {
@@ -191,6 +204,7 @@ impl ControlKey {
         }
         self.generations
             .extend(append.cutovers.iter().map(|cache| (cache.clone(), self.head.index)));
+        self.marks.add(append, self.head.index);
         self.rounds.next_writers.insert(append.writer);
         self.advance(now);
         let is_confirmed = self.rounds.confirmed == self.head.index;

@@ -76,6 +76,9 @@ impl Entry {
         if let Some(answer) = index.and_then(|index| self.slots[index].answer(claim, now)) {
             return answer;
         }
+        if length.is_zero() {
+            return Claimed::Leased;
+        }
         let slot = index.map(|index| self.slots.remove(index)).unwrap_or_default();
         let answer = match slot.failures {
             0 => Claimed::Leased,

@@ -2,6 +2,7 @@
 
 mod control;
 mod entries;
+mod marks;
 mod permits;
 mod rounds;
 
@@ -256,6 +257,10 @@ impl Control for Embedded {
             }
             Ok(())
         })
+    }
+
+    fn confirmed(&self) -> Reply<'_, Confirmed> {
+        self.step(|state, now| Ok(state.control(now, Duration::ZERO).confirmed(now)))
     }
 
     fn nodes(&self) -> Reply<'_, Vec<PresentNode>> {

@@ -1,6 +1,7 @@
 -- Adds a record to the log and trims the log, unless the writer has not read the whole catalog.
 -- ARGV[4..]: the writer; the epoch (8 bytes) and index up to which it has read the catalog; the record;
---   then each cache whose generation becomes this record's index.
+--   the tags and the families that it marks (8 bytes each); then each cache whose generation
+--   becomes this record's index.
 -- Reply: the epoch, and either what it has not read of the catalog, or the record's index, the time
 --   until all presence has ended, the epoch's age and the longest liveness.
 
@@ -18,10 +19,30 @@ while fleet.head - fleet.tail > LOG_RECORDS or fleet.bytes > LOG_BYTES do
   fleet.bytes = fleet.bytes - redis.call('HSTRLEN', KEYS[1], oldest)
   redis.call('HDEL', KEYS[1], oldest)
 end
-if #ARGV > 7 then
+if #ARGV > 9 then
   local generations = load('generations') or {}
-  for i = 8, #ARGV do generations[ARGV[i]] = fleet.head end
+  for i = 10, #ARGV do generations[ARGV[i]] = fleet.head end
   save('generations', generations)
+end
+
+if ARGV[8] ~= '' then
+  local field, marks = string.format('m%d', fleet.last_chunk), struct.pack('<I8I4c0', fleet.head, #ARGV[8], ARGV[8])
+  local chunk = (redis.call('HGET', KEYS[1], field) or '') .. marks
+  redis.call('HSET', KEYS[1], field, chunk)
+  if #chunk >= MARK_CHUNK_BYTES then fleet.last_chunk = fleet.last_chunk + 1 end
+  fleet.mark_bytes = fleet.mark_bytes + #marks
+  while fleet.mark_bytes > MARK_BYTES do
+    local oldest = string.format('m%d', fleet.first_chunk)
+    fleet.first_chunk = fleet.first_chunk + 1
+    fleet.mark_bytes = fleet.mark_bytes - redis.call('HSTRLEN', KEYS[1], oldest)
+    redis.call('HDEL', KEYS[1], oldest)
+  end
+end
+for at = 1, #ARGV[9], 8 do
+  local family = string.sub(ARGV[9], at, at + 7)
+  if redis.call('HSET', KEYS[1], 'f:' .. family, string.format('%d', fleet.head)) == 1 then
+    redis.call('HSET', KEYS[1], 'families', (redis.call('HGET', KEYS[1], 'families') or '') .. family)
+  end
 end
 
 if not string.find(fleet.next_writers, writer, 1, true) then fleet.next_writers = fleet.next_writers .. writer end

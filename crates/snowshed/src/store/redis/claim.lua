@@ -1,6 +1,6 @@
 -- Reads each entry, or takes its lease if nobody holds it.
 -- KEYS: the entries.
--- ARGV: the lease's length in ms; then for each key its stamp (8 bytes), token (8), the token that
+-- ARGV: the lease's length in ms, or 0 to only read; then for each key its stamp (8 bytes), token (8), the token that
 --   filled a value which is not to count (8), and the failures seen by an earlier claim (1; 255 for none).
 -- Reply, for each key: 0 leased; {1, filled by, life, value} hit; {2, token, remaining, failures} busy;
 --   {3, error} failed; {4, error} leased after that failure.
@@ -32,6 +32,7 @@ local function claim(i, entry, request)
       error = '', value = ''}
     if #slots >= SLOTS then table.remove(slots, 1) end
   end
+  if lease_until == now_ms then return 0 end
   slot.token, slot.lease_until = token, lease_until
   slots[#slots + 1] = slot
   save(i, slots)

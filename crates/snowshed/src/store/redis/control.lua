@@ -1,6 +1,6 @@
 -- Starts the scripts on the control key, a hash that is kept or lost whole. Times are in microseconds,
 -- and a node is named by 16 hexadecimal digits. Its fields are:
---   'fleet'          MessagePack: the format, the epoch, and the ends of the log, the rounds and the catalog
+--   'fleet'          MessagePack: the format, the epoch, and the ends of the log, rounds, catalog and marks
 --   'present'        MessagePack: when each node's presence ends
 --   'nodes'          MessagePack: each node's name, and the revision of the format that it understands
 --   'generations'    MessagePack: each cache's generation
@@ -9,6 +9,8 @@
 --                    and a comma and the name of each node that has not reported yet
 --   INDEX            a record of the log
 --   'c' INDEX        a declaration of the catalog; 'c:' and its SHA-1 says that the catalog has it
+--   'm' NUMBER       a chunk of marks: each record's index (8 bytes), its marks' length (4), and those (8 each)
+--   'f:' FAMILY      the index of a family's last mark; 'families' lists them all (8 bytes each)
 -- Scripts keep whatever they don't know of in these, so a later release can add to them.
 -- KEYS: the control key.
 -- ARGV: the fleet's channel; a random epoch (8 bytes), in case a new one must start; the longest
@@ -43,6 +45,7 @@ if not fleet or fleet.format < FORMAT or fleet.replication_id ~= replication_id
     format = FORMAT, replication_id = replication_id, epoch = ARGV[2], born = now,
     longest = fleet and fleet.longest or 0, head = 0, tail = 0, bytes = 0, catalog = 0, presence_ends = 0,
     confirmed = 0, pushed = 0, round_ends = 0, round_writers = '', next_writers = '',
+    first_chunk = 1, last_chunk = 1, mark_bytes = 0,
   }
   save('fleet', fleet)
   redis.call('PUBLISH', channel, 'e')

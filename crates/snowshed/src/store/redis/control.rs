@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::link::{Link, Request};
 use super::script::{self, Script};
 use super::{Redis, node_id, node_name, number, parse, unexpected};
-use crate::base::{Error, Rate, micros};
+use crate::base::{Error, Rate, TagId, micros};
 use crate::store::*;
 
 pub const CONTROL_KEY: &[u8] = b"control/fleet";
@@ -72,13 +72,40 @@ fn catalog_page(epoch: u64, reply: Value) -> Result<CatalogPage, Error> {
     Ok(CatalogPage { declarations: list(declarations)?, end })
 }
 
+fn packed(marks: &[TagId]) -> Vec<u8> {
+    marks.iter().flat_map(|mark| mark.0.to_le_bytes()).collect()
+}
+
+/// The marks in these chunks, each with its record's index.
+fn unpacked(chunks: Value) -> Result<Vec<(u64, TagId)>, Error> {
+    let mut marks = Vec::new();
+    for chunk in list::<Vec<u8>>(chunks)? {
+        let mut rest = &chunk[..];
+        while let Some(header) = rest.split_off(..12) {
+            let (index, length) = (number(&header[..8]), number(&header[8..]) as usize);
+            let ids = rest.split_off(..length).ok_or_else(unexpected)?;
+            marks.extend(ids.chunks(8).map(|id| (index, TagId(number(id)))));
+        }
+    }
+    Ok(marks)
+}
+
+fn mark_history(reply: Value, head: u64) -> Result<MarkHistory, Error> {
+    let [is_trimmed, chunks, families] = items(reply)?;
+    let mut marks = unpacked(chunks)?;
+    let before_first = marks.first().map_or(head, |(index, _)| index - 1);
+    marks.extend(unpacked(families)?);
+    Ok(MarkHistory { floor: if parse(is_trimmed)? { before_first } else { 0 }, marks })
+}
+
 fn page(reply: Value) -> Result<Page, Error> {
-    let [epoch, head, log, confirmed, report_due, catalog, nodes, time, age, longest] =
+    let [epoch, head, log, confirmed, report_due, catalog, nodes, time, age, longest, marks] =
         items(reply)?;
-    let epoch = little_endian(epoch)?;
+    let (epoch, head) = (little_endian(epoch)?, parse(head)?);
     Ok(Page {
-        head: Position { epoch, index: parse(head)? },
+        head: Position { epoch, index: head },
         records: records(log)?,
+        marks: mark_history(marks, head)?,
         confirmed: parse(confirmed)?,
         report_due: parse(report_due)?,
         catalog: catalog_page(epoch, catalog)?,
@@ -148,7 +175,8 @@ impl Control for Redis {
         let request = || {
             let mut request = self.control(&script::APPEND, append.longest);
             request.command.arg(node_name(append.writer)).arg(position_args(append.catalog));
-            request.command.arg(&append.record).arg(&append.cutovers);
+            request.command.arg(&append.record).arg(packed(&append.marks));
+            request.command.arg(packed(&append.family_marks)).arg(&append.cutovers);
             request
         };
         Box::pin(async move { appended(self.run_control(&self.work, request).await?) })
@@ -161,6 +189,15 @@ impl Control for Redis {
             request
         };
         Box::pin(async move { self.run_control(&self.presence, request).await.map(drop) })
+    }
+
+    fn confirmed(&self) -> Reply<'_, Confirmed> {
+        let request = || self.control(&script::CONFIRMED, Duration::ZERO);
+        Box::pin(async move {
+            let [epoch, index, is_settled] = items(self.run_control(&self.work, request).await?)?;
+            let at = Position { epoch: little_endian(epoch)?, index: parse(index)? };
+            Ok(Confirmed { at, is_settled: parse(is_settled)? })
+        })
     }
 
     fn nodes(&self) -> Reply<'_, Vec<PresentNode>> {

@@ -49,6 +49,12 @@ impl Redis {
     }
 
     async fn claim_at(&self, server: &Server, mut pairs: Pairs<'_>, length: Duration) {
+        if length.is_zero() {
+            if self.read_at(server, &mut pairs).await.is_some() {
+                pairs.into_iter().for_each(|(_, answer)| *answer = Some(Ok(Claimed::Leased)));
+            }
+            return;
+        }
         let count = pairs.len();
         // While most keys hold nothing, reading them first would be a wasted round trip.
         let identity = match self.identity(server).filter(|_| self.mostly_empty.load(Relaxed)) {

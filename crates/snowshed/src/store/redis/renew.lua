@@ -4,7 +4,7 @@
 --   and index of its position in the log, and of that in the catalog; the number of declarations, and
 --   those; then each origin and the permits that the node holds there.
 -- Reply: epoch, head, the log, the confirmed index, whether its report is due, the catalog, the present
---   nodes end to end, now, age and longest.
+--   nodes end to end, now, age, longest, and the marks if the log had a gap.
 
 local node, epoch, index = ARGV[4], ARGV[8], tonumber(ARGV[9])
 local last_declaration = 12 + ARGV[12]
@@ -42,10 +42,24 @@ fleet.presence_ends = math.max(fleet.presence_ends, present()[node])
 save('present', present())
 save('fleet', fleet)
 
+-- Whether any marks have been dropped, the chunks, and each family's last mark in the same layout.
+local function read_marks()
+  local chunks, last_marks, families = {}, {}, redis.call('HGET', KEYS[1], 'families') or ''
+  for number = fleet.first_chunk, fleet.last_chunk do
+    chunks[#chunks + 1] = redis.call('HGET', KEYS[1], string.format('m%d', number)) or nil
+  end
+  for at = 1, #families, 8 do
+    local family = string.sub(families, at, at + 7)
+    last_marks[#last_marks + 1] = struct.pack('<I8I4c0', redis.call('HGET', KEYS[1], 'f:' .. family), 8, family)
+  end
+  return {fleet.first_chunk > 1 and 1 or 0, chunks, last_marks}
+end
+
+local log = read_log(epoch, index)
 local nodes = {}
 for name in pairs(present()) do nodes[#nodes + 1] = name end
 local report_due = string.find(awaited(), node, 1, true) and 1 or 0
 return {
-  fleet.epoch, fleet.head, read_log(epoch, index), fleet.confirmed, report_due, read_catalog(ARGV[10], ARGV[11]),
-  table.concat(nodes), now, age, fleet.longest,
+  fleet.epoch, fleet.head, log, fleet.confirmed, report_due, read_catalog(ARGV[10], ARGV[11]),
+  table.concat(nodes), now, age, fleet.longest, log[1] == 1 and read_marks() or {0, {}, {}},
 }

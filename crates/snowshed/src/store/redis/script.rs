@@ -27,6 +27,7 @@ script!(EXTEND, WHEN_FULL, "primary.lua" "entry.lua" "extend.lua");
 script!(SETTLE, "", "fill.lua" "primary.lua" "entry.lua" "settle.lua");
 script!(RENEW, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "renew.lua");
 script!(READ_LOG, WHEN_FULL, "primary.lua" "control.lua" "read_log.lua");
+script!(CONFIRMED, WHEN_FULL, "primary.lua" "control.lua" "confirmed.lua");
 script!(LEAVE, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "leave.lua");
 script!(APPEND, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "append.lua");
 script!(REPORT, WHEN_FULL, "report.lua" "primary.lua" "control.lua" "round.lua" "last_report.lua");
@@ -41,6 +42,8 @@ impl Script {
             ("SLOTS", SLOTS as u128),
             ("LOG_RECORDS", LOG_RECORDS.into()),
             ("LOG_BYTES", LOG_BYTES as u128),
+            ("MARK_BYTES", MARK_BYTES as u128),
+            ("MARK_CHUNK_BYTES", MARK_CHUNK_BYTES as u128),
             ("PAGE_BYTES", PAGE_BYTES as u128),
             ("CATALOG_SIZE", CATALOG_SIZE.into()),
             ("CATALOG_AGE", CATALOG_AGE.as_micros()),

@@ -50,6 +50,10 @@ impl Run<'_> {
                     self.append(node, PAGE_BYTES / 2).await;
                 }
             }
+            191..195 => {
+                let reply = self.store.confirmed().await;
+                self.note("confirmed", reply);
+            }
             _ => {
                 let mut nodes = self.store.nodes().await.unwrap();
                 nodes.sort_by_key(|present| present.node);
@@ -95,11 +99,22 @@ impl Run<'_> {
         self.control.catalog_ends.push(page.catalog.end);
         page.nodes.sort();
         tidy(&mut page.records);
+        page.marks.marks.sort();
+        let marks = &mut page.marks.marks;
+        self.note("marks", marks.len());
+        marks.drain(marks.len().min(50)..marks.len().saturating_sub(50).max(marks.len().min(50)));
         self.note(renewal, page);
     }
 
     async fn append(&mut self, writer: u64, size: usize) {
+        // Large records also have enough marks to make the store drop some.
+        let marks =
+            if size > 2 && self.one_in(4) { MARK_BYTES / 24 } else { self.pick(&[0, 1, 2, 200]) };
         let mut append = Append {
+            marks: (0..marks).map(|_| TagId(self.dice.u64(..))).collect(),
+            family_marks: Vec::from_iter(
+                self.one_in(3).then(|| TagId(self.pick(&[0, 7, u64::MAX]))),
+            ),
             writer,
             record: vec![self.dice.u8(..); size],
             cutovers: Vec::from_iter(self.one_in(5).then(|| self.pick(&["one", "two"]).into())),
@@ -112,6 +127,7 @@ impl Run<'_> {
             Appended::CatalogUnread(page) => self.control.catalog_ends.push(page.end),
         }
         abridge(std::slice::from_mut(&mut append.record));
+        append.marks.truncate(2);
         self.note(append, reply);
     }
 
