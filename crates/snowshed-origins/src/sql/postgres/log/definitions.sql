@@ -39,14 +39,17 @@ FROM {watched}, LATERAL (
         -- has the same columns is watched too.
         SELECT concat_ws(' ', c.oid, c.xmin)
         FROM named, LATERAL (
-            SELECT array_agg(attname ORDER BY attname) AS names FROM pg_attribute
+            SELECT array_agg(attname ORDER BY attname) AS names, (array_agg(attname ORDER BY attnum DESC))[1] AS last
+            FROM pg_attribute
             WHERE attrelid = named.oid AND attnum > 0 AND NOT attisdropped
         ) parent, pg_class c
         WHERE named.relkind = 'p' AND c.relkind IN ('r', 'p') AND c.oid >= 16384
         AND NOT c.relispartition AND c.relpersistence <> 't' AND c.relnatts >= cardinality(names)
-        AND names = ARRAY(
-            SELECT attname FROM pg_attribute
-            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attname)
+        -- The first test only saves time.
+        AND CASE WHEN (SELECT true FROM pg_attribute WHERE attrelid = c.oid AND attname = parent.last) THEN
+            names = ARRAY(
+                SELECT attname FROM pg_attribute
+                WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attname) END
         UNION ALL
         SELECT part FROM shared
     )

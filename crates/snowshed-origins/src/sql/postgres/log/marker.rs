@@ -29,8 +29,10 @@ impl Markers {
             .replace("{publication}", PUBLICATION)
             .replace("{calls_functions}", &(!watched.functions.is_empty()).to_string())
             .replace("{watched}", &as_table(relations.iter()));
+        // The plan is made once, and must stay quick as the catalog grows.
         let prepare = format!(
-            "SET plan_cache_mode = force_generic_plan; PREPARE definitions AS {digests}; \
+            "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; \
+             PREPARE definitions AS {digests}; \
              PREPARE mark (text) AS SELECT pg_logical_emit_message(true, '{prefix}', $1 || ' ' || ({digests}))"
         );
         session.table(&prepare, ANSWER_TIMEOUT).await?;
