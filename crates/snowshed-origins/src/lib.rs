@@ -41,6 +41,7 @@ mod origin;
 mod scheme;
 mod source;
 mod sql;
+mod tags;
 #[cfg(feature = "tls")]
 mod tls;
 #[cfg(feature = "tls")]
@@ -56,6 +57,7 @@ pub use scheme::anchor_url;
 pub use snowshed::{Case, KeyRule, KeySettings, KeyType};
 pub use source::{BigNumbers, ChangeFeed, KeyScan, ReadyCheck, Source, SourceSettings};
 pub use sql::schema::{Column, Table};
+pub use tags::TagTemplates;
 // For the `snowshed` command.
 #[cfg(feature = "tls")]
 #[doc(hidden)]

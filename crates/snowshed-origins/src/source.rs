@@ -12,7 +12,7 @@ use crate::error::bail;
 use crate::http;
 use crate::origin::Backend;
 use crate::sql::template::{Template, Use};
-use crate::{Error, KeyRule, Origin, sql};
+use crate::{Error, KeyRule, Origin, TagTemplates, sql};
 
 /// Part of every default `version`. Raise it when the same row starts to give another value.
 const VALUE_FORMAT: u32 = 1;
@@ -32,6 +32,8 @@ pub struct SourceSettings {
     pub valid_until: Option<String>,
     /// SQL: how to write numbers that a double can't hold.
     pub big_numbers: BigNumbers,
+    /// The tags of its values. Only those on an SQL origin can name columns.
+    pub tags: TagTemplates,
 }
 
 /// How to write integers beyond 2^53 and decimals of more than 15 digits.
@@ -92,7 +94,15 @@ impl Source {
             Lookup::Http(lookup) => lookup.shape(),
         };
         let hash = xxhash_rust::xxh3::xxh3_64(format!("{VALUE_FORMAT} {shape}").as_bytes());
-        format!("{hash:016x}")
+        self.tags().version(&format!("{hash:016x}"))
+    }
+
+    fn tags(&self) -> &TagTemplates {
+        match &self.0 {
+            Lookup::Sql(lookup) => &lookup.tags,
+            #[cfg(feature = "http")]
+            Lookup::Http(lookup) => &lookup.tags,
+        }
     }
 
     /// Tries the query or path with made-up keys, and returns advice on settings that work badly.
@@ -146,11 +156,12 @@ impl Source {
 
 impl Loader<Vec<u8>, Vec<u8>> for Source {
     async fn load(&self, keys: &[Vec<u8>], call: &Call) -> Result<Vec<Loaded<Vec<u8>>>, BoxError> {
-        match &self.0 {
-            Lookup::Sql(lookup) => Ok(lookup.load(keys, call).await?),
+        let outcomes = match &self.0 {
+            Lookup::Sql(lookup) => lookup.load(keys, call).await?,
             #[cfg(feature = "http")]
-            Lookup::Http(lookup) => lookup.load(keys, call).await,
-        }
+            Lookup::Http(lookup) => lookup.load(keys, call).await?,
+        };
+        Ok(self.tags().apply_to_batch(keys, outcomes, call)?)
     }
 
     fn batch_size(&self) -> usize {

@@ -5,6 +5,7 @@ mod body;
 mod freshness;
 mod path;
 mod service;
+mod tag_headers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ pub(crate) use self::path::Path;
 pub(crate) use self::service::Service;
 use crate::census::Census;
 use crate::error::{Fault, bail};
-use crate::{BigNumbers, Error, KeyRule, SourceSettings};
+use crate::{BigNumbers, Error, KeyRule, SourceSettings, TagTemplates};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// The end of an answer that goes only to those who asked for it. It is past by any clock.
@@ -30,11 +31,12 @@ pub(crate) struct Lookup {
     service: Arc<Service>,
     pub(crate) path: Path,
     pub(crate) rule: KeyRule,
+    pub(crate) tags: TagTemplates,
 }
 
 impl Lookup {
     pub(crate) fn new(service: &Arc<Service>, settings: &SourceSettings) -> Result<Self, Error> {
-        let SourceSettings { query, path, key, many, valid_until, big_numbers } = settings;
+        let SourceSettings { query, path, key, many, valid_until, big_numbers, tags } = settings;
         let (None, Some(path)) = (query, path) else {
             bail!(
                 "a cache on an HTTP origin needs a `path`, such as \"/products/{{key}}\", and no `query`"
@@ -47,7 +49,8 @@ impl Lookup {
             bail!("the key has no parts, so the path can't have {{key}}");
         }
         let path = if key.is_keyless() { Path::without_key(path) } else { Path::with_key(path) }?;
-        Ok(Self { service: service.clone(), path, rule: key.clone() })
+        tags.check_columns(&[])?;
+        Ok(Self { service: service.clone(), path, rule: key.clone(), tags: tags.clone() })
     }
 
     pub(crate) fn shape(&self) -> String {
@@ -78,17 +81,18 @@ impl Lookup {
         });
         // Reading any body to its end lets the connection be used again.
         let body = Body::whole(&mut response).await;
+        let tagged = |outcome| tag_headers::apply(response.headers(), outcome);
         if response.status() == StatusCode::OK {
             return match (body, until) {
-                (Ok(value), None) => Ok(Loaded::Row(value)),
-                (Ok(value), Some(until)) => Ok(Loaded::RowUntil(value, until)),
+                (Ok(value), None) => Ok(tagged(Loaded::Row(value))),
+                (Ok(value), Some(until)) => Ok(tagged(Loaded::RowUntil(value, until))),
                 (Err(error), _) if error.fault == Fault::Key => Ok(Loaded::Failed(error.into())),
                 (Err(error), _) => Err(error.into()),
             };
         }
         let error = self.refusal(&response).into();
         match (response.status().as_u16(), pause(&response)) {
-            (404 | 410, _) => Ok(until.map_or(Loaded::Absent, Loaded::AbsentUntil)),
+            (404 | 410, _) => Ok(tagged(until.map_or(Loaded::Absent, Loaded::AbsentUntil))),
             (_, Some(pause)) => Err(RetryAfter { pause, error }.into()),
             // These are about the origin or our use of it. The rest can be about one key, and a
             // caller who sends such keys must not open the breaker.
@@ -98,7 +102,8 @@ impl Lookup {
     }
 
     pub(crate) async fn check(&self) -> Result<Vec<String>, Error> {
-        match self.load_one(&crate::key::example(&self.rule, 0), Timestamp::now()).await {
+        let outcome = self.load_one(&crate::key::example(&self.rule, 0), Timestamp::now()).await;
+        match outcome.map(|it| if let Loaded::Tagged(inner, _) = it { *inner } else { it }) {
             Ok(Loaded::Failed(error)) => Ok(vec![format!("for a made-up key, {error}")]),
             Ok(Loaded::RowUntil(_, until) | Loaded::AbsentUntil(until)) if until == NOT_KEPT => {
                 Ok(vec![

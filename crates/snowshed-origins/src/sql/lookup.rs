@@ -15,7 +15,7 @@ use super::template::{Template, Use};
 use crate::KeyPart;
 use crate::error::bail;
 use crate::source::unbudgeted;
-use crate::{BigNumbers, Error, KeyRule, SourceSettings};
+use crate::{BigNumbers, Error, KeyRule, SourceSettings, TagTemplates};
 
 /// How soon a change to the type of a key column is noticed, if no error shows it first.
 const DESCRIPTION_LIFE: Duration = Duration::from_secs(30);
@@ -28,6 +28,7 @@ pub(crate) struct Lookup {
     pub(super) many: bool,
     valid_until: Option<String>,
     pub(super) big_numbers: BigNumbers,
+    pub(crate) tags: TagTemplates,
     /// The last one, which is kept while the database can't give another.
     description: RwLock<Option<Arc<Description>>>,
     pub(crate) pace: Pace,
@@ -48,6 +49,7 @@ impl Lookup {
             many: settings.many,
             valid_until: settings.valid_until.clone(),
             big_numbers: settings.big_numbers,
+            tags: settings.tags.clone(),
             description: RwLock::default(),
             pace,
             respelt_warning: Once::new(),
@@ -77,6 +79,7 @@ impl Lookup {
         {
             bail!("the query returns two columns named `{name}`; rename one with `AS`");
         }
+        self.tags.check_columns(names)?;
         let Some(wanted) = &self.valid_until else { return Ok(None) };
         let exact = names.iter().position(|name| name == wanted);
         match exact.or_else(|| names.iter().position(|name| name.eq_ignore_ascii_case(wanted))) {

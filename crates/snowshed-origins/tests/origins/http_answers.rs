@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use crate::fixture::*;
 
 /// A source whose origin always gives one answer, and the count of its requests.
-async fn answering(head: &str, body: &[u8]) -> (Source, Arc<AtomicUsize>) {
+pub async fn answering(head: &str, body: &[u8]) -> (Source, Arc<AtomicUsize>) {
     let head =
         format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
     let answer = [head.as_bytes(), body].concat();

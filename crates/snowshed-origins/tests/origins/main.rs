@@ -30,6 +30,7 @@ mod plans;
 mod queries;
 mod spellings;
 mod tables;
+mod tags;
 mod times;
 mod types;
 mod urls;
