@@ -4,12 +4,14 @@ import asyncio
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 import redis.asyncio
 
 from recipes import redis_py as recipe
+from recipes.redis_py_loader import get_or_load
 
 URL = os.environ["SNOWSHED_RESP"]
 BROKEN = 13
@@ -74,3 +76,29 @@ def test_recipe() -> None:
     assert recipe.get_product(cache, 5000) is None
     with pytest.raises(redis.ResponseError, match=r"^ORIGIN"):
         recipe.get_products(cache, [7, BROKEN])
+
+
+@protocols
+def test_loader_recipe(protocol: int) -> None:
+    cache = redis.Redis.from_url(URL, protocol=protocol)
+    key, loads = f"page:{protocol}", []
+
+    def render() -> tuple[bytes, list[str]]:
+        loads.append(key)
+        return b"\xff" + cache.get("product:3"), ["product:3", "pages"]
+
+    def read(_: int = 0) -> bytes | None:
+        return get_or_load(cache, key, render)
+
+    with ThreadPoolExecutor(8) as callers:
+        assert set(callers.map(read, range(8))) == {b"\xff" + cache.get("product:3")}
+    assert len(loads) == 1
+    for count, ending in enumerate([("DEL", "product:3"), ("SHED.PURGE", "pages")], start=2):
+        cache.execute_command(*ending)
+        assert read() == read()
+        assert len(loads) == count
+
+    with pytest.raises(ZeroDivisionError):
+        get_or_load(cache, f"{key}-none", lambda: (bytes(1 // 0), []))
+    assert get_or_load(cache, f"{key}-none", lambda: (None, [])) is None
+    assert get_or_load(cache, f"{key}-none", render) is None

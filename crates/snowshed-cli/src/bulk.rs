@@ -78,7 +78,8 @@ impl Bulk {
         tally: &mut Tally<'_>,
     ) -> Result<(), BoxError> {
         let cache = tally.cache;
-        let remote = remote.open(Some(NeededPermission { permission: self.permission, cache }))?;
+        let remote = remote
+            .open(Some(NeededPermission { permission: self.permission, cache: Some(cache) }))?;
         // A wrong address, token or cache shows at once, however slow or empty the input.
         let Receipt { keyless, .. } = self.send(&remote, cache, &[]).await?;
         let mut keys = keys.open(self.batch_size, keyless)?;

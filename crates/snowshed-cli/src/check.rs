@@ -94,16 +94,12 @@ async fn origins(config: &Config, deadline: Deadline) -> Vec<Check> {
     let mut checks = Vec::new();
     for (index, table) in config.origins.iter().enumerate() {
         // An HTTP service has nothing to ask for but its caches' paths.
-        if table.origin.kind() != Kind::Http {
+        if let Some(origin) = table.origin.as_ref().filter(|origin| origin.kind() != Kind::Http) {
             let subject = format!("origin.{}", table.name);
             bar.set_message(subject.clone());
-            let answer = deadline.run(table.origin.rows("SELECT 1")).await;
+            let answer = deadline.run(origin.rows("SELECT 1")).await;
             let is_down = answer.is_err();
-            checks.push(Check::new(
-                subject,
-                &table.place,
-                answer.map(|_| table.origin.to_string()),
-            ));
+            checks.push(Check::new(subject, &table.place, answer.map(|_| origin.to_string())));
             if is_down {
                 continue;
             }
@@ -122,8 +118,11 @@ async fn try_cache(cache: &CacheConfig, deadline: Deadline) -> Vec<Check> {
         Check::new(format!("cache.{}{part}", cache.name), place, outcome.map(|()| found.into()))
     };
     let mut warnings = Vec::new();
-    let loads = deadline.run(cache.source.check()).await.map(|advice| warnings = advice);
-    let mut checks = vec![Check { warnings, ..check("", &cache.place, loads, "loads") }];
+    let (loads, found) = match &cache.source {
+        Some(source) => (deadline.run(source.check()).await.map(|it| warnings = it), "loads"),
+        None => (Ok(()), "loaded by its clients"),
+    };
+    let mut checks = vec![Check { warnings, ..check("", &cache.place, loads, found) }];
     if let Some(filter) = &cache.filter {
         let scans = deadline.run(filter.scan.check()).await;
         checks.push(check(".filter", &filter.place, scans, "lists keys"));

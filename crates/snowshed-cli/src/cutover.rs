@@ -40,7 +40,7 @@ pub async fn run(args: CutoverArgs) -> Result<(), BoxError> {
 }
 
 async fn cut_over(CutoverArgs { cache, remote, .. }: &CutoverArgs) -> Result<(), BoxError> {
-    let remote = remote.open(Some(NeededPermission { permission: "admin", cache }))?;
+    let remote = remote.open(Some(NeededPermission { permission: "admin", cache: Some(cache) }))?;
     let _spinner = progress(None).with_message("waiting for every node");
     match remote.admin(cache, "cutover", Vec::new(), StatusCode::NO_CONTENT).await {
         Ok(_) => Ok(()),

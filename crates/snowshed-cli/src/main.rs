@@ -10,6 +10,7 @@ mod invalidate;
 mod keys;
 mod log;
 mod output;
+mod purge;
 mod remote;
 mod serve;
 mod signals;
@@ -44,6 +45,7 @@ enum Command {
     Status(status::StatusArgs),
     Warm(warm::WarmArgs),
     Invalidate(invalidate::InvalidateArgs),
+    Purge(purge::PurgeArgs),
     Cutover(cutover::CutoverArgs),
     Drill(drill::DrillArgs),
     /// Print a shell's completion script
@@ -83,6 +85,7 @@ fn run(command: Command) -> Result<(), BoxError> {
         Command::Status(args) => block_on(status::run(args)),
         Command::Warm(args) => block_on(warm::run(args)),
         Command::Invalidate(args) => block_on(invalidate::run(args)),
+        Command::Purge(args) => block_on(purge::run(args)),
         Command::Cutover(args) => block_on(cutover::run(args)),
         Command::Drill(args) => drill::run(args),
         Command::Completions { shell } => completions(shell),

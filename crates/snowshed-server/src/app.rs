@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use crate::buffers::BufferBudget;
 use crate::callers::Callers;
 use crate::invalidation::InvalidationCounters;
+use crate::load_tokens::LoadTokens;
 use crate::routes::Routes;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -20,6 +21,7 @@ pub struct App {
     pub callers: Callers,
     pub buffers: Arc<BufferBudget>,
     pub invalidations: InvalidationCounters,
+    pub load_tokens: Arc<LoadTokens>,
     pub resp: PortCounters,
     pub http: PortCounters,
     pub client_timeout: Duration,

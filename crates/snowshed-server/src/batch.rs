@@ -137,8 +137,12 @@ impl Answers {
         self.groups[index.group][index.key].as_ref().map_err(Error::clone)
     }
 
+    /// A key that no client has filled yet has no value.
     pub fn value(&self, index: BatchIndex) -> Result<Option<&Body>, Error> {
-        Ok(self.get(index)?.value.as_deref())
+        match self.get(index) {
+            Err(Error::NotCached) => Ok(None),
+            answer => Ok(answer?.value.as_deref()),
+        }
     }
 
     /// How many of these keys have a value, or the first of their errors.

@@ -41,10 +41,12 @@ pub enum Invalidation {
 
 #[derive(Default)]
 pub struct InvalidationCounters {
-    /// How long the fleet took to confirm, for each key.
+    /// How long the fleet took to confirm, for each key or tag.
     pub waits: Histogram,
     /// Keys that no rule took.
     pub refused: AtomicU64,
+    /// Tags whose purge the fleet confirmed.
+    pub purged: AtomicU64,
 }
 
 impl NamedKey<'_> {

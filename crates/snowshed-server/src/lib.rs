@@ -18,7 +18,8 @@
 //! | `server`, `demo`, `port` | Start and stop; accept connections |
 //! | `resp`, `http` | The protocols |
 //! | `metrics`, `status`, `config` | What the server reports, and what it is told |
-//! | `app`, `batch`, `routes` | What connections share, and the way from a key to its cache |
+//! | `invalidation`, `purge` | What both protocols ask of the fleet |
+//! | `app`, `batch`, `routes`, `load_tokens` | What connections share, and the way from a key to its cache |
 //! | `callers`, `buffers`, `body`, `histogram`, `stream`, `workers`, `limits` | Parts that know nothing of caches |
 
 mod app;
@@ -32,8 +33,10 @@ mod histogram;
 mod http;
 mod invalidation;
 mod limits;
+mod load_tokens;
 mod metrics;
 mod port;
+mod purge;
 mod resp;
 mod routes;
 mod server;
@@ -42,8 +45,8 @@ mod stream;
 mod workers;
 
 pub use config::{
-    CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig, NeededPermission,
-    NodeAddress, OriginConfig, Place, ServerConfig, StoreConfig, read_token,
+    CLIENT_URL, CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig,
+    NeededPermission, NodeAddress, OriginConfig, Place, ServerConfig, StoreConfig, read_token,
 };
 pub use demo::Demo;
 pub use server::{Server, StartError};

@@ -31,8 +31,15 @@ pub const MISS_BYTES: usize = 32 * MIB;
 pub const MOST_MISS_BYTES: usize = 192 * MIB;
 /// What the large loads of one cache are expected to weigh, on all connections together.
 pub const LOADING_BYTES: usize = 64 * MIB;
-/// The keys of consecutive `DEL`s that are invalidated together.
+/// The keys of consecutive `DEL`s, and the tags of `SHED.PURGE`s, that are invalidated together.
 pub const DELETES: usize = 10_000;
+
+/// The claims that wait on one connection.
+pub const CLAIMS: usize = 10_000;
+/// The replies that are held back behind a claim that waits.
+pub const BEHIND_CLAIM_BYTES: usize = 16 * MIB;
+/// What is kept of the message of a `SHED.FAIL`.
+pub const FAILURE_BYTES: usize = KIB;
 
 /// An HTTP request's line and headers.
 pub const HEAD_BYTES: usize = 128 * KIB;

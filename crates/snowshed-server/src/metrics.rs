@@ -36,6 +36,12 @@ const SERVER: &[Metric<App>] = metrics! { app;
     "snowshed_buffer_bytes", "Memory reserved for large commands and replies", app.buffers.used();
     "snowshed_invalidations_refused_total", "Keys to invalidate that no key rule in the fleet took",
         app.invalidations.refused.load(Relaxed);
+    "snowshed_tags_purged_total", "Tags purged through this node", app.invalidations.purged.load(Relaxed);
+    "snowshed_claims_held", "Keys that this node's clients are loading", app.load_tokens.count();
+    "snowshed_claims_abandoned_total", "Loads whose client disconnected or ran out of time",
+        app.load_tokens.abandoned.load(Relaxed);
+    "snowshed_fills_refused_total", "Fills that came after an invalidation, or with an unknown token",
+        app.load_tokens.refused.load(Relaxed);
     "snowshed_tokens_denied_total", "Tokens that were refused", app.callers.denied();
 };
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use snowshed::{Allowance, Answer, Cache, Error, KeyRule, Source};
+use snowshed_origins::TagTemplates;
 use tokio::sync::Semaphore;
 
 use crate::body::Body;
@@ -16,12 +17,20 @@ use crate::limits::{FIRST_MISSES, LOADING_BYTES};
 /// A key as a client spelt it.
 pub type Key = Vec<u8>;
 
+/// Where a cache's values come from.
+pub enum LoadedBy {
+    Sql,
+    Http,
+    /// Clients claim keys and fill them. The templates add tags to what they fill.
+    Client(Box<TagTemplates>),
+}
+
 pub struct Route {
     /// The cache's place in the config.
     index: usize,
     cache: Cache<Key, Body>,
     rule: KeyRule,
-    is_sql: bool,
+    loaded_by: LoadedBy,
     /// Whether every key that starts with this cache's name and a colon is its own.
     has_prefix_alone: bool,
     /// The largest of the values loaded lately, or zero before the first.
@@ -37,13 +46,13 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new(index: usize, cache: Cache<Key, Body>, rule: KeyRule, is_sql: bool) -> Self {
+    pub fn new(index: usize, cache: Cache<Key, Body>, rule: KeyRule, loaded_by: LoadedBy) -> Self {
         let (expected_bytes, waits) = Default::default();
         Self {
             index,
             cache,
             rule,
-            is_sql,
+            loaded_by,
             has_prefix_alone: false,
             expected_bytes,
             waits,
@@ -82,7 +91,19 @@ impl Route {
     }
 
     pub fn is_json(&self, body: &Body) -> bool {
-        self.is_sql || body.is_json()
+        matches!(self.loaded_by, LoadedBy::Sql) || body.is_json()
+    }
+
+    pub fn is_loaded_by_clients(&self) -> bool {
+        matches!(self.loaded_by, LoadedBy::Client(_))
+    }
+
+    /// The tags that the config gives whatever a client fills this key with.
+    pub fn tags_of_key(&self, key: &[u8]) -> Result<Vec<Vec<u8>>, snowshed_origins::Error> {
+        match (&self.loaded_by, self.rule.canonical(key)) {
+            (LoadedBy::Client(templates), Some(key)) => templates.of_key(&key),
+            _ => Ok(Vec::new()),
+        }
     }
 
     pub fn expected_bytes(&self) -> usize {
@@ -173,6 +194,15 @@ impl Routes {
             route.has_prefix_alone = by_stem[stem(route.name().as_bytes())].len() == 1;
         }
         Self { all, by_stem }
+    }
+
+    pub fn all(&self) -> &[Route] {
+        &self.all
+    }
+
+    /// The cache at this place in the config.
+    pub fn at(&self, index: usize) -> &Route {
+        &self.all[index]
     }
 
     pub fn named(&self, name: &[u8]) -> Option<&Route> {

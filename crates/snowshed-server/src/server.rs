@@ -70,6 +70,7 @@ impl Server {
             callers: Callers::new(callers),
             buffers: BufferBudget::new(server.client_timeout),
             invalidations: Default::default(),
+            load_tokens: Default::default(),
             resp: Default::default(),
             http: Default::default(),
             client_timeout: server.client_timeout,

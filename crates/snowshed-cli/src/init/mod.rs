@@ -8,6 +8,7 @@ use std::fmt;
 use serde::Serialize;
 use snowshed::BoxError;
 use snowshed_origins::{Kind, Origin, Table, anchor_url};
+use snowshed_server::CLIENT_URL;
 
 use self::cache::{Cache, Names, quoted};
 use crate::deadline::Deadline;
@@ -31,6 +32,15 @@ const HEAD: &str = r#"# A row that changes is served as it was for up to `ttl` (
 # can = ["read", "invalidate"]
 "#;
 
+const CLIENT_CONFIG: &str = r#"# The application loads these values itself: `SHED.CLAIM page:KEY` gives the value, or a token to one
+# caller, who sends `SHED.FILL TOKEN VALUE`.
+[origin.app]
+url = "client://"
+
+[cache.page]
+origin = "app"
+"#;
+
 const ZONE_COMMENT: &str = "\
 # The zone of times that have none. This is the database's; many frameworks write UTC whatever that is.";
 
@@ -45,7 +55,7 @@ const ZONE_COMMENT: &str = "\
   export DATABASE_URL=postgres://app:PASSWORD@db/shop
   snowshed init > snowshed.toml && snowshed serve --config snowshed.toml")]
 pub struct InitArgs {
-    /// A postgres://, mysql:// or sqlite:// URL
+    /// A postgres://, mysql:// or sqlite:// URL; or client://, for values that the application loads
     #[arg(env = "DATABASE_URL", hide_env_values = true)]
     url: String,
     /// Only this table; may be repeated
@@ -73,6 +83,11 @@ struct Skipped {
 }
 
 pub async fn run(args: InitArgs) -> Result<(), BoxError> {
+    if args.url.trim().eq_ignore_ascii_case(CLIENT_URL) {
+        note("Wrote 1 cache. Load a key with: redis-cli -p 6380 SHED.CLAIM page:home");
+        let (config, caches, skipped) = (CLIENT_CONFIG.into(), Vec::new(), Vec::new());
+        return args.output.print(&Draft { config, caches, skipped, variable: None });
+    }
     // A config reads a relative path from its own folder, and nobody knows where it will be saved.
     let url = anchor_url(args.url.trim(), &std::env::current_dir()?);
     let origin = Origin::from_url(&url)?;

@@ -26,9 +26,14 @@ const CONFIG: &str = r#"
     [cache.tag]
     origin = "shop"
     query = "SELECT tag FROM unnest(ARRAY['a', '0', '<img src=x onerror=alert(1)>']) tag WHERE tag IN (:keys)"
+    [origin.app]
+    url = "client://"
+    timeout = "1m"
+    [cache.page]
+    origin = "app"
     [caller.app]
     token = "${TOKEN}"
-    can = ["read", "invalidate", "admin"]"#;
+    can = ["read", "invalidate", "admin", "fill"]"#;
 
 struct Shop {
     node: Node,

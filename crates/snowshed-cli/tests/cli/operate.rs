@@ -178,3 +178,32 @@ fn tokens_and_certificates_come_from_flags_the_environment_or_the_config() {
     std::fs::write(&config, other).unwrap();
     cutover(&["-c", file], &[("OPS", "rules")]).fails_with("is not the config's");
 }
+
+#[test]
+fn a_purge_ends_the_values_with_its_tags() {
+    let (shop, node) = one_node();
+    assert_eq!([price(&node, 1), price(&node, 2)], [1, 1]);
+    shop.execute("UPDATE products SET price = 2");
+    assert_eq!(
+        run(&mut node.command(&["purge", "product:1", "a b"])).succeeds(),
+        "2 tags purged\n"
+    );
+    assert_eq!([price(&node, 1), price(&node, 2)], [2, 1]);
+
+    run(&mut node.command(&["purge", "product:2\r"])).fails_with("carriage return");
+    let ran = run(&mut node.command(&["purge", "product:2", "", "--json"]));
+    assert_eq!(ran.fails_with("a tag must be").json()["ok"], false);
+    assert_eq!(price(&node, 2), 1);
+}
+
+#[test]
+fn a_config_for_client_loaders_is_written_checked_and_served() {
+    let folder = testkit::Folder::new();
+    let config =
+        folder.write("snowshed.toml", run(&mut snowshed(&["init", "client://"])).succeeds());
+    let checked = run(snowshed(&["check", "--config"]).arg(&config));
+    assert!(checked.succeeds().contains("ok   cache.page: loaded by its clients"));
+    let node = Node::serve(&config, &[]);
+    assert!(run(&mut node.command(&["status"])).succeeds().contains("page"));
+    run(&mut node.command(&["warm", "page", "home"])).fails_with("409");
+}

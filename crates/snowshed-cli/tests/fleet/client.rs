@@ -15,7 +15,30 @@ pub enum Reply {
     Array(Vec<Reply>),
 }
 
+#[derive(Debug)]
+pub enum Claimed {
+    /// `None` for an absence.
+    Value(Option<String>),
+    /// The token.
+    Load(String),
+}
+
 impl Reply {
+    /// Reads the reply to a `SHED.CLAIM`. Any other is the error.
+    pub fn claimed(self) -> Result<Claimed, Self> {
+        let Self::Array(items) = &self else { return Err(self) };
+        match &items[..] {
+            [Self::Text(word)] if word == "absent" => Ok(Claimed::Value(None)),
+            [Self::Text(word), Self::Text(value)] if word == "hit" => {
+                Ok(Claimed::Value(Some(value.clone())))
+            }
+            [Self::Text(word), Self::Text(token)] if word == "load" => {
+                Ok(Claimed::Load(token.clone()))
+            }
+            _ => Err(self),
+        }
+    }
+
     pub fn text(text: impl ToString) -> Self {
         Self::Text(text.to_string())
     }

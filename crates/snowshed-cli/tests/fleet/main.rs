@@ -4,6 +4,7 @@
 
 mod bad_keys;
 mod changes;
+mod claims;
 mod client;
 mod connections;
 mod faults;
@@ -18,6 +19,7 @@ mod overload;
 mod pins;
 mod scheduled_cutover;
 mod shares;
+mod tags;
 mod upgrade;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -7,10 +7,10 @@ use testkit::{HttpOrigin, Postgres, Redis, eventually};
 use crate::client::{Client, Reply};
 use crate::node::{Node, fleet, rows_from};
 
-const CALLERS: usize = 200;
+pub const CALLERS: usize = 200;
 
 /// Sends `command` from every caller, spread over the nodes in turn.
-fn stampede(nodes: &[Node], command: &str) -> Vec<Client> {
+pub fn stampede(nodes: &[Node], command: &str) -> Vec<Client> {
     let mut callers: Vec<_> = nodes.iter().cycle().take(CALLERS).map(Node::client).collect();
     callers.iter_mut().for_each(|caller| caller.send(command).unwrap());
     callers

@@ -22,11 +22,16 @@ pub enum Permission {
     Read,
     Invalidate,
     Admin,
+    Fill,
 }
 
 impl Permission {
-    pub const ALL: [(&str, Self); 3] =
-        [("read", Self::Read), ("invalidate", Self::Invalidate), ("admin", Self::Admin)];
+    pub const ALL: [(&str, Self); 4] = [
+        ("read", Self::Read),
+        ("invalidate", Self::Invalidate),
+        ("admin", Self::Admin),
+        ("fill", Self::Fill),
+    ];
 }
 
 /// The SHA-256 of a token.
@@ -88,6 +93,15 @@ impl Identity {
     pub fn refusal(&self, permission: Permission, cache: &str) -> String {
         let permission = Permission::ALL[permission as usize].0;
         format!("caller '{}' lacks the '{permission}' permission on cache '{cache}'", self.name())
+    }
+
+    /// Says why, if the caller has this permission on no cache at all.
+    pub fn check_somewhere(&self, permission: Permission) -> Result<(), String> {
+        if self.caller.can.contains(&permission) {
+            return Ok(());
+        }
+        let permission = Permission::ALL[permission as usize].0;
+        Err(format!("caller '{}' lacks the '{permission}' permission", self.name()))
     }
 
     pub fn has_expired(&self) -> bool {

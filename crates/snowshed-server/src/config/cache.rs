@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use snowshed::{BoxError, Cache, Call, Loaded, Loader, Shed};
 use snowshed_origins::{
-    BigNumbers, Case, KeyRule, KeySettings, KeyType, Kind, Source, SourceSettings,
+    BigNumbers, Case, KeyRule, KeySettings, KeyType, Kind, Origin, Source, SourceSettings,
+    TagTemplates,
 };
 
-use super::defences::{ChangesConfig, CutoverConfig, FilterConfig};
+use super::defences::{ChangesConfig, CutoverConfig, FilterConfig, NOT_FOR_CLIENTS};
 use super::origin::OriginConfig;
 use super::reader::{Place, Result, Setting, Table, configure};
 use crate::body::Body;
-use crate::routes::{Key, Route};
+use crate::routes::{Key, LoadedBy, Route};
 
 const SETTINGS: &[&str] = &[
     "origin",
@@ -27,6 +28,7 @@ const SETTINGS: &[&str] = &[
     "valid_until",
     "big_numbers",
     "key",
+    "tags",
     "filter",
     "cutover",
     "changes",
@@ -40,8 +42,8 @@ pub struct CacheConfig {
     pub place: Place,
     /// Its origin's place in [`Config::origins`](super::Config::origins).
     pub origin: usize,
-    /// Its query or path.
-    pub source: Source,
+    /// Its query or path. `None` on a `client://` origin.
+    pub source: Option<Source>,
     /// Its `key` table.
     pub key: KeyRule,
     /// Its `filter` table.
@@ -51,6 +53,7 @@ pub struct CacheConfig {
     /// Its `changes` table.
     pub changes: Option<ChangesConfig>,
     is_sql: bool,
+    tags: TagTemplates,
     ttl: Option<Duration>,
     jitter: Option<f64>,
     absent_ttl: Option<Duration>,
@@ -67,23 +70,37 @@ impl CacheConfig {
         let key =
             table.get("key", |key| KeyRule::new(&key_settings(key)?).map_err(|e| key.error(e)));
         let key = key?.unwrap_or_default();
-        let source = source(&table, &origins[origin], &key)?;
+        let loads_from = origins[origin].origin.as_ref();
+        let is_sql = loads_from.is_some_and(|origin| origin.kind() != Kind::Http);
+        let tags = table.get("tags", |tags| tag_templates(tags, &key, is_sql))?.unwrap_or_default();
+        let source = loads_from.map(|origin| source(&table, origin, &key, &tags)).transpose()?;
+        if source.is_none() {
+            table.refuse(
+                &["query", "path", "many", "valid_until", "big_numbers"],
+                NOT_FOR_CLIENTS,
+            )?;
+        }
+        let source_for =
+            |setting: &Setting| source.as_ref().ok_or_else(|| setting.error(NOT_FOR_CLIENTS));
         Ok(Self {
             name: setting.checked_name("cache name", name)?,
             place: setting.place(),
             origin,
             key,
-            filter: table.get("filter", |table| FilterConfig::read(table, &source))?,
-            cutover: table.get("cutover", |table| CutoverConfig::read(table, &source))?,
-            changes: table.get("changes", |table| ChangesConfig::read(table, &source))?,
-            is_sql: origins[origin].origin.kind() != Kind::Http,
+            filter: table.get("filter", |table| FilterConfig::read(table, source_for(table)?))?,
+            cutover: table.get("cutover", |table| CutoverConfig::read(table, source.as_ref()))?,
+            changes: table
+                .get("changes", |table| ChangesConfig::read(table, source_for(table)?))?,
+            is_sql,
             ttl: table.get("ttl", Setting::duration)?,
             jitter: table.get("jitter", |n| n.number(0.0..=1.0))?,
             absent_ttl: table.get("absent_ttl", Setting::duration_or_zero)?,
             stale_for: table.get("stale_for", Setting::duration_or_zero)?,
             max_wait: table.get("max_wait", Setting::duration)?,
-            version: table.get("version", |version| version.parsed("text or a number"))?,
+            version: (table.get("version", |version| version.parsed("text or a number"))?)
+                .map(|version: String| tags.version(&version)),
             source,
+            tags,
         })
     }
 
@@ -93,11 +110,11 @@ impl CacheConfig {
         shed: &Shed,
         origin: &snowshed::Origin,
     ) -> Result<Route> {
-        let builder = shed
-            .cache(&self.name)
-            .origin(origin)
-            .version(self.source.version())
-            .key(self.source.key_rule());
+        let (version, rule) = match &self.source {
+            Some(source) => (source.version(), source.key_rule()),
+            None => (self.tags.version(""), self.key.clone()),
+        };
+        let builder = shed.cache(&self.name).origin(origin).version(version).key(rule);
         let mut builder =
             configure!(builder, self, [ttl, jitter, absent_ttl, stale_for, max_wait, version]);
         if let Some(filter) = &self.filter {
@@ -109,33 +126,47 @@ impl CacheConfig {
         if let Some(changes) = &self.changes {
             builder = builder.changes(changes.build());
         }
-        let cache: Cache<Key, Body> = (builder.try_build_with(Bodies(self.source.clone())))
-            .map_err(|error| self.place.error(error))?;
-        Ok(Route::new(index, cache, self.key.clone(), self.is_sql))
+        let (cache, loaded_by) = match self.source.clone().map(Bodies) {
+            Some(rows) if self.is_sql => (builder.try_build_with(rows), LoadedBy::Sql),
+            Some(answers) => (builder.try_build_with(answers), LoadedBy::Http),
+            None => {
+                (builder.try_build_without_loader(), LoadedBy::Client(self.tags.clone().into()))
+            }
+        };
+        let cache: Cache<Key, Body> = cache.map_err(|error| self.place.error(error))?;
+        Ok(Route::new(index, cache, self.key.clone(), loaded_by))
     }
 }
 
-fn source(table: &Table, origin: &OriginConfig, key: &KeyRule) -> Result<Source> {
-    let (needed, misplaced, kind): (_, &[_], _) = match origin.origin.kind() {
+fn tag_templates(setting: &Setting, key: &KeyRule, has_columns: bool) -> Result<TagTemplates> {
+    let tags = TagTemplates::new(&setting.list(Setting::word)?, key);
+    let tags = tags.map_err(|error| setting.error(error))?;
+    if !has_columns {
+        tags.check_columns(&[]).map_err(|error| setting.error(error))?;
+    }
+    Ok(tags)
+}
+
+fn source(table: &Table, origin: &Origin, key: &KeyRule, tags: &TagTemplates) -> Result<Source> {
+    let (needed, misplaced, kind): (_, &[_], _) = match origin.kind() {
         Kind::Http => ("path", &["query", "many", "valid_until", "big_numbers"], "an HTTP"),
         _ => ("query", &["path"], "a SQL"),
     };
-    if let Some(setting) = misplaced.iter().find_map(|name| table.find(name)) {
-        let cause = format!("does not apply to {kind} origin, which loads by `{needed}`");
-        return Err(setting.error(cause));
-    }
+    table
+        .refuse(misplaced, format!("does not apply to {kind} origin, which loads by `{needed}`"))?;
     let big_numbers = [("number", BigNumbers::Number), ("string", BigNumbers::String)];
     let settings = SourceSettings {
         query: table.get("query", Setting::word)?,
         path: table.get("path", Setting::word)?,
         key: key.clone(),
+        tags: tags.clone(),
         many: table.get("many", Setting::flag)?.unwrap_or_default(),
         valid_until: table.get("valid_until", Setting::word)?,
         big_numbers: (table.get("big_numbers", |form| form.choice("form", &big_numbers))?)
             .unwrap_or_default(),
     };
     let needed = table.need(needed)?;
-    origin.origin.source(&settings).map_err(|error| needed.error(error))
+    origin.source(&settings).map_err(|error| needed.error(error))
 }
 
 fn key_settings(setting: &Setting) -> Result<KeySettings> {

@@ -22,8 +22,8 @@ pub struct NodeAddress {
 pub struct NeededPermission<'a> {
     /// A word of `can`.
     pub permission: &'static str,
-    /// The cache's name.
-    pub cache: &'a str,
+    /// The cache's name, or `None` for every cache.
+    pub cache: Option<&'a str>,
 }
 
 impl NodeAddress {
@@ -66,7 +66,12 @@ pub fn read_token(file: &Path, needed: Option<NeededPermission<'_>>) -> Result<O
         callers.retain(|(_, caller)| needed.is_none_or(|needed| is_allowed(caller, needed)));
         callers.sort_by_key(|(_, caller)| caller.at(&["caches"]).is_some());
 
-        let detail = needed.map(|needed| format!(" and `{}` on this cache", needed.permission));
+        let detail = needed.map(|NeededPermission { permission, cache }| {
+            format!(
+                " and `{permission}` on {} cache",
+                if cache.is_some() { "this" } else { "every" }
+            )
+        });
         let cause = format!("no caller has a `token`{}", detail.unwrap_or_default());
         let mut error = Place::file(file).error(cause);
         for token in callers.iter().filter_map(|(_, caller)| caller.at(&["token"])) {
@@ -86,5 +91,5 @@ fn is_allowed(caller: &Setting, NeededPermission { permission, cache }: NeededPe
             .is_ok_and(|words| words.contains(&Some(wanted.into())))
     };
     caller.at(&["can"]).is_some_and(|can| has(can, permission))
-        && caller.at(&["caches"]).is_none_or(|caches| has(caches, cache))
+        && caller.at(&["caches"]).is_none_or(|caches| cache.is_some_and(|it| has(caches, it)))
 }

@@ -9,6 +9,9 @@ use snowshed_origins::{ChangeFeed, KeyScan, ReadyCheck, Source};
 use super::reader::{Place, Result, Setting, configure};
 use crate::routes::Key;
 
+pub(super) const NOT_FOR_CLIENTS: &str =
+    "does not apply to a client:// origin, whose values come from SHED.FILL";
+
 /// A cache's filter.
 pub struct FilterConfig {
     /// Where `keys` stands.
@@ -58,7 +61,7 @@ pub struct CutoverConfig {
 }
 
 impl CutoverConfig {
-    pub(super) fn read(setting: &Setting, source: &Source) -> Result<Self> {
+    pub(super) fn read(setting: &Setting, source: Option<&Source>) -> Result<Self> {
         let table = setting.table(&["schedule", "timezone", "hold", "ready"])?;
         let schedule = match (table.need("schedule"), table.find("ready")) {
             (Err(_), Some(ready)) => {
@@ -73,8 +76,10 @@ impl CutoverConfig {
         if TimeZone::get(&timezone).is_err() {
             return Err(zone.error(r#"unknown time zone; expected a name such as "Asia/Shanghai""#));
         }
-        let ready =
-            |ready: &Setting| source.ready_check(&ready.word()?).map_err(|e| ready.error(e));
+        let ready = |ready: &Setting| {
+            let source = source.ok_or_else(|| ready.error(NOT_FOR_CLIENTS))?;
+            source.ready_check(&ready.word()?).map_err(|error| ready.error(error))
+        };
         Ok(Self {
             place: setting.place(),
             schedule: Cutover::new(&schedule.word()?, &timezone).map_err(|e| schedule.error(e))?,

@@ -22,7 +22,7 @@ use crate::routes::Routes;
 pub use cache::CacheConfig;
 pub use contact::{NeededPermission, NodeAddress, read_token};
 pub use defences::{ChangesConfig, CutoverConfig, FilterConfig};
-pub use origin::OriginConfig;
+pub use origin::{CLIENT_URL, OriginConfig};
 pub use reader::{ConfigError, Place};
 use reader::{Result, Setting, from_environment, read_file};
 pub(crate) use server::NEEDS_CALLERS;

@@ -5,7 +5,10 @@ use std::time::Duration;
 use snowshed::Shed;
 use snowshed_origins::{Origin, OriginSettings, anchor_url};
 
-use super::reader::{Place, Result, Setting, configure};
+use super::reader::{Place, Result, Setting, Table, configure};
+
+/// The `url` of an origin whose caches are loaded by the clients that claim their keys.
+pub const CLIENT_URL: &str = "client://";
 
 /// An origin and its budget.
 pub struct OriginConfig {
@@ -13,8 +16,8 @@ pub struct OriginConfig {
     pub name: String,
     /// Where the table stands.
     pub place: Place,
-    /// The origin, which connects at its first call.
-    pub origin: Origin,
+    /// The origin, which connects at its first call. `None` for `client://`.
+    pub origin: Option<Origin>,
     max_concurrency: Option<usize>,
     max_per_second: Option<u32>,
     timeout: Option<Duration>,
@@ -32,22 +35,7 @@ impl OriginConfig {
             "timezone",
             "headers",
         ])?;
-        // Opening after each setting lays an error at the line that causes it.
-        let open = |settings: &OriginSettings, added: &Setting| {
-            Origin::open(settings).map_err(|error| added.error(error))
-        };
-        let url = table.need("url")?;
-        let anchored = anchor_url(&url.word()?, url.folder());
-        let mut settings = OriginSettings { url: anchored, ..OriginSettings::default() };
-        let mut origin = open(&settings, url)?;
-        if let Some(timezone) = table.find("timezone") {
-            settings.timezone = Some(timezone.word()?);
-            origin = open(&settings, timezone)?;
-        }
-        for (name, value) in table.named("headers")? {
-            settings.headers.insert(name.into(), value.word()?);
-            origin = open(&settings, &value)?;
-        }
+        let origin = open(&table)?;
         Ok(Self {
             name: setting.checked_name("origin name", name)?,
             place: setting.place(),
@@ -60,7 +48,37 @@ impl OriginConfig {
     }
 
     pub(crate) fn budget(&self, shed: &Shed) -> snowshed::Origin {
-        let builder = self.origin.identify(shed.origin(&self.name));
+        let builder = match &self.origin {
+            Some(origin) => origin.identify(shed.origin(&self.name)),
+            None => shed.origin(&self.name),
+        };
         configure!(builder, self, [max_concurrency, max_per_second, timeout, queue_wait]).build()
     }
+}
+
+fn open(table: &Table) -> Result<Option<Origin>> {
+    let url = table.need("url")?;
+    if url.word()?.to_ascii_lowercase().starts_with("client:") {
+        if !url.word()?.eq_ignore_ascii_case(CLIENT_URL) {
+            return Err(url.error(format_args!("write `{CLIENT_URL}`, with nothing after it")));
+        }
+        table.refuse(&["timezone", "headers"], "does not apply to a client:// origin")?;
+        return Ok(None);
+    }
+    // Opening after each setting lays an error at the line that causes it.
+    let open = |settings: &OriginSettings, added: &Setting| {
+        Origin::open(settings).map_err(|error| added.error(error))
+    };
+    let anchored = anchor_url(&url.word()?, url.folder());
+    let mut settings = OriginSettings { url: anchored, ..OriginSettings::default() };
+    let mut origin = open(&settings, url)?;
+    if let Some(timezone) = table.find("timezone") {
+        settings.timezone = Some(timezone.word()?);
+        origin = open(&settings, timezone)?;
+    }
+    for (name, value) in table.named("headers")? {
+        settings.headers.insert(name.into(), value.word()?);
+        origin = open(&settings, &value)?;
+    }
+    Ok(Some(origin))
 }

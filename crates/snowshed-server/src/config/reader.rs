@@ -275,6 +275,12 @@ impl<'a> Table<'a> {
         self.find(name).map(read).transpose()
     }
 
+    /// Fails with `cause` at the first of these settings that is there.
+    pub fn refuse(&self, names: &[&str], cause: impl Display) -> Result<()> {
+        let found = names.iter().find_map(|name| self.find(name));
+        found.map_or(Ok(()), |setting| Err(setting.error(cause)))
+    }
+
     /// The entries of the table `name`, which may be left out.
     pub fn named(&self, name: &str) -> Result<Vec<(&'a str, Setting<'a>)>> {
         Ok(self.get(name, Setting::entries)?.unwrap_or_default())

@@ -22,7 +22,7 @@ pub fn refuse_web_pages(app: &App, head: &Parts) -> Result<(), Problem> {
     if app.callers.anyone().is_none() {
         return Ok(());
     }
-    let refuse = |detail| Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", detail));
+    let refuse = |detail| Err(Problem::forbidden(detail));
     let host = head.headers.get(HOST).map(|host| host.as_bytes());
     // A page whose own name has been pointed at this machine still sends that name.
     if !host.is_none_or(is_loopback) {
@@ -100,7 +100,7 @@ pub fn unknown_cache() -> Problem {
 }
 
 pub fn forbidden(identity: &Identity, permission: Permission, cache: &str) -> Problem {
-    Problem::new(StatusCode::FORBIDDEN, "forbidden", identity.refusal(permission, cache))
+    Problem::forbidden(identity.refusal(permission, cache))
 }
 
 pub fn percent_decode(segment: &str) -> Cow<'_, [u8]> {

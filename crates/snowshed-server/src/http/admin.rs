@@ -19,6 +19,7 @@ use crate::buffers::{Account, NoMemory, Reservation};
 use crate::callers::{Identity, Permission};
 use crate::invalidation::{Invalidation, NamedKey, invalidate};
 use crate::limits::{ARGUMENTS, BODY_BYTES};
+use crate::purge;
 use crate::routes::Key;
 
 enum Operation {
@@ -71,6 +72,9 @@ pub async fn post(
     path: &str,
     body: Incoming,
 ) -> Result<Response, Problem> {
+    if path == "purge" {
+        return purge_tags(app, account, head, body).await;
+    }
     let (cache, operation) = path.split_once('/').ok_or_else(Problem::no_such_path)?;
     let operation = match operation {
         "cutover" => Operation::Cutover,
@@ -110,6 +114,28 @@ pub async fn post(
         }
     }
     Ok(done())
+}
+
+async fn purge_tags(
+    app: &App,
+    account: &Account,
+    head: &Parts,
+    body: Incoming,
+) -> Result<Response, Problem> {
+    if head.method != Method::POST {
+        return Err(Problem::method("POST"));
+    }
+    let identity = access::identify(app, &head.headers)?;
+    identity.check_somewhere(Permission::Invalidate).map_err(Problem::forbidden)?;
+    let mut reservation = account.reservation();
+    let tags = receive_keys(app, body, &mut reservation).await?;
+    purge::check(&tags).map_err(Problem::bad_request)?;
+    purge::purge(app, &identity, &tags).await?;
+    let mut receipt = serde_json::json!({ "tags": tags.len() });
+    if let Some(caches) = purge::only_in(app, &identity) {
+        receipt["only_in"] = caches.into();
+    }
+    Ok(ok(JSON, receipt.to_string()))
 }
 
 fn counts(keys: usize, refused: usize, is_keyless: bool) -> Response {
@@ -162,19 +188,20 @@ impl<'de> Visitor<'de> for KeysVisitor {
     type Value = Vec<String>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON array of keys")
+        f.write_str("a JSON array of keys or tags")
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
         let mut keys = Vec::new();
         while let Some(item) = items.next_element::<&RawValue>()?.map(RawValue::get) {
             if keys.len() == ARGUMENTS {
-                return Err(de::Error::custom(format_args!("more than {ARGUMENTS} keys")));
+                return Err(de::Error::custom(format_args!("more than {ARGUMENTS} keys or tags")));
             }
             keys.push(match item.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
                 true => item.to_owned(),
-                false => serde_json::from_str(item)
-                    .map_err(|_| de::Error::custom("a key must be a string or an integer"))?,
+                false => serde_json::from_str(item).map_err(|_| {
+                    de::Error::custom("a key or tag must be a string or an integer")
+                })?,
             });
         }
         Ok(keys)

@@ -29,6 +29,10 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "bad-request", detail)
     }
 
+    pub fn forbidden(detail: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+    }
+
     pub fn too_large(detail: impl Display) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", detail)
     }
@@ -78,6 +82,7 @@ impl From<Error> for Problem {
             Error::NotReady | Error::Closed => (StatusCode::SERVICE_UNAVAILABLE, "not-ready"),
             Error::Store(_) => (StatusCode::SERVICE_UNAVAILABLE, "store"),
             Error::Throttled => (StatusCode::TOO_MANY_REQUESTS, "throttled"),
+            Error::NotCached => (StatusCode::NOT_FOUND, "not-cached"),
             Error::Invalid(_) => (StatusCode::CONFLICT, "conflict"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         };

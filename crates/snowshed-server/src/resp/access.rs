@@ -56,3 +56,16 @@ pub fn permit(session: &Session<'_>, permission: Permission, route: &Route) -> R
         false => Err(format!("NOPERM {}", identity.refusal(permission, route.name()))),
     }
 }
+
+pub fn permit_somewhere(session: &Session<'_>, permission: Permission) -> Result<(), String> {
+    session.identity()?.check_somewhere(permission).map_err(|refusal| format!("NOPERM {refusal}"))
+}
+
+/// A claim may give a value or the duty to fill, and one that can't be filled would only keep others waiting.
+pub fn permit_claim(session: &Session<'_>, route: &Route) -> Result<(), String> {
+    if !route.is_loaded_by_clients() {
+        let cache = route.name();
+        return Err(format!("ERR cache '{cache}' is not on a client:// origin: read it with GET"));
+    }
+    permit(session, Permission::Fill, route)
+}

@@ -11,6 +11,11 @@ pub enum Command {
     Mget,
     Exists,
     Del,
+    Purge,
+    Claim,
+    Fill,
+    Absent,
+    Fail,
     Cutover,
     Admin(Action),
     Multi,
@@ -39,6 +44,11 @@ pub const TABLE: &[(&str, isize, Command)] = &[
     ("multi", 1, Command::Multi),
     ("exec", 1, Command::Exec),
     ("discard", 1, Command::Discard),
+    ("shed.claim", 2, Command::Claim),
+    ("shed.fill", -3, Command::Fill),
+    ("shed.absent", -2, Command::Absent),
+    ("shed.fail", 3, Command::Fail),
+    ("shed.purge", -2, Command::Purge),
     ("shed.cutover", 2, Command::Cutover),
     ("shed.warm", -2, Command::Admin(Action::Warm)),
     ("shed.pin", -2, Command::Admin(Action::Pin)),
@@ -72,7 +82,7 @@ impl Command {
             Some((known, ..)) => Err(wrong_arity(known)),
             None if WRITES.split(' ').any(is) => Err(format!(
                 "ERR '{}' is a write, and snowshed loads its values itself: \
-                 write to the database, then DEL the key",
+                 write to the database, then DEL the key. To cache a value of your own, see SHED.CLAIM",
                 shortened(name)
             )),
             None if is("flushall") || is("flushdb") => {
@@ -85,7 +95,7 @@ impl Command {
     /// The first and last argument that is a key, as `COMMAND` gives them.
     pub fn key_positions(self) -> (isize, isize) {
         match self {
-            Self::Get => (1, 1),
+            Self::Get | Self::Claim => (1, 1),
             Self::Mget | Self::Exists | Self::Del | Self::Admin(_) => (1, -1),
             _ => (0, 0),
         }

@@ -4,26 +4,27 @@ use std::io;
 
 use super::command::Command;
 use super::parser::{Args, Parser};
-use super::reads::KeyRun;
+use super::reads::{KeyRun, Read};
 use super::session::{Failure, Session};
 use super::transaction::Transaction;
-use super::{handshake, info, invalidations, reads};
+use super::{fills, handshake, info, invalidations, reads};
 use crate::limits::COMMAND_BYTES;
 
-/// Adds the usual `GET` to `run` without a search for the command, or returns false.
+/// Adds the usual `GET` or `SHED.CLAIM` to `run` without a search for the command, or returns false.
 #[inline]
-pub fn try_plain_get<'a, 'k>(
+pub fn try_plain_read<'a, 'k>(
     session: &mut Session<'a>,
     run: &mut KeyRun<'a, 'k>,
     mut args: Args<'_>,
     command: &'k [u8],
 ) -> bool {
-    let (Some([b'G' | b'g', b'E' | b'e', b'T' | b't']), Some(key), None) =
-        (args.next(), args.next_in(command), args.next())
-    else {
-        return false;
+    let read = match args.next() {
+        Some([b'G' | b'g', b'E' | b'e', b'T' | b't']) => Read::Get,
+        Some(name) if name == b"SHED.CLAIM" || name == b"shed.claim" => Read::Claim,
+        _ => return false,
     };
-    session.transaction.is_none() && session.deletes.is_empty() && run.push(session, key).is_ok()
+    let (Some(key), None) = (args.next_in(command), args.next()) else { return false };
+    session.transaction.is_none() && !session.has_writes() && run.push(session, read, key).is_ok()
 }
 
 pub async fn execute(session: &mut Session<'_>, args: Args<'_>) -> io::Result<()> {
@@ -62,8 +63,13 @@ async fn run(
     mut args: Args<'_>,
 ) -> Result<(), Failure> {
     let must_follow_batch = match command {
-        Command::Get | Command::Mget | Command::Exists => !session.deletes.is_empty(),
-        Command::Del => !session.misses.is_empty(),
+        Command::Get | Command::Mget | Command::Exists => session.has_writes(),
+        // A claim waits for a fill of its key by itself.
+        Command::Claim => session.has_invalidations(),
+        Command::Del | Command::Purge => !session.misses.is_empty() || !session.fills.is_empty(),
+        Command::Fill | Command::Absent | Command::Fail => {
+            !session.misses.is_empty() || session.has_invalidations()
+        }
         Command::Cutover | Command::Admin(_) | Command::Auth | Command::Hello => true,
         _ => false,
     };
@@ -71,10 +77,15 @@ async fn run(
         session.finish_batch().await?;
     }
     match command {
-        Command::Get => reads::get(session, args.next().unwrap_or_default())?,
+        Command::Get => reads::one(session, Read::Get, args.next().unwrap_or_default())?,
+        Command::Claim => reads::one(session, Read::Claim, args.next().unwrap_or_default())?,
+        Command::Fill => fills::fill(session, args)?,
+        Command::Absent => fills::absent(session, args)?,
+        Command::Fail => fills::fail(session, args)?,
         Command::Mget => reads::mget(session, args).await?,
         Command::Exists => reads::exists(session, args).await?,
         Command::Del => invalidations::del(session, args)?,
+        Command::Purge => invalidations::purge(session, args)?,
         Command::Cutover => {
             Box::pin(invalidations::cutover(session, args.next().unwrap_or_default())).await?
         }

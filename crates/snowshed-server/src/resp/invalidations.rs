@@ -21,6 +21,16 @@ pub fn del(session: &mut Session<'_>, keys: Args<'_>) -> Result<(), String> {
     Ok(())
 }
 
+/// Leaves the tags to the batch of deletes.
+pub fn purge(session: &mut Session<'_>, tags: Args<'_>) -> Result<(), String> {
+    access::permit_somewhere(session, Permission::Invalidate)?;
+    let tags: Vec<_> = tags.map(<[u8]>::to_vec).collect();
+    crate::purge::check(&tags).map_err(|error| format!("ERR {error}"))?;
+    session.replies.pending(PendingReply::Purged(tags.len()));
+    session.purges.extend(tags);
+    Ok(())
+}
+
 /// The reply to one `DEL`: the number of its keys that any node could have held, or its first error.
 pub fn reply(
     replies: &mut Replies,

@@ -5,8 +5,10 @@
 //! that from `dispatch`.
 
 mod access;
+mod claims;
 mod command;
 mod dispatch;
+mod fills;
 mod handshake;
 mod info;
 mod input;
@@ -65,7 +67,8 @@ pub async fn serve(app: &App, stream: Stream, stop: CancellationToken) -> io::Re
             Err(io::Error::other(reason))
         }
     };
-    session.flush().await?;
+    Box::pin(claims::finish(&mut session)).await?;
+    drop(session.claims);
     hang_up(session.socket.stream).await;
     outcome
 }
@@ -112,6 +115,7 @@ async fn wait_for_input(
     session.replies.shrink();
     let (is_stranger, is_mid_command) = (session.identity.is_none(), !input.bytes.is_empty());
     let (account, client_timeout) = (&session.account, session.app.client_timeout);
+    let has_claims = session.claims.are_open();
     let time_runs_out = async {
         sleep_until(*deadline.get_or_insert_with(|| Instant::now() + client_timeout)).await;
     };
@@ -120,12 +124,17 @@ async fn wait_for_input(
         size = session.socket.read(&mut input.bytes) => {
             return if size? == 0 { Err(Ending::Hangup) } else { Ok(()) };
         }
-        () = stop, if is_stranger || !is_mid_command => return Err(Ending::Stop),
+        () = session.claims.changed(), if has_claims => return Ok(()),
+        () = stop, if is_stranger || !(is_mid_command || has_claims) => return Err(Ending::Stop),
         () = time_runs_out, if is_stranger || is_mid_command => match is_stranger {
             true => "NOAUTH the connection did not authenticate in time",
             false => "TIMEOUT the rest of the command did not arrive in time",
         },
         () = account.stalled_in_the_way(), if account.draws_on_budget() => {
+            if has_claims && !is_mid_command {
+                // The next flush refuses those that wait.
+                return Ok(());
+            }
             "OVERLOADED others need the memory that this unfinished command holds"
         }
     };
@@ -148,7 +157,7 @@ async fn execute_whole_commands(
         executed += 1;
         let command = &*rest.split_off_mut(..size).expect("a command is part of the input");
         let args = parser.args(command);
-        if !dispatch::try_plain_get(session, &mut run, args.clone(), command) {
+        if !dispatch::try_plain_read(session, &mut run, args.clone(), command) {
             run.finish(session);
             dispatch::execute(session, args).await?;
             if session.has_quit {

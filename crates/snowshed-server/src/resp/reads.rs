@@ -1,4 +1,5 @@
-//! `GET`, `MGET` and `EXISTS`. Hits are answered at once, and misses join the session's batch.
+//! `GET`, `MGET`, `EXISTS` and `SHED.CLAIM`. Hits are answered at once, and misses join the session's
+//! batch, or its claims.
 
 use std::io;
 use std::mem::take;
@@ -14,10 +15,19 @@ use crate::routes::Route;
 
 const RUN_KEYS: usize = 32;
 
+/// The commands that read one key.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Read {
+    #[default]
+    Get,
+    Claim,
+}
+
 /// Consecutive keys of one cache, which are quicker to read together. Their replies are written
 /// once the run is full, or [finished](Self::finish).
 #[derive(Default)]
 pub struct KeyRun<'a, 'k> {
+    read: Read,
     route: Option<&'a Route>,
     keys: [&'k [u8]; RUN_KEYS],
     len: usize,
@@ -26,18 +36,29 @@ pub struct KeyRun<'a, 'k> {
 impl<'a, 'k> KeyRun<'a, 'k> {
     /// Adds a `CACHE:KEY`.
     #[inline]
-    pub fn push(&mut self, session: &mut Session<'a>, key: &'k [u8]) -> Result<(), String> {
+    pub fn push(
+        &mut self,
+        session: &mut Session<'a>,
+        read: Read,
+        key: &'k [u8],
+    ) -> Result<(), String> {
         // No other command comes within a run, so its cache is still permitted.
-        let current = self.route.filter(|_| self.len > 0);
+        let current = self.route.filter(|_| self.len > 0 && self.read == read);
         let (route, key) = match current.and_then(|route| Some((route, route.own_key(key)?))) {
             Some(same_cache) => same_cache,
-            None => access::route(session, Permission::Read, key)?,
+            None => {
+                let (route, key) = access::route(session, Permission::Read, key)?;
+                if read == Read::Claim {
+                    access::permit_claim(session, route)?;
+                }
+                (route, key)
+            }
         };
         // A connection's limits are checked between runs, so a run of large values must be short.
         let is_full = self.len == RUN_KEYS || self.len * route.expected_bytes() > REPLY_BYTES;
-        if is_full || !self.route.is_some_and(|current| std::ptr::eq(current, route)) {
+        if is_full || !current.is_some_and(|current| std::ptr::eq(current, route)) {
             self.finish(session);
-            self.route = Some(route);
+            (self.read, self.route) = (read, Some(route));
         }
         self.keys[self.len] = key;
         self.len += 1;
@@ -48,6 +69,9 @@ impl<'a, 'k> KeyRun<'a, 'k> {
     pub fn finish(&mut self, session: &mut Session<'a>) {
         let Some(route) = self.route else { return };
         let keys = &self.keys[..take(&mut self.len)];
+        if self.read == Read::Claim {
+            return claim_all(session, route, keys);
+        }
         route.peek_many(keys, |key, found| {
             // With a hit that there is no room for, the batch waits until there is.
             if found.is_none_or(|value| session.replies.try_value(value).is_err()) {
@@ -59,9 +83,22 @@ impl<'a, 'k> KeyRun<'a, 'k> {
     }
 }
 
-pub fn get(session: &mut Session<'_>, key: &[u8]) -> Result<(), String> {
+fn claim_all<'a>(session: &mut Session<'a>, route: &'a Route, keys: &[&[u8]]) {
+    route.peek_many(keys, |key, found| {
+        if let Some(value) = found
+            && session.replies.try_reserve(value).is_ok()
+        {
+            return session.replies.claimed(value);
+        }
+        let allowance = session.identity.as_ref().and_then(|identity| identity.allowance());
+        session.claims.push(route, key.into(), allowance);
+        session.replies.pending(PendingReply::Claim);
+    });
+}
+
+pub fn one(session: &mut Session<'_>, read: Read, key: &[u8]) -> Result<(), String> {
     let mut run = KeyRun::default();
-    run.push(session, key)?;
+    run.push(session, read, key)?;
     run.finish(session);
     Ok(())
 }
@@ -72,7 +109,7 @@ pub async fn mget(session: &mut Session<'_>, keys: Args<'_>) -> Result<(), Failu
     session.replies.begin_array(keys.len());
     let mut run = KeyRun::default();
     for key in keys {
-        run.push(session, key)?;
+        run.push(session, Read::Get, key)?;
         if session.misses.is_full() || !session.replies.has_room_for_elements() {
             finish_elements(session).await?;
             if session.replies.array_state() == ArrayState::Failed {

@@ -24,6 +24,12 @@ pub enum PendingReply {
     },
     /// Its keys' places among the session's deletes.
     Deleted(std::ops::Range<usize>),
+    /// The number of its tags.
+    Purged(usize),
+    /// Its place among the session's fills.
+    Filled(usize),
+    /// The next of the session's claims. Unlike the others, it may outlast a flush.
+    Claim,
 }
 
 /// Something that stands between the bytes of the replies.
@@ -54,6 +60,8 @@ pub struct Replies {
     /// Each with its place in `bytes`.
     gaps: Vec<(usize, Gap)>,
     large_bytes: usize,
+    /// What the last flush left behind a claim.
+    held_back: usize,
     array: ArrayState,
     reservation: Reservation,
 }
@@ -65,20 +73,22 @@ impl Replies {
             bytes: Vec::new(),
             gaps: Vec::new(),
             large_bytes: 0,
+            held_back: 0,
             array: ArrayState::Ended,
             reservation: account.reservation(),
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty() && self.gaps.is_empty()
-    }
-
     pub fn is_full(&self) -> bool {
-        self.size() >= REPLY_BYTES
+        self.size() >= self.held_back + REPLY_BYTES
     }
 
-    fn size(&self) -> usize {
+    /// Notes that what is left can't be written yet, and so is no reason to flush.
+    pub fn note_held_back(&mut self) {
+        self.held_back = self.size();
+    }
+
+    pub fn size(&self) -> usize {
         self.bytes.len() + self.large_bytes
     }
 
@@ -98,14 +108,28 @@ impl Replies {
     /// Adds a value from the local tier, unless it is large and there is no memory to hold on to it.
     #[inline]
     pub fn try_value(&mut self, value: Option<&Body>) -> Result<(), NoMemory> {
+        self.try_reserve(value).map(|()| self.value(value))
+    }
+
+    #[inline]
+    pub fn try_reserve(&mut self, value: Option<&Body>) -> Result<(), NoMemory> {
         if let Some(body) = value
             && body.plain().len() > COPIED_VALUE_BYTES
         {
             let size = self.size() + body.plain().len();
             self.reservation.try_resize(size.max(self.reservation.bytes()))?;
         }
-        self.value(value);
         Ok(())
+    }
+
+    /// The reply to a claim that needs no load.
+    #[inline]
+    pub fn claimed(&mut self, value: Option<&Body>) {
+        if value.is_none() {
+            return self.bytes.extend_from_slice(b"*1\r\n$6\r\nabsent\r\n");
+        }
+        self.bytes.extend_from_slice(b"*2\r\n$3\r\nhit\r\n");
+        self.value(value);
     }
 
     #[inline]
@@ -287,6 +311,13 @@ impl Replies {
     /// All the replies, if they lie in one piece.
     pub fn contiguous(&self) -> Option<&[u8]> {
         self.gaps.is_empty().then_some(&self.bytes)
+    }
+
+    pub fn has_ready(&self) -> bool {
+        match self.gaps.first() {
+            Some((at, gap)) => *at > 0 || matches!(gap, Gap::Large(_)),
+            None => !self.bytes.is_empty(),
+        }
     }
 
     /// The replies that come before the first one that is pending or held.

@@ -1,7 +1,8 @@
 //! One connection's state, and the order of its commands.
 //!
-//! Misses wait in one batch and deletes in another, and at most one of the two holds anything.
-//! Running it before the other kind begins is what makes a `GET` see an earlier `DEL`.
+//! Misses wait in one batch, deletes and purges in another, and fills in a third. At most one of them
+//! holds anything. Running it before another kind begins is what makes a `GET` see an earlier `DEL`.
+//! Claims are in no batch, since no later command may wait for them.
 
 use std::io::{self, IoSlice};
 use std::mem::take;
@@ -10,9 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::future::{BoxFuture, join, join_all, join4};
 use tokio::time::timeout;
 
+use super::claims::{self, Claims};
 use super::replies::{PendingReply, Replies};
 use super::socket::ClientSocket;
 use super::transaction::Transaction;
@@ -22,6 +24,7 @@ use crate::buffers::Account;
 use crate::callers::Identity;
 use crate::invalidation::{NamedKey, invalidate};
 use crate::limits::{COMMAND_BYTES, DELETES, SMALL_COMMAND_BYTES};
+use crate::purge::{Tag, purge};
 use crate::stream::Stream;
 
 /// How long the replies in front of a miss wait to share its write.
@@ -37,6 +40,10 @@ pub struct Session<'a> {
     pub identity: Option<Arc<Identity>>,
     pub misses: Batch<'a>,
     pub deletes: Vec<NamedKey<'a>>,
+    pub purges: Vec<Tag>,
+    /// Whether each was in time.
+    pub fills: Vec<BoxFuture<'a, bool>>,
+    pub claims: Claims<'a>,
     pub transaction: Option<Transaction>,
     pub id: u64,
     pub name: Vec<u8>,
@@ -70,10 +77,13 @@ impl<'a> Session<'a> {
             app,
             socket: ClientSocket::new(stream, &account, app.client_timeout),
             replies: Replies::new(&account),
+            claims: Claims::new(&account),
             account,
             identity: app.callers.anyone().cloned(),
             misses: Batch::default(),
             deletes: Vec::new(),
+            purges: Vec::new(),
+            fills: Vec::new(),
             transaction: None,
             id: NEXT_ID.fetch_add(1, Relaxed),
             name: Vec::new(),
@@ -107,24 +117,44 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Whether any misses or deletes are waiting.
+    /// Whether any batch is waiting.
     pub fn has_batch(&self) -> bool {
-        !self.misses.is_empty() || !self.deletes.is_empty()
+        !self.misses.is_empty() || self.has_writes()
+    }
+
+    #[inline]
+    pub fn has_writes(&self) -> bool {
+        self.has_invalidations() || !self.fills.is_empty()
+    }
+
+    #[inline]
+    pub fn has_invalidations(&self) -> bool {
+        !self.deletes.is_empty() || !self.purges.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
-        self.replies.is_full() || self.misses.is_full() || self.deletes.len() >= DELETES
+        self.replies.is_full()
+            || self.misses.is_full()
+            || self.deletes.len() + self.purges.len() + self.fills.len() >= DELETES
+            || self.claims.is_full()
     }
 
-    /// Writes every reply so far.
+    /// Writes every reply so far, up to a claim that waits.
     pub async fn flush(&mut self) -> io::Result<()> {
         self.finish_batch().await?;
-        if self.replies.is_empty() { Ok(()) } else { self.write_ready().await }
+        if self.claims.are_waiting() {
+            Box::pin(claims::flush(self)).await
+        } else {
+            self.write_ready().await
+        }
     }
 
-    async fn write_ready(&mut self) -> io::Result<()> {
+    pub async fn write_ready(&mut self) -> io::Result<()> {
         let read_on = self.identity.is_some();
         self.replies.record_size();
+        if !self.replies.has_ready() {
+            return Ok(());
+        }
         match self.replies.contiguous() {
             Some(bytes) => self.socket.write(&mut [IoSlice::new(bytes)], read_on).await?,
             None => self.socket.write(&mut self.replies.ready(), read_on).await?,
@@ -133,7 +163,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Runs the misses or deletes that are waiting, and fills in their replies.
+    /// Runs the batch that is waiting, and fills in its replies.
     pub async fn finish_batch(&mut self) -> io::Result<()> {
         // Boxed, so that the futures of the hit path stay small.
         if self.has_batch() { Box::pin(self.run_batch()).await } else { Ok(()) }
@@ -142,17 +172,23 @@ impl<'a> Session<'a> {
     async fn run_batch(&mut self) -> io::Result<()> {
         let identity = self.identity.clone().expect("a batch is finished before its identity ends");
         let (misses, deletes) = (take(&mut self.misses), take(&mut self.deletes));
+        let (tags, fills) = (take(&mut self.purges), take(&mut self.fills));
         let account = self.account.clone();
-        let mut batches =
-            pin!(join(misses.load(&identity, &account), invalidate(self.app, &identity, &deletes)));
-        let (answers, outcomes) = match timeout(HOLD_READY_REPLIES, &mut batches).await {
-            Ok(done) => done,
-            Err(_) => {
-                let (done, written) = join(batches, self.write_ready()).await;
-                written?;
-                done
-            }
-        };
+        let mut batches = pin!(join4(
+            misses.load(&identity, &account),
+            invalidate(self.app, &identity, &deletes),
+            purge(self.app, &identity, &tags),
+            join_all(fills),
+        ));
+        let (answers, outcomes, purged, filled) =
+            match timeout(HOLD_READY_REPLIES, &mut batches).await {
+                Ok(done) => done,
+                Err(_) => {
+                    let (done, written) = join(batches, self.write_ready()).await;
+                    written?;
+                    done
+                }
+            };
         self.replies.fill(|replies, pending| {
             match pending {
                 PendingReply::Value(key) => replies.value(answers.value(key)?),
@@ -165,6 +201,9 @@ impl<'a> Session<'a> {
                     &deletes[keys.clone()],
                     &outcomes[keys],
                 ),
+                PendingReply::Purged(tags) => purged.clone().map(|()| replies.integer(tags))?,
+                PendingReply::Filled(fill) => replies.integer(u8::from(filled[fill])),
+                PendingReply::Claim => replies.pending(pending),
             }
             Ok(())
         });

@@ -40,6 +40,23 @@ fn a_wrong_config_is_refused_with_its_file_line_and_cause_and_no_secret() {
         ("jitter = 10", 6, "expected a number from 0 to 1"),
         ("jitter = nan", 6, "expected a number from 0 to 1"),
         ("path = '/{key}'", 6, "does not apply to a SQL origin"),
+        ("tags = ['a:{id']", 6, "cache.item.tags: the tag `a:{id` has a brace without its pair"),
+        ("[origin.app]\nurl = 'client://app'", 7, "write `client://`, with nothing after it"),
+        (
+            "[origin.app]\nurl = 'client://'\n[cache.b]\norigin = 'app'\ntags = ['{id}']",
+            10,
+            "but this cache has {key}",
+        ),
+        (
+            "[origin.app]\nurl = 'client://'\n[cache.b]\norigin = 'app'\nquery = 'SELECT 1'",
+            10,
+            "does not apply to a client:// origin",
+        ),
+        (
+            "[origin.app]\nurl = 'client://'\n[cache.b]\norigin = 'app'\nfilter.keys = '/k'",
+            10,
+            "does not apply to a client:// origin",
+        ),
         ("filter = { kind = 'bloom' }", 6, "`keys` is missing"),
         ("changes.query = 'SELECT 1'", 6, ":since"),
         ("cutover = { schedule = '0 0 * * *' }", 6, "needs a `timezone`"),
@@ -115,7 +132,7 @@ fn settings_have_defaults_and_can_come_from_the_environment() {
 fn a_file_saved_on_windows_means_the_same() {
     let clean = MINIMAL.replace("\"SELECT id ", "\"\"\"SELECT id\n").replace(")\"", ")\"\"\"");
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let version = |text| read(text).unwrap().caches[0].source.version();
+    let version = |text| read(text).unwrap().caches[0].source.as_ref().unwrap().version();
     assert_eq!(version(&saved), version(&clean));
 }
 

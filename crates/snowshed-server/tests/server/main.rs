@@ -1,6 +1,7 @@
 //! The server, in process, over real sockets.
 
 mod callers;
+mod claims;
 mod client;
 mod config;
 mod http;
@@ -9,4 +10,5 @@ mod limits;
 mod metrics;
 mod node;
 mod resp;
+mod tags;
 mod values;

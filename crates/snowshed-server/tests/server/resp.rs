@@ -249,3 +249,17 @@ fn the_shed_commands_warm_pin_cut_over_and_remove() {
     assert_eq!(client.pipeline(&["SHED.CUTOVER kept", "GET kept:2"]), ["+OK", "$-1"]);
     assert_starts(client.run("SHED.CUTOVER nothing"), "-ERR unknown cache");
 }
+
+#[test]
+fn a_thousand_cold_rows_are_a_few_queries_also_on_a_new_node() {
+    let node = Node::start("");
+    // A crowd goes as two halves, and the second is halved again if the first is done by then.
+    for (first, most_queries) in [(1, 5), (1001, 9)] {
+        let ids = first..first + 1000;
+        let mget = ids.clone().fold("MGET".to_owned(), |line, id| line + &format!(" item:{id}"));
+        let rows = Vec::from_iter(ids.map(item)).join(", ");
+        assert!(node.resp().run(&mget) == format!("[{rows}]"));
+        let queries = node.cache("item")["origin_calls"].as_u64().unwrap();
+        assert!(queries <= most_queries, "{queries}");
+    }
+}
