@@ -67,6 +67,8 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "cold-postgres" "Cold keys from PostgreSQL" |_| library::cold::postgres();
     Default "waiter" "Callers who wait for another node's load" |_| library::waiter::run();
     Default "invalidate" "Invalidation on 2, 8 and 64 nodes" |_| library::invalidate::run();
+    Default "purge" "A purge of 100,000 values, beside a Redis set of keys" |_| library::purge::purge();
+    Default "tagged" "Local hits with tags and without" |_| library::purge::hits();
     Default "memory" "Memory for each entry" |_| library::memory::run();
     Default "filters" "Each filter's lookups, error rate and size" |_| filters::lookup::run();
     Default "refusal" "A refusal beside a local hit" |_| filters::refusal::run();
@@ -77,6 +79,7 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "resp-sizes" "The same with 16-byte and 1 MB values, and long keys" |_| server::resp::sizes();
     Default "resp-setups" "The same with 5,000 connections, TLS, two threads" |_| server::resp::setups();
     Default "resp-refusal" "A refusal beside a hit, over RESP" |_| server::resp::refusal();
+    Default "claims" "SHED.CLAIM beside GET, and with its fill beside a Redis lock" |_| server::claims::run();
     Default "http" "HTTP hits, beside nginx and Varnish, and with JWTs" |_| server::http::run();
     Default "flood" "A polite caller while another floods misses" |_| server::noise::flood();
     Default "churn" "Reads during heavy invalidation" |_| server::noise::churn();
@@ -84,6 +87,8 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
         server::writers::run;
     Default "scheduled" "Three nodes across a scheduled cutover" |_| server::scheduled::run();
     Named "server-memory" "The server's memory for each entry" |_| server::memory::run();
+    Named "purge-memory [MILLIONS]" "Memory while MILLIONS (10) of distinct tags are purged"
+        server::purges::memory;
     Named "penetration" "A million missing ids, for each filter" |_| server::penetration::run();
     Named "cutover" "A cutover of a million keys beside one of ten" |_| library::cutover::run();
     Named "many-keys" "Local hits on 10 million keys" |_| library::local::many_keys();

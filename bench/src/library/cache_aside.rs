@@ -12,7 +12,8 @@ use super::origin::Origin;
 use crate::client;
 use crate::item::Item;
 
-const UNLOCK: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
+pub const UNLOCK: &str =
+    "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
 const POLL: Duration = Duration::from_millis(5);
 
 /// `GET`, and on a miss a load and `SET`.

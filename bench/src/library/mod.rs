@@ -8,6 +8,7 @@ pub mod invalidate;
 pub mod local;
 pub mod memory;
 pub mod origin;
+pub mod purge;
 pub mod shared;
 pub mod stores;
 pub mod trace;
@@ -17,6 +18,7 @@ pub mod warm;
 use snowshed::{Cache, CacheBuilder, CacheStatus, Shed, ShedBuilder};
 use testkit::Redis;
 
+pub use self::cache_aside::UNLOCK;
 use self::origin::Origin;
 use crate::item::Item;
 use crate::machine::Core;

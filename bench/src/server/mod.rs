@@ -1,11 +1,13 @@
 //! Real `snowshed serve` processes, beside other servers.
 
+pub mod claims;
 mod exchange;
 pub mod http;
 pub mod memory;
 mod node;
 pub mod noise;
 pub mod penetration;
+pub mod purges;
 pub mod replay;
 pub mod resp;
 mod rows;
