@@ -34,6 +34,10 @@ pub struct SourceSettings {
     pub big_numbers: BigNumbers,
     /// The tags of its values. Only those on an SQL origin can name columns.
     pub tags: TagTemplates,
+    /// SQL: the cache's name, if it follows the database. Values then carry tags for their key's parts.
+    pub followed_as: Option<String>,
+    /// SQL: the tables that a followed query reads through functions. One that calls any needs this.
+    pub reads: Option<Vec<String>>,
 }
 
 /// How to write integers beyond 2^53 and decimals of more than 15 digits.
@@ -141,6 +145,11 @@ impl Source {
         Ok(ChangeFeed(
             sql::ChangeQuery::new(lookup.clone(), lookup.template(query, Use::Changes)?).into(),
         ))
+    }
+
+    pub(crate) fn sql_lookup(&self) -> Result<&Arc<sql::Lookup>, Error> {
+        let Lookup::Sql(lookup) = &self.0 else { bail!("`follow` is only for SQL origins") };
+        Ok(lookup)
     }
 
     fn feed(&self, text: &str, purpose: Use) -> Result<Feed, Error> {

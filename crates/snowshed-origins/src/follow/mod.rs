@@ -4,4 +4,5 @@
 #![allow(dead_code)]
 
 pub(crate) mod change;
+pub(crate) mod rules;
 pub(crate) mod stream;

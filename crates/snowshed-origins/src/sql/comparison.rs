@@ -274,7 +274,7 @@ pub(super) fn slots_in(expr: &Expr) -> Vec<usize> {
     slots.0
 }
 
-fn only_argument(call: &ast::Function) -> Option<&Expr> {
+pub(crate) fn only_argument(call: &ast::Function) -> Option<&Expr> {
     let FunctionArguments::List(list) = &call.args else { return None };
     match &list.args[..] {
         [FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))] => Some(argument),
@@ -282,6 +282,6 @@ fn only_argument(call: &ast::Function) -> Option<&Expr> {
     }
 }
 
-fn without_brackets(expr: &Expr) -> &Expr {
+pub(crate) fn without_brackets(expr: &Expr) -> &Expr {
     if let Expr::Nested(inner) = expr { without_brackets(inner) } else { expr }
 }

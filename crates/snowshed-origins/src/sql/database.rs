@@ -86,6 +86,16 @@ impl Database {
         self.driver.options()
     }
 
+    /// Runs plain statements that only read, and returns the first column of their rows.
+    pub(crate) async fn first_column(
+        &self,
+        script: &str,
+        call: &Call,
+    ) -> Result<Vec<String>, Error> {
+        let script = Arc::<str>::from(script);
+        self.pool.run(Access::Read, call, move |on| on.execute(script.clone())).await
+    }
+
     pub(crate) async fn execute(self: &Arc<Self>, script: &str) -> Result<(), Error> {
         let script = Arc::<str>::from(script);
         let call = unbudgeted();

@@ -29,6 +29,8 @@ pub(crate) struct Lookup {
     valid_until: Option<String>,
     pub(super) big_numbers: BigNumbers,
     pub(crate) tags: TagTemplates,
+    pub(crate) followed_as: Option<String>,
+    pub(crate) reads: Option<Vec<String>>,
     /// The last one, which is kept while the database can't give another.
     description: RwLock<Option<Arc<Description>>>,
     pub(crate) pace: Pace,
@@ -50,6 +52,8 @@ impl Lookup {
             valid_until: settings.valid_until.clone(),
             big_numbers: settings.big_numbers,
             tags: settings.tags.clone(),
+            followed_as: settings.followed_as.clone(),
+            reads: settings.reads.clone(),
             description: RwLock::default(),
             pace,
             respelt_warning: Once::new(),
@@ -66,7 +70,11 @@ impl Lookup {
         let Self { many, valid_until, big_numbers, .. } = self;
         let query = (&self.query.template.text, &self.query.parts);
         let shape = (query, crate::key::spelling(&self.rule), many, valid_until, big_numbers, zone);
-        serde_json::json!(shape).to_string()
+        match &self.followed_as {
+            // Such values carry tags, and a change to what the query reads must reach them.
+            Some(cache) => serde_json::json!((shape, cache, &self.reads)).to_string(),
+            None => serde_json::json!(shape).to_string(),
+        }
     }
 
     /// Checks the names of the query's columns, and finds `valid_until` among them.

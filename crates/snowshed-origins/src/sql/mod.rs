@@ -4,9 +4,10 @@
 mod array;
 mod batch;
 mod changes;
-mod comparison;
+pub(crate) mod comparison;
 mod database;
 mod description;
+pub(crate) mod following;
 mod identity;
 mod json;
 mod load;
@@ -17,13 +18,13 @@ mod pace;
 mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
-mod query;
+pub(crate) mod query;
 mod ready;
-mod row;
+pub(crate) mod row;
 pub(crate) mod row_security;
 mod scan;
 pub(crate) mod schema;
-mod simple;
+pub(crate) mod simple;
 mod spelling;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;

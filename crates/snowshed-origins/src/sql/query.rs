@@ -70,7 +70,7 @@ pub(super) fn slot_name(slot: usize) -> String {
     format!("slot{slot}")
 }
 
-pub(super) fn slot_of(value: &ast::Value) -> Option<usize> {
+pub(crate) fn slot_of(value: &ast::Value) -> Option<usize> {
     let ast::Value::Placeholder(name) = value else { return None };
     name.strip_prefix(":slot")?.parse().ok()
 }
@@ -87,7 +87,7 @@ pub(super) fn conditions(filter: &ast::Expr) -> Vec<&ast::Expr> {
 }
 
 /// Whether a function is one of `names`, which spaces separate.
-pub(super) fn is_named(function: &ast::Function, names: &str) -> bool {
+pub(crate) fn is_named(function: &ast::Function, names: &str) -> bool {
     let name = function.name.to_string();
     names.split_whitespace().any(|known| known.eq_ignore_ascii_case(&name))
 }

@@ -11,7 +11,7 @@ use crate::KeyPart;
 
 /// How to read a cell's text.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Scalar {
+pub(crate) enum Scalar {
     Null,
     /// `t` or `f`.
     Bool,
@@ -135,12 +135,12 @@ impl Row {
     }
 }
 
-pub(super) fn without_padding(text: &[u8]) -> &[u8] {
+pub(crate) fn without_padding(text: &[u8]) -> &[u8] {
     &text[..text.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1)]
 }
 
 /// `1.50` as `1.5`, and `7.00` as `7`.
-pub(super) fn without_trailing_zeros(number: &[u8]) -> &[u8] {
+pub(crate) fn without_trailing_zeros(number: &[u8]) -> &[u8] {
     if !number.contains(&b'.') || number.iter().any(u8::is_ascii_alphabetic) {
         return number;
     }

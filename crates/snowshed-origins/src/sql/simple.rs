@@ -19,7 +19,7 @@ use super::template::{KEY_COLUMN, Template};
 use crate::Kind;
 
 /// Their result depends only on their arguments, or on the time at which the statement began.
-const ROW_FUNCTIONS: &str = "abs array_length bin_to_uuid btrim cardinality char_length coalesce \
+pub(crate) const ROW_FUNCTIONS: &str = "abs array_length bin_to_uuid btrim cardinality char_length coalesce \
     concat concat_ws current_date current_timestamp date date_format date_trunc datetime encode \
     format greatest hex if ifnull iif json json_array json_build_array json_build_object \
     json_extract json_object json_unquote jsonb_build_array jsonb_build_object least left length \

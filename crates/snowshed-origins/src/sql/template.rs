@@ -227,7 +227,7 @@ fn in_brackets(sql: &str) -> bool {
     sql.rfind('[') > sql.rfind(']')
 }
 
-fn tokens(mut sql: &str, kind: Kind) -> impl Iterator<Item = Result<&str, Error>> {
+pub(crate) fn tokens(mut sql: &str, kind: Kind) -> impl Iterator<Item = Result<&str, Error>> {
     std::iter::from_fn(move || {
         let length = (!sql.is_empty()).then(|| token_length(sql, kind))?;
         Some(length.map(|length| {

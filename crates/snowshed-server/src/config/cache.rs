@@ -164,6 +164,7 @@ fn source(table: &Table, origin: &Origin, key: &KeyRule, tags: &TagTemplates) ->
         valid_until: table.get("valid_until", Setting::word)?,
         big_numbers: (table.get("big_numbers", |form| form.choice("form", &big_numbers))?)
             .unwrap_or_default(),
+        ..SourceSettings::default()
     };
     let needed = table.need(needed)?;
     origin.source(&settings).map_err(|error| needed.error(error))
