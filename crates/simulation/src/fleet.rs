@@ -167,7 +167,8 @@ impl Fleet {
         }
         self.network.presences.must_declare(connection.node, NAME);
         if plan.has_tags {
-            cache = cache.tags(|key: &String, _| [pages::group_of(key.parse().expect("a key is a number"))]);
+            cache = cache
+                .tags(|key: &String, _| [pages::group_of(key.parse().expect("a key is a number"))]);
         }
         if let Some(wait) = plan.max_wait {
             cache = cache.max_wait(wait);

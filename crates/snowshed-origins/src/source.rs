@@ -8,6 +8,7 @@ use snowshed::{BoxError, Call, Filter, Loaded, Loader, Scan};
 
 use crate::census::{AddKey, Census};
 use crate::error::bail;
+use crate::follow::rules::part_tags;
 #[cfg(feature = "http")]
 use crate::http;
 use crate::origin::Backend;
@@ -166,7 +167,7 @@ impl Source {
 impl Loader<Vec<u8>, Vec<u8>> for Source {
     async fn load(&self, keys: &[Vec<u8>], call: &Call) -> Result<Vec<Loaded<Vec<u8>>>, BoxError> {
         let outcomes = match &self.0 {
-            Lookup::Sql(lookup) => lookup.load(keys, call).await?,
+            Lookup::Sql(lookup) => part_tags::add(lookup, keys, lookup.load(keys, call).await?),
             #[cfg(feature = "http")]
             Lookup::Http(lookup) => lookup.load(keys, call).await?,
         };

@@ -36,7 +36,8 @@ pub(crate) struct Lookup {
 
 impl Lookup {
     pub(crate) fn new(service: &Arc<Service>, settings: &SourceSettings) -> Result<Self, Error> {
-        let SourceSettings { query, path, key, many, valid_until, big_numbers, tags, .. } = settings;
+        let SourceSettings { query, path, key, many, valid_until, big_numbers, tags, .. } =
+            settings;
         let (None, Some(path)) = (query, path) else {
             bail!(
                 "a cache on an HTTP origin needs a `path`, such as \"/products/{{key}}\", and no `query`"

@@ -55,7 +55,7 @@ impl Rules {
     ) -> Result<Self, Error> {
         let lookup = source.sql_lookup()?.clone();
         // A purge announces no key, so a filter would go on hiding a new row.
-        let has_tags = false && lookup.followed_as.is_some() && !has_filter;
+        let has_tags = lookup.followed_as.is_some() && !has_filter;
         let plan = match lookup.database.kind {
             Kind::Sqlite => Plan::default(),
             _ => infer::infer(&lookup, has_tags, call).await?,

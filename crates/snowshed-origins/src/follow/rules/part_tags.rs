@@ -1,6 +1,9 @@
 //! Tags that stand for every key with some parts, such as `shelf:7:*`. Which ones a value carries
 //! depends on its key alone, so that nodes agree on them whatever each has worked out of the query.
 
+use snowshed::Loaded;
+
+use crate::sql::Lookup;
 use crate::{Case, KeyRule};
 
 /// A longer part is replaced by its hash.
@@ -9,7 +12,7 @@ const MAX_PART_BYTES: usize = 12;
 /// The sets of parts that have a tag, in a key of `count` parts: each part by itself, and each run from
 /// the first that stops short of the last.
 fn tagged(count: usize) -> impl Iterator<Item = Vec<usize>> {
-    let alone = (0..count).rev().filter(move |_| count > 1).map(|part| vec![part]);
+    let alone = (0..count).filter(move |_| count > 1).map(|part| vec![part]);
     alone.chain((2..count).map(|length| (0..length).collect()))
 }
 
@@ -20,13 +23,26 @@ pub(super) fn best_tagged(count: usize, known: &[usize]) -> Option<Vec<usize>> {
     possible.max_by_key(|parts| (parts.len(), parts[0]))
 }
 
-/// The tags of the value or absence under `key`.
-pub(crate) fn of_key(cache: &str, rule: &KeyRule, key: &[u8]) -> Vec<String> {
-    let texts: Vec<_> = rule.split(key).collect();
-    let tag_of = |parts: Vec<usize>| {
-        tag(cache, texts.len(), |part| parts.contains(&part).then(|| texts[part]))
+/// Tags each key's value or absence, if the cache is followed.
+pub(crate) fn add(
+    lookup: &Lookup,
+    keys: &[Vec<u8>],
+    outcomes: Vec<Loaded<Vec<u8>>>,
+) -> Vec<Loaded<Vec<u8>>> {
+    let count = lookup.rule.parts().len();
+    let Some(cache) = lookup.followed_as.as_ref().filter(|_| count > 1) else { return outcomes };
+    let sets: Vec<_> = tagged(count).collect();
+    let with_tags = |(key, outcome): (&Vec<u8>, Loaded<Vec<u8>>)| {
+        let texts: Vec<_> = lookup.rule.split(key).collect();
+        let tag_of = |parts: &Vec<usize>| {
+            tag(cache, count, |part| texts.get(part).copied().filter(|_| parts.contains(&part)))
+        };
+        match outcome {
+            Loaded::Failed(_) => outcome,
+            _ => outcome.tagged(sets.iter().map(tag_of)),
+        }
     };
-    tagged(texts.len()).map(tag_of).collect()
+    keys.iter().zip(outcomes).map(with_tags).collect()
 }
 
 /// The tag for the keys of `count` parts that have those which `text_of` gives, in any spelling.

@@ -1,6 +1,7 @@
 //! Which rule each shape of query gets, on real databases. That no rule misses a key is checked by the
 //! generated queries in `tests/origins/following`.
 
+use snowshed::{Loaded, Loader};
 use testkit::{Database, MariaDb, Postgres};
 
 use super::route::Goal;
@@ -8,7 +9,7 @@ use super::trigger::When;
 use super::{Pending, Rules};
 use crate::follow::change::{Change, Logged, Rows};
 use crate::source::unbudgeted;
-use crate::{KeyRule, Origin, SourceSettings};
+use crate::{KeyRule, Origin, Source, SourceSettings};
 
 const INT: &str = r#"{"type": "int"}"#;
 const TEXT: &str = "{}";
@@ -42,7 +43,7 @@ impl Db {
         [Self::with(Postgres::shared(), schema), Self::with(MariaDb::shared(), schema)]
     }
 
-    async fn infer(&self, key: &str, query: &str, reads: Option<&[&str]>) -> Result<Rules, String> {
+    fn source(&self, key: &str, query: &str, reads: Option<&[&str]>) -> Source {
         let settings = SourceSettings {
             query: Some(query.into()),
             key: KeyRule::new(&serde_json::from_str(key).unwrap()).unwrap(),
@@ -50,7 +51,11 @@ impl Db {
             reads: reads.map(|names| names.iter().map(ToString::to_string).collect()),
             ..SourceSettings::default()
         };
-        let source = self.origin.source(&settings).unwrap();
+        self.origin.source(&settings).unwrap()
+    }
+
+    async fn infer(&self, key: &str, query: &str, reads: Option<&[&str]>) -> Result<Rules, String> {
+        let source = self.source(key, query, reads);
         Rules::infer(&source, false, &unbudgeted()).await.map_err(|error| error.to_string())
     }
 
@@ -178,6 +183,25 @@ async fn a_changed_row_gives_its_old_and_new_keys_unless_no_used_column_changed(
         db.database.execute("ALTER TABLE part RENAME TO gone");
         assert_eq!(after_updates(&rules, "actor", "id name", &renamed).await, "failed_join");
     }
+}
+
+#[tokio::test]
+async fn a_row_with_some_parts_of_the_key_gives_a_tag_that_their_values_carry() {
+    let db = Db::with(Postgres::shared(), FILMS);
+    let query = "SELECT slug, name FROM film JOIN billing ON film = id WHERE genre = :genre \
+        ORDER BY slug LIMIT 1 OFFSET :page";
+    let rules = db.infer(PAGES, query, None).await.unwrap();
+    assert_eq!(summary(&rules), "actor:part film:parts part:film");
+    assert_eq!(after_updates(&rules, "actor", "id name", &[["10 A", "10 B"]]).await, "films:7:*");
+
+    let source = db.source(PAGES, query, None);
+    let loaded = source.load(&[b"7:5".to_vec()], &unbudgeted()).await.unwrap();
+    let [Loaded::Tagged(absent, tags)] = &loaded[..] else { panic!("{loaded:?}") };
+    assert!(matches!(**absent, Loaded::Absent));
+    assert_eq!(tags, &[b"films:7:*", b"films:*:5"]);
+
+    let with_filter = Rules::infer(&source, true, &unbudgeted()).await.unwrap();
+    assert_eq!(summary(&with_filter), "actor:all film:all part:all");
 }
 
 #[tokio::test]
