@@ -97,11 +97,15 @@ async fn origins(config: &Config, deadline: Deadline) -> Vec<Check> {
         if let Some(origin) = table.origin.as_ref().filter(|origin| origin.kind() != Kind::Http) {
             let subject = format!("origin.{}", table.name);
             bar.set_message(subject.clone());
-            let answer = deadline.run(origin.rows("SELECT 1")).await;
+            let answer = deadline.run(origin.check()).await;
             let is_down = answer.is_err();
-            checks.push(Check::new(subject, &table.place, answer.map(|_| origin.to_string())));
+            checks.push(Check::new(subject, &table.place, answer.map(|()| origin.to_string())));
             if is_down {
                 continue;
+            }
+            for (index, place) in table.replicas.iter().enumerate() {
+                let standing = deadline.run(origin.check_replica(index)).await;
+                checks.push(Check::new(format!("origin.{}.replicas", table.name), place, standing));
             }
         }
         for cache in config.caches.iter().filter(|cache| cache.origin == index) {

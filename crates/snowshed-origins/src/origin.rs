@@ -18,6 +18,11 @@ pub struct OriginSettings {
     pub url: String,
     /// SQL: the time zone of columns that have none. The database's, if left out.
     pub timezone: Option<String>,
+    /// PostgreSQL and MySQL: the URLs of replicas, which take loads whenever they have caught up.
+    pub replicas: Vec<String>,
+    /// PostgreSQL and MySQL: `url` is a replica, and its rows are to be cached although they may be
+    /// older than their invalidation.
+    pub lagging: bool,
     /// HTTP: headers for every request.
     pub headers: BTreeMap<String, String>,
 }
@@ -59,26 +64,29 @@ impl Origin {
     pub fn open(settings: &OriginSettings) -> Result<Self, Error> {
         let url = settings.url.trim();
         let zone = settings.timezone.as_deref().map(time_zone).transpose()?;
-        let database: Database = match scheme::split(url) {
-            #[cfg(feature = "postgres")]
-            Some((Kind::Postgres, rest)) => sql::postgres::open(rest, zone)?,
-            #[cfg(feature = "mysql")]
-            Some((Kind::Mysql, rest)) => sql::mysql::open(rest, zone)?,
-            #[cfg(feature = "sqlite")]
-            Some((Kind::Sqlite, _)) => sql::sqlite::open(&scheme::sqlite_path(url)?, zone),
-            #[cfg(feature = "http")]
-            Some((Kind::Http, _)) if zone.is_some() => bail!("`timezone` is only for SQL origins"),
-            #[cfg(feature = "http")]
-            Some((Kind::Http, _)) => {
-                let service = crate::http::Service::new(url, &settings.headers)?;
-                return Ok(Self(Backend::Http(Arc::new(service))));
+        #[cfg(feature = "http")]
+        if let Some((Kind::Http, _)) = scheme::split(url) {
+            if zone.is_some() {
+                bail!("`timezone` is only for SQL origins");
             }
-            _ => bail!("an origin's URL must start with one of {}", schemes().join(", ")),
-        };
+            if settings.lagging || !settings.replicas.is_empty() {
+                bail!("`replicas` and `lagging` are only for PostgreSQL, MySQL and MariaDB");
+            }
+            let service = crate::http::Service::new(url, &settings.headers)?;
+            return Ok(Self(Backend::Http(Arc::new(service))));
+        }
+        let database = open_database(url, zone)?;
         if !settings.headers.is_empty() {
             bail!("`headers` is only for HTTP origins");
         }
-        Ok(Self(Backend::Sql(Arc::new(database))))
+        let open_replica = |url: &String| match scheme::split(url.trim()) {
+            Some((kind, _)) if kind == database.kind => {
+                open_database(url.trim(), database.zone.clone())
+            }
+            _ => bail!("a replica's URL must be for the same kind of database as `url`"),
+        };
+        let replicas = settings.replicas.iter().map(open_replica).collect::<Result<_, _>>()?;
+        Ok(Self(Backend::Sql(Arc::new(database.with_replicas(replicas, settings.lagging)?))))
     }
 
     /// Opens `url` with default settings.
@@ -101,7 +109,9 @@ impl Origin {
             #[cfg(feature = "http")]
             Backend::Http(service) => &service.identity,
         };
-        format!("{self} {:016x}", xxhash_rust::xxh3::xxh3_64(rest.as_bytes()))
+        // Rows that may be stale are only for nodes that accept them.
+        let lagging = if self.database().is_ok_and(|it| it.is_lagging()) { " lagging" } else { "" };
+        format!("{self} {:016x}{lagging}", xxhash_rust::xxh3::xxh3_64(rest.as_bytes()))
     }
 
     /// Tells a budget which origin this is: its [`identity`](Self::identity) and, for a database,
@@ -117,6 +127,16 @@ impl Origin {
     /// One cache's way to load from this origin.
     pub fn source(&self, settings: &SourceSettings) -> Result<Source, Error> {
         Source::new(self, settings)
+    }
+
+    /// Fails if the database can't be reached, or is a replica and `lagging` is not set.
+    pub async fn check(&self) -> Result<(), Error> {
+        self.database()?.require_primary(&crate::source::unbudgeted()).await
+    }
+
+    /// Says how the replica at this place in `replicas` stands, or fails if it could take no load.
+    pub async fn check_replica(&self, index: usize) -> Result<String, Error> {
+        self.database()?.check_replica(index).await
     }
 
     /// Runs plain statements on a connection of their own. A missing SQLite file is created.
@@ -161,6 +181,18 @@ impl fmt::Display for Origin {
 impl fmt::Debug for Origin {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "Origin({self})")
+    }
+}
+
+fn open_database(url: &str, zone: Option<TimeZone>) -> Result<Database, Error> {
+    match scheme::split(url) {
+        #[cfg(feature = "postgres")]
+        Some((Kind::Postgres, rest)) => sql::postgres::open(rest, zone),
+        #[cfg(feature = "mysql")]
+        Some((Kind::Mysql, rest)) => sql::mysql::open(rest, zone),
+        #[cfg(feature = "sqlite")]
+        Some((Kind::Sqlite, _)) => Ok(sql::sqlite::open(&scheme::sqlite_path(url)?, zone)),
+        _ => bail!("an origin's URL must start with one of {}", schemes().join(", ")),
     }
 }
 

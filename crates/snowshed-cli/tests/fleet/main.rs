@@ -17,6 +17,7 @@ mod one_load;
 mod outage;
 mod overload;
 mod pins;
+mod replicas;
 mod scheduled_cutover;
 mod shares;
 mod tags;

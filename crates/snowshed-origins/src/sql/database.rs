@@ -7,10 +7,13 @@ use parking_lot::Mutex;
 use snowshed::Call;
 
 use super::pool::Pool;
+use super::replicas::Replicas;
 use super::row::{Row, Scalar};
 use super::template::Template;
 use super::time::Zone;
-use super::{Access, Driver, KeyColumn, Prepared, Sink, Slot, Statement};
+use super::{
+    Access, Connection, Driver, KeyColumn, Pending, Prepared, SharedSink, Sink, Slot, Statement,
+};
 use crate::error::Fault;
 use crate::follow::stream::ChangeLog;
 use crate::source::unbudgeted;
@@ -20,9 +23,10 @@ pub(crate) struct Database {
     pub(crate) kind: Kind,
     pub(crate) name: String,
     /// The `timezone` setting.
-    pub(super) zone: Option<TimeZone>,
+    pub(crate) zone: Option<TimeZone>,
     pub(super) driver: Arc<dyn Driver>,
-    pool: Arc<Pool>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) replicas: Replicas,
 }
 
 impl Database {
@@ -33,7 +37,7 @@ impl Database {
         driver: Arc<dyn Driver>,
     ) -> Self {
         let pool = Pool::new(name.clone(), driver.clone());
-        Self { kind, name, zone, driver, pool }
+        Self { kind, name, zone, driver, pool, replicas: Replicas::default() }
     }
 
     pub(super) async fn describe_column(
@@ -54,22 +58,17 @@ impl Database {
         self.pool.run(Access::Read, call, move |on| on.describe(query.clone(), slots.clone())).await
     }
 
-    /// Runs `statement`, and returns the sink that took its rows.
+    /// Runs `statement` at `url`, and returns the sink that took its rows.
     pub(super) async fn query<S: Sink>(
         self: &Arc<Self>,
         statement: Statement,
         sink: S,
         call: &Call,
     ) -> Result<S, Error> {
-        let (statement, sink) = (Arc::new(statement), Arc::new(Mutex::new(sink)));
-        let shared = sink.clone();
-        let done = self
-            .pool
-            .run(Access::Read, call, move |on| on.query(statement.clone(), shared.clone()));
-        match done.await {
-            Err(error) if error.fault != Fault::Enough => Err(error),
-            _ => Ok(Arc::into_inner(sink).expect("the work has let go of it").into_inner()),
-        }
+        query_with(&self.pool, statement, sink, call, |on, statement, sink| {
+            on.query(statement, sink)
+        })
+        .await
     }
 
     pub(crate) async fn identify(self: Arc<Self>, call: Call) -> Result<String, Error> {
@@ -109,6 +108,25 @@ impl Database {
         let call = unbudgeted();
         let statement = Statement::without_keys(&Arc::new(Template::plain(sql)), call.as_of());
         self.query(statement, Vec::new(), &call).await
+    }
+}
+
+/// Has `run` give the rows of `statement` to `sink`, on one of the pool's connections.
+pub(super) async fn query_with<S: Sink>(
+    pool: &Arc<Pool>,
+    statement: Statement,
+    sink: S,
+    call: &Call,
+    run: impl Fn(&mut dyn Connection, Arc<Statement>, SharedSink) -> Pending<'_, ()>
+    + Send
+    + Sync
+    + 'static,
+) -> Result<S, Error> {
+    let (statement, sink) = (Arc::new(statement), Arc::new(Mutex::new(sink)));
+    let shared = sink.clone();
+    match pool.run(Access::Read, call, move |on| run(on, statement.clone(), shared.clone())).await {
+        Err(error) if error.fault != Fault::Enough => Err(error),
+        _ => Ok(Arc::into_inner(sink).expect("the work has let go of it").into_inner()),
     }
 }
 

@@ -16,6 +16,7 @@ use snowshed::{Call, Loaded};
 
 use super::batch::{Batch, Owners};
 use super::description::Description;
+use super::replicas::Reader;
 use super::row::{Row, Scalar};
 use super::template::Template;
 use super::time::Zone;
@@ -35,13 +36,30 @@ impl Lookup {
         keys: &[Vec<u8>],
         call: &Call,
     ) -> Result<Vec<Outcome>, Error> {
+        let load = |reader: Reader| async move {
+            let outcomes = self.load_with(&reader, keys, call).await?;
+            if !reader.may_be_behind() {
+                return Ok(outcomes);
+            }
+            self.replica_warning.call_once(|| tracing::warn!("{}", self.database.is_a_replica()));
+            Ok(outcomes.into_iter().map(never_kept).collect())
+        };
+        self.database.load_from_any(call, load).await
+    }
+
+    async fn load_with(
+        self: &Arc<Self>,
+        reader: &Reader,
+        keys: &[Vec<u8>],
+        call: &Call,
+    ) -> Result<Vec<Outcome>, Error> {
         let started = Instant::now();
         let mut description = self.describe(call).await?;
         loop {
             // A column's type may have changed. The database says so if it can't take the old one,
             // but not if that type makes us refuse or respell a key.
             let is_fresh = description.asked >= started;
-            let load = Load::new(self, description, keys, call);
+            let load = Load::new(self, reader, description, keys, call);
             if is_fresh || load.keys.iter().all(|key| key.fit == Fit::AsItIs) {
                 match load.run().await {
                     Err(error) if error.fault == Fault::Invalid && !is_fresh => {}
@@ -50,6 +68,14 @@ impl Lookup {
             }
             description = self.describe_anew(call).await?;
         }
+    }
+}
+
+fn never_kept(outcome: Outcome) -> Outcome {
+    match outcome {
+        Loaded::Row(json) | Loaded::RowUntil(json, _) => Loaded::RowUntil(json, NEVER_KEPT),
+        Loaded::Absent | Loaded::AbsentUntil(_) => Loaded::AbsentUntil(NEVER_KEPT),
+        Loaded::Failed(error) => Loaded::Failed(error),
     }
 }
 
@@ -95,6 +121,7 @@ struct Set {
 /// One batch on its way to an outcome for every key.
 struct Load<'a> {
     lookup: &'a Arc<Lookup>,
+    reader: &'a Reader,
     description: Arc<Description>,
     call: &'a Call,
     keys: Vec<Key<'a>>,
@@ -103,12 +130,13 @@ struct Load<'a> {
 impl<'a> Load<'a> {
     fn new(
         lookup: &'a Arc<Lookup>,
+        reader: &'a Reader,
         description: Arc<Description>,
         keys: &'a [Vec<u8>],
         call: &'a Call,
     ) -> Self {
         let keys = keys.iter().map(|key| Key::new(lookup, &description, key)).collect();
-        Self { lookup, description, call, keys }
+        Self { lookup, reader, description, call, keys }
     }
 
     async fn run(mut self) -> Result<Vec<Outcome>, Error> {
@@ -174,7 +202,7 @@ impl<'a> Load<'a> {
         };
         let batch = Batch::new(lookup, description, keys().map(|key| key.text), owners, self.call);
         let statement = self.statement(query, &set.places);
-        let batch = match lookup.database.query(statement, batch, self.call).await {
+        let batch = match self.reader.query(statement, batch, self.call).await {
             Ok(batch) if batch.has_strays => return Ok(false),
             Ok(batch) => batch,
             Err(error) if !matches!(error.fault, Fault::Key | Fault::Character) => {
@@ -204,12 +232,12 @@ impl<'a> Load<'a> {
                 }
             };
             key.outcome = match value.into_outcome(lookup.many) {
-                Loaded::Absent if !is_kept => Loaded::AbsentUntil(NEVER_KEPT),
-                Loaded::Row(json) | Loaded::RowUntil(json, _) if !is_kept => {
+                outcome if is_kept => outcome,
+                outcome @ (Loaded::Row(_) | Loaded::RowUntil(..)) => {
                     lookup.warn_of_spelling();
-                    Loaded::RowUntil(json, NEVER_KEPT)
+                    never_kept(outcome)
                 }
-                outcome => outcome,
+                outcome => never_kept(outcome),
             };
         }
         Ok(true)
@@ -255,7 +283,7 @@ impl<'a> Load<'a> {
             }
             let found = Spellings::new(&rule.parts()[column.part]);
             let statement = self.statement(query, &[place]);
-            let found = match self.lookup.database.query(statement, found, self.call).await {
+            let found = match self.reader.query(statement, found, self.call).await {
                 Ok(found) => found.texts,
                 Err(error) if matches!(error.fault, Fault::Final | Fault::Lost) => {
                     return Err(error);

@@ -35,6 +35,7 @@ pub(crate) struct Lookup {
     description: RwLock<Option<Arc<Description>>>,
     pub(crate) pace: Pace,
     respelt_warning: Once,
+    pub(super) replica_warning: Once,
 }
 
 impl Lookup {
@@ -57,6 +58,7 @@ impl Lookup {
             description: RwLock::default(),
             pace,
             respelt_warning: Once::new(),
+            replica_warning: Once::new(),
         })
     }
 

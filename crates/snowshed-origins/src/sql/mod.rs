@@ -20,6 +20,7 @@ mod pool;
 pub(crate) mod postgres;
 pub(crate) mod query;
 mod ready;
+mod replicas;
 pub(crate) mod row;
 pub(crate) mod row_security;
 mod scan;
@@ -41,6 +42,7 @@ use parking_lot::Mutex;
 pub(crate) use self::changes::ChangeQuery;
 pub(crate) use self::database::Database;
 pub(crate) use self::lookup::Lookup;
+use self::replicas::Standing;
 use self::row::{Cell, Row, Scalar};
 use self::template::{Piece, Template};
 use self::terms::Terms;
@@ -110,6 +112,21 @@ trait Connection: Send {
 
     /// Runs plain statements. On a server, it returns the first column of their rows.
     fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>>;
+
+    /// What the server is, and how far it has got.
+    fn standing(&mut self) -> Pending<'_, Standing> {
+        Box::pin(async { Err(Error::new("this kind of database has no replicas")) })
+    }
+
+    /// Asks whether the server is a replica, unless each query will show that anyway.
+    fn is_replica(&mut self) -> Pending<'_, bool> {
+        Box::pin(async { Ok(false) })
+    }
+
+    /// Whether the last query showed the server to be a replica.
+    fn ran_on_a_replica(&self) -> bool {
+        false
+    }
 
     /// Whether the last piece of work was read to its end, so that another can start.
     fn is_idle(&self) -> bool;

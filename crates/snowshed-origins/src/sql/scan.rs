@@ -25,9 +25,10 @@ impl Lookup {
         let description = self.describe(call).await?;
         self.check_for_filter(&description)?;
         let keys = Keys { census, description, zone: Zone::default(), key: Vec::new() };
-        let keys =
-            self.database.query(Statement::without_keys(query, call.as_of()), keys, call).await?;
-        keys.census.finish()
+        // This spares a replica the whole scan, which would fail at its end.
+        self.database.require_primary(call).await?;
+        let statement = Statement::without_keys(query, call.as_of());
+        self.database.read_from_primary(statement, keys, call).await?.census.finish()
     }
 
     /// Today's rows don't settle this: `José` may be inserted and announced after the scan.

@@ -145,7 +145,7 @@ async fn headers_and_the_url_s_login_are_sent_but_never_shown() {
     let mut settings = OriginSettings {
         url: format!("{}/{PASSWORD}/", server.url.replace("//", "//app:p%40ss@")),
         headers: [("X-Token".into(), format!("{PASSWORD}\n"))].into(),
-        timezone: None,
+        ..Default::default()
     };
     let source = source(&Origin::open(&settings).unwrap(), "/{key}", TEXT);
     assert_fails(try_load(&source, &["k"], &call()).await, "500");

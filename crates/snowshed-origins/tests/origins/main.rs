@@ -28,6 +28,7 @@ mod loads;
 mod own_answer;
 mod plans;
 mod queries;
+mod replicas;
 mod spellings;
 mod tables;
 mod tags;

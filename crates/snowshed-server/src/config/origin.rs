@@ -18,6 +18,8 @@ pub struct OriginConfig {
     pub place: Place,
     /// The origin, which connects at its first call. `None` for `client://`.
     pub origin: Option<Origin>,
+    /// Where each of its `replicas` stands.
+    pub replicas: Vec<Place>,
     max_concurrency: Option<usize>,
     max_per_second: Option<u32>,
     timeout: Option<Duration>,
@@ -34,12 +36,17 @@ impl OriginConfig {
             "queue_wait",
             "timezone",
             "headers",
+            "replicas",
+            "lagging",
         ])?;
         let origin = open(&table)?;
         Ok(Self {
             name: setting.checked_name("origin name", name)?,
             place: setting.place(),
             origin,
+            replicas: table
+                .get("replicas", |list| list.list(|url| Ok(url.place())))?
+                .unwrap_or_default(),
             max_concurrency: table.get("max_concurrency", |n| n.number(1..=10_000))?,
             max_per_second: table.get("max_per_second", |n| n.number(1..=10_000_000))?,
             timeout: table.get("timeout", Setting::duration)?,
@@ -62,7 +69,10 @@ fn open(table: &Table) -> Result<Option<Origin>> {
         if !url.word()?.eq_ignore_ascii_case(CLIENT_URL) {
             return Err(url.error(format_args!("write `{CLIENT_URL}`, with nothing after it")));
         }
-        table.refuse(&["timezone", "headers"], "does not apply to a client:// origin")?;
+        table.refuse(
+            &["timezone", "headers", "replicas", "lagging"],
+            "does not apply to a client:// origin",
+        )?;
         return Ok(None);
     }
     // Opening after each setting lays an error at the line that causes it.
@@ -79,6 +89,15 @@ fn open(table: &Table) -> Result<Option<Origin>> {
     for (name, value) in table.named("headers")? {
         settings.headers.insert(name.into(), value.word()?);
         origin = open(&settings, &value)?;
+    }
+    let replicas = table.get("replicas", |list| list.list(|url| Ok((url.word()?, url.place()))))?;
+    for (url, place) in replicas.unwrap_or_default() {
+        settings.replicas.push(url);
+        origin = Origin::open(&settings).map_err(|error| place.error(error))?;
+    }
+    if let Some(lagging) = table.find("lagging") {
+        settings.lagging = lagging.flag()?;
+        origin = open(&settings, lagging)?;
     }
     Ok(Some(origin))
 }

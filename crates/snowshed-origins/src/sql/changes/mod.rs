@@ -93,7 +93,8 @@ impl ChangeQuery {
     }
 
     async fn ask<S: Sink>(&self, since: Timestamp, sink: S, call: &Call) -> Result<S, Error> {
-        self.lookup.database.query(Statement::without_keys(&self.query, since), sink, call).await
+        let statement = Statement::without_keys(&self.query, since);
+        self.lookup.database.read_from_primary(statement, sink, call).await
     }
 }
 

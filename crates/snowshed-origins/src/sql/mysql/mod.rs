@@ -2,6 +2,7 @@
 
 mod backend;
 mod server;
+mod standing;
 mod url;
 mod values;
 mod zone;
@@ -15,6 +16,7 @@ use mysql_async::{Column, Conn, DriverError};
 
 use self::backend::Backend;
 pub(crate) use self::url::open;
+use super::replicas::Standing;
 use super::row::{Row, Scalar};
 use super::template::{Piece, Template, placeholders};
 use super::time::Zone;
@@ -33,6 +35,8 @@ struct Session {
     /// Which of the columns that may be MariaDB's `JSON` are, by schema, table and name.
     json: HashMap<[String; 3], Scalar>,
     idle: bool,
+    /// How many of the questions that show a replica the server has refused.
+    refused_signs: usize,
 }
 
 impl Connection for Session {
@@ -117,6 +121,14 @@ impl Connection for Session {
         })
     }
 
+    fn standing(&mut self) -> Pending<'_, Standing> {
+        Box::pin(self.ask_for_standing())
+    }
+
+    fn is_replica(&mut self) -> Pending<'_, bool> {
+        Box::pin(self.shows_a_sign_of_a_replica())
+    }
+
     fn is_idle(&self) -> bool {
         self.idle
     }
@@ -132,7 +144,15 @@ impl Connection for Session {
 
 impl Session {
     fn new(conn: Conn, backend: Backend, zone: TimeZone) -> Self {
-        Self { conn, backend, zone, offset: None, json: HashMap::default(), idle: true }
+        Self {
+            conn,
+            backend,
+            zone,
+            offset: None,
+            json: HashMap::default(),
+            idle: true,
+            refused_signs: 0,
+        }
     }
 
     async fn set_offset(&mut self, offset: Offset) -> Result<(), Error> {

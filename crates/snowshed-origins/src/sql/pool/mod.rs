@@ -1,8 +1,9 @@
 //! A database's pool of connections, and the life of each piece of work on one.
 //!
-//! A connection is opened only by a call that finds none idle, and has a [`Seat`] in the origin's
+//! A connection is opened only by a call that finds none idle, and has a seat in the origin's
 //! budget, which has idle ones closed when another node needs the room.
 
+mod seats;
 mod silence;
 mod stop;
 
@@ -10,10 +11,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use snowshed::{Call, Seat};
+use snowshed::Call;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use self::seats::{Seated, Seating};
 use super::{Access, Connection, Driver, Pending, Terms, row_security};
 use crate::error::Fault;
 use crate::{CONNECT_TIMEOUT, Error};
@@ -30,6 +32,9 @@ pub(super) struct Pool {
     /// they need only the one connection that a node may have beyond its permits.
     errand: tokio::sync::Mutex<()>,
     waiting_sessions: silence::WaitingSessions,
+    seating: Arc<Seating>,
+    /// Its number in the seating.
+    number: usize,
 }
 
 #[derive(Default)]
@@ -43,7 +48,7 @@ struct Idle {
 struct Pooled {
     connection: Box<dyn Connection>,
     /// After the connection, so that it is given up only once that is closed.
-    seat: Option<Seat>,
+    seat: Option<Seated>,
     /// When it last finished some work, if it ever has.
     used: Option<Instant>,
 }
@@ -63,8 +68,20 @@ struct Job<F> {
 
 impl Pool {
     pub(super) fn new(name: String, driver: Arc<dyn Driver>) -> Arc<Self> {
+        Self::with_seating(name, driver, Arc::default())
+    }
+
+    /// A pool for another server of the same origin.
+    pub(super) fn beside(&self, name: String, driver: Arc<dyn Driver>) -> Arc<Self> {
+        Self::with_seating(name, driver, self.seating.clone())
+    }
+
+    fn with_seating(name: String, driver: Arc<dyn Driver>, seating: Arc<Seating>) -> Arc<Self> {
         let (idle, errand, waiting_sessions) = Default::default();
-        Arc::new(Self { name, driver, idle, errand, waiting_sessions })
+        Arc::new_cyclic(|pool| {
+            let number = seating.add(pool.clone());
+            Self { name, driver, idle, errand, waiting_sessions, seating, number }
+        })
     }
 
     /// Does `work` in a task of its own, which outlives this future for as long as it takes to stop.
@@ -157,8 +174,7 @@ impl Pool {
             None => Pooled { connection: self.connect(access).await?, seat: None, used: None },
         };
         if pooled.seat.is_none() && pooled.connection.is_remote() {
-            let pool = Arc::downgrade(self);
-            pooled.seat = call.seat(move || pool.upgrade().iter().for_each(|it| it.close_idle(1)));
+            pooled.seat = self.seating.seat(self.number, call);
         }
         Ok(pooled)
     }

@@ -8,6 +8,7 @@ mod describe;
 mod log;
 mod parameters;
 mod server;
+mod standing;
 mod types;
 mod url;
 mod wire;
@@ -23,6 +24,7 @@ use postgres_protocol::{IsNull, Oid};
 use self::server::Server;
 pub(crate) use self::url::open;
 use self::wire::Wire;
+use super::replicas::Standing;
 use super::row::{Row, Scalar};
 use super::template::{Template, Use};
 use super::time::Zone;
@@ -32,15 +34,17 @@ use super::{
 use crate::Error;
 use crate::error::bail;
 
-/// Goes before each query, to fix the text forms for that transaction and learn the time zone.
-const PRELUDE: &str = "SELECT current_setting('TimeZone'), set_config('DateStyle', 'ISO', true), \
-    set_config('IntervalStyle', 'iso_8601', true), set_config('bytea_output', 'hex', true), \
-    set_config('extra_float_digits', '3', true)";
+/// Goes before each query, to fix the text forms for that transaction, and to learn the time zone and
+/// whether the server is a standby. Behind a pooler, that can change within a connection.
+const PRELUDE: &str = "SELECT current_setting('TimeZone'), pg_is_in_recovery(), \
+    set_config('DateStyle', 'ISO', true), set_config('IntervalStyle', 'iso_8601', true), \
+    set_config('bytea_output', 'hex', true), set_config('extra_float_digits', '3', true)";
 
 struct Session {
     server: Arc<Server>,
     wire: Wire,
     idle: bool,
+    ran_on_a_replica: bool,
 }
 
 impl Connection for Session {
@@ -85,6 +89,14 @@ impl Connection for Session {
         })
     }
 
+    fn standing(&mut self) -> Pending<'_, Standing> {
+        Box::pin(self.ask_for_standing())
+    }
+
+    fn ran_on_a_replica(&self) -> bool {
+        self.ran_on_a_replica
+    }
+
     fn is_idle(&self) -> bool {
         self.idle
     }
@@ -101,7 +113,7 @@ impl Connection for Session {
 
 impl Session {
     fn new(server: Arc<Server>, wire: Wire) -> Self {
-        Self { server, wire, idle: true }
+        Self { server, wire, idle: true, ran_on_a_replica: false }
     }
 
     /// Gives the rows to `sink`, or returns the types that have to be learnt first.
@@ -113,39 +125,45 @@ impl Session {
         let server = self.server.clone();
         let (mut zone, mut kinds, mut unknown, mut row) =
             (None, Vec::new(), Vec::new(), Row::default());
-        self.sync(|message| match (message, &zone) {
-            (Message::DataRow(body), None) => {
-                zone = Some(zone_named(texts(&body)?.first().map_or("", |name| name)));
-                Ok(())
-            }
-            (Message::RowDescription(body), Some(zone)) => {
-                let (names, columns) = fields(&body)?;
-                let types = server.types.read();
-                kinds = columns
-                    .iter()
-                    .map(|id| types.get(*id).map_or(Scalar::Other.into(), |found| found.0))
-                    .collect();
-                // Only a value can differ by a type that is not built in.
-                if statement.query.purpose == Use::Load {
-                    unknown = columns.into_iter().filter(|id| types.get(*id).is_none()).collect();
+        let mut in_recovery = false;
+        let outcome = self
+            .sync(|message| match (message, &zone) {
+                (Message::DataRow(body), None) => {
+                    let prelude = texts(&body)?;
+                    zone = Some(zone_named(prelude.first().map_or("", |name| name)));
+                    in_recovery = prelude.get(1).is_some_and(|answer| answer == "t");
+                    Ok(())
                 }
-                sink.lock().start(&names, zone)
-            }
-            (Message::DataRow(body), Some(_)) if unknown.is_empty() => {
-                row.clear();
-                let mut ranges = body.ranges();
-                for kind in &kinds {
-                    match ranges.next()?.flatten() {
-                        Some(range) => row.push(*kind, &body.buffer()[range]),
-                        None => row.push(Scalar::Null, b""),
+                (Message::RowDescription(body), Some(zone)) => {
+                    let (names, columns) = fields(&body)?;
+                    let types = server.types.read();
+                    kinds = columns
+                        .iter()
+                        .map(|id| types.get(*id).map_or(Scalar::Other.into(), |found| found.0))
+                        .collect();
+                    // Only a value can differ by a type that is not built in.
+                    if statement.query.purpose == Use::Load {
+                        unknown =
+                            columns.into_iter().filter(|id| types.get(*id).is_none()).collect();
                     }
+                    sink.lock().start(&names, zone)
                 }
-                sink.lock().row(&row)
-            }
-            _ => Ok(()),
-        })
-        .await?;
-        Ok(unknown)
+                (Message::DataRow(body), Some(_)) if unknown.is_empty() => {
+                    row.clear();
+                    let mut ranges = body.ranges();
+                    for kind in &kinds {
+                        match ranges.next()?.flatten() {
+                            Some(range) => row.push(*kind, &body.buffer()[range]),
+                            None => row.push(Scalar::Null, b""),
+                        }
+                    }
+                    sink.lock().row(&row)
+                }
+                _ => Ok(()),
+            })
+            .await;
+        self.ran_on_a_replica = in_recovery;
+        outcome.map(|()| unknown)
     }
 
     async fn learn_types(&mut self, ids: &[Oid]) -> Result<(), Error> {
