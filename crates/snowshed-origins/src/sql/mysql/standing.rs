@@ -65,7 +65,7 @@ impl Session {
             None => mysql_position(&logged),
         };
         let position = position.ok_or_else(|| Error::new("the server's GTIDs can't be read"))?;
-        Ok(Standing { is_replica, session, position })
+        Ok(Standing { is_replica, session, position, horizon: None })
     }
 }
 

@@ -206,8 +206,8 @@ impl Database {
         call: &Call,
     ) -> Result<Standing, Error> {
         let standing = replica.standing(call).await?;
-        if standing.position.passes(&primary.position)
-            && standing.position.passes(&self.primary_standing(call).await?.position)
+        if standing.is_ahead_of(primary)
+            && standing.is_ahead_of(&*self.primary_standing(call).await?)
         {
             bail!("it has commits that `url` doesn't, so it replicates another server");
         }

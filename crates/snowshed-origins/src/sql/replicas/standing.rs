@@ -12,6 +12,9 @@ pub(crate) struct Standing {
     /// What else decides a query's rows, such as the database, in words.
     pub(crate) session: String,
     pub(crate) position: Position,
+    /// A second measure, by the numbers of transactions: on a primary one past the highest that has
+    /// ended, and on a replica the lowest that has not. Either measure proves that a replica has caught up.
+    pub(crate) horizon: Option<u64>,
 }
 
 /// For each line of history, the numbers in it that a server has applied. A line is a PostgreSQL
@@ -35,7 +38,7 @@ impl Position {
     }
 
     /// Whether it has got further than `other` along one of the lines that they share.
-    pub(super) fn passes(&self, other: &Self) -> bool {
+    fn passes(&self, other: &Self) -> bool {
         let end = |runs: &[RangeInclusive<u64>]| runs.last().map(|numbers| *numbers.end());
         other.0.iter().any(|(line, runs)| self.0.get(line).is_some_and(|own| end(own) > end(runs)))
     }
@@ -55,6 +58,12 @@ impl Standing {
                 "it has no commit of `url`'s: it replicates another server, or is behind a failover"
             );
         }
-        Ok(self.position.covers(&primary.position))
+        let has_ended_them_all =
+            self.horizon.zip(primary.horizon).is_some_and(|(own, its)| own >= its);
+        Ok(has_ended_them_all || self.position.covers(&primary.position))
+    }
+
+    pub(super) fn is_ahead_of(&self, primary: &Self) -> bool {
+        self.horizon > primary.horizon || self.position.passes(&primary.position)
     }
 }
