@@ -75,6 +75,7 @@ fn never_kept(outcome: Outcome) -> Outcome {
     match outcome {
         Loaded::Row(json) | Loaded::RowUntil(json, _) => Loaded::RowUntil(json, NEVER_KEPT),
         Loaded::Absent | Loaded::AbsentUntil(_) => Loaded::AbsentUntil(NEVER_KEPT),
+        Loaded::Tagged(outcome, _) => never_kept(*outcome),
         Loaded::Failed(error) => Loaded::Failed(error),
     }
 }
