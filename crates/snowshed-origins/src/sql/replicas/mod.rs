@@ -119,7 +119,7 @@ impl Database {
     /// Fails if `url` is a replica, unless the user has accepted that.
     pub(crate) async fn require_primary(&self, call: &Call) -> Result<(), Error> {
         let nothing = Statement::without_keys(&Arc::new(Template::plain("SELECT 1")), call.as_of());
-        self.read_from_primary(nothing, Vec::new(), call).await.map(drop)
+        self.read_from_primary(nothing, super::following::RawRows::new(), call).await.map(drop)
     }
 
     pub(super) fn is_a_replica(&self) -> Error {
