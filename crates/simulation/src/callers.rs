@@ -7,6 +7,7 @@ use testkit::history::{Action, Answer};
 use tokio::time::{sleep, timeout};
 
 use crate::fleet::{Fleet, Member, NAME};
+use crate::follower::wait_for_write;
 use crate::origin::Row;
 use crate::pages::{self, PAGES, group_of};
 use crate::spelling::spell;
@@ -75,6 +76,9 @@ pub async fn change(fleet: &Fleet, member: &Member, keys: &[u64]) -> bool {
     let (dice, history, node) = (&fleet.dice, &fleet.history, member.number);
     let deleting = dice.chance(0.3);
     keys.iter().for_each(|&key| fleet.origin.write(key, !deleting));
+    if fleet.plan.max_lag.is_some() {
+        return wait_for_write(fleet, member, keys).await;
+    }
     // Removing a row that exists is a mistake, and must hide nothing.
     let removing = fleet.plan.filter.is_some() && dice.chance(if deleting { 0.8 } else { 0.15 });
     let (span, outcome) = match member.cache.get() {

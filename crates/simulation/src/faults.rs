@@ -47,6 +47,7 @@ impl Fault {
         Self::Link(Trouble::Slow(150)),
         Self::Link(Trouble::Lossy),
         Self::Link(Trouble::Deaf),
+        Self::Link(Trouble::NoRenewals),
         Self::Link(Trouble::OneWay),
         Self::Link(Trouble::Silent),
         Self::Link(Trouble::Refused),

@@ -5,13 +5,15 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use snowshed::testing::Embedded;
-use snowshed::{BoxError, Cache, Cutover, Filter, Shed};
+use snowshed::{BoxError, Cache, Cutover, Filter, Follow, Shed};
 use testkit::history::{Action, History};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use crate::callers::{start_change, start_read};
 use crate::dice::Dice;
-use crate::link::{Link, Network};
+use crate::follower::LogReader;
+use crate::link::{Link, Network, Trouble};
 use crate::neighbour;
 use crate::origin::{Connection, Origin, Row};
 use crate::pages::{self, PAGES, Page};
@@ -133,9 +135,18 @@ impl Fleet {
             let build = move || _ = node.cache.set(fleet.cache(&node.shed, &budget, connection));
             if builds_later {
                 let delay = self.dice.up_to(self.plan.storm);
+                let (fleet, node) = (self.clone(), member.clone());
                 member.spawn("build", async move {
                     sleep(delay).await;
-                    build()
+                    build();
+                    // Until a renewal gets through, no writer knows of this cache.
+                    node.link
+                        .suffer(Trouble::NoRenewals, fleet.dice.up_to(fleet.plan.liveness / 2));
+                    start_read(&fleet, node, (0..fleet.plan.keys).collect());
+                    if fleet.plan.changes > 0.0 {
+                        sleep(fleet.dice.up_to(fleet.plan.liveness / 10)).await;
+                        start_change(&fleet, fleet.any_node());
+                    }
                 });
             } else {
                 build();
@@ -191,7 +202,16 @@ impl Fleet {
                 Schedule::Hold => cutover.hold(HOLD),
             });
         }
-        cache.build_with(connection)
+        let cache = cache.build_with(connection);
+        if let Some(max_lag) = plan.max_lag {
+            let follow =
+                Follow::new(budget, self.dice.pick(&["old", "old", "new"])).max_lag(max_lag);
+            shed.follow(
+                follow.cache(&cache),
+                LogReader { origin: self.origin.clone(), plan: plan.clone() },
+            );
+        }
+        cache
     }
 
     /// Every node that there has been.

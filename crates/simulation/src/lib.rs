@@ -8,6 +8,7 @@ mod callers;
 mod dice;
 mod faults;
 mod fleet;
+mod follower;
 mod link;
 mod neighbour;
 mod origin;
@@ -71,6 +72,10 @@ fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
     }
     if plan.has_mixed_configs {
         // Each spelling of a key is loaded once, and the history doesn't tell them apart.
+        return Ok(());
+    }
+    if plan.max_lag.is_some() {
+        // The history has neither the follower's invalidations nor its cutovers.
         return Ok(());
     }
     if plan.has_tags && (plan.is_forgetful || !plan.faults.is_empty()) {

@@ -34,6 +34,8 @@ pub enum Trouble {
     OneWay,
     /// Messages are lost, or arrive when the trouble ends.
     Silent,
+    /// Only renewals are lost, which have a connection of their own.
+    NoRenewals,
     /// Calls fail at once.
     Refused,
 }
@@ -139,6 +141,10 @@ impl Link {
         if let Some((Trouble::Refused, _)) = self.trouble() {
             sleep(Duration::from_millis(1)).await;
             return Err(failure("connection refused"));
+        }
+        if let (Some((Trouble::NoRenewals, _)), Step::Renew) = (self.trouble(), step) {
+            sleep(patience).await;
+            return Err(failure("no reply"));
         }
         if self.network.spin.count(self.network.history.now()) {
             sleep(Duration::from_millis(1)).await;

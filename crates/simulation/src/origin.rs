@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use snowshed::{BoxError, Call, Loaded, Loader, Scan};
 use testkit::history::Action;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::link::Network;
@@ -24,6 +25,9 @@ pub struct Origin {
     plan: Plan,
     rows: Mutex<BTreeMap<u64, u64>>,
     versions: AtomicU64,
+    /// The keys that have been written, in order.
+    log: Mutex<Vec<u64>>,
+    written: Notify,
     healed: AtomicBool,
     /// How long before and after each cutover the data changes; one of them is zero.
     early: Duration,
@@ -41,8 +45,8 @@ impl Origin {
             _ if dice.chance(0.5) => (dice.up_to(HOLD), Duration::ZERO),
             _ => (Duration::ZERO, dice.up_to(HOLD)),
         };
-        let (versions, healed) = Default::default();
-        Self { network, plan, rows: Mutex::new(rows), versions, healed, early, late }
+        let (versions, log, written, healed) = Default::default();
+        Self { network, plan, rows: Mutex::new(rows), versions, log, written, healed, early, late }
     }
 
     /// Inserts, updates or deletes a row.
@@ -53,6 +57,23 @@ impl Origin {
             Some(version) => self.rows.lock().insert(key, version),
             None => self.rows.lock().remove(&key),
         };
+        self.log.lock().push(key);
+        self.written.notify_waiters();
+    }
+
+    pub fn writes_after(&self, position: usize) -> Vec<u64> {
+        self.log.lock()[position..].into()
+    }
+
+    /// Ends once there is one.
+    pub async fn write_after(&self, position: usize) {
+        while self.log.lock().len() <= position {
+            self.written.notified().await;
+        }
+    }
+
+    pub fn is_healed(&self) -> bool {
+        self.healed.load(Relaxed)
     }
 
     /// Calls are quick and succeed from now on.
@@ -78,7 +99,7 @@ impl Origin {
         let period = self.plan.period_at(call.as_of());
         let span = history.begin(Action::Call { node: *node, keys: keys.into(), period });
         let connection = pool.take(call);
-        let healed = self.healed.load(Relaxed);
+        let healed = self.is_healed();
         let time = dice.up_to(if healed { Duration::from_millis(5) } else { self.plan.load_time });
         let before = dice.pick(&[Duration::ZERO, time / 2, time]);
         sleep(before).await;

@@ -33,6 +33,8 @@ pub struct Plan {
     pub has_stuck_cache: bool,
     /// Whether nodes differ in their key rules, and in which caches they have.
     pub has_mixed_configs: bool,
+    /// Set if the application announces no write, and the nodes follow the origin instead.
+    pub max_lag: Option<Duration>,
     /// Whether rows have tags, and a second cache has pages that are built from them.
     pub has_tags: bool,
     /// Whether that cache has no loader.
@@ -72,6 +74,7 @@ impl Plan {
         let schedule = dice.chance(0.3).then(|| dice.pick(&schedules));
         let filters = [FilterKind::Bloom, FilterKind::Counting, FilterKind::Cuckoo];
         let year = dice.pick(&[1_000_000_000_000, 4_000_000_000_000]);
+        let max_lag = dice.chance(0.2).then(|| liveness * dice.pick(&[1, 2, 4]) / 2);
         Self {
             nodes: dice.number(2..=4),
             keys: dice.pick(&[1, 2, 4, 8, 16]),
@@ -82,7 +85,8 @@ impl Plan {
             max_concurrency: dice.pick(&[1, 2, 4, 16]),
             has_stuck_cache: dice.chance(0.2),
             has_mixed_configs: dice.chance(0.3),
-            has_tags: dice.chance(0.4),
+            max_lag,
+            has_tags: max_lag.is_none() && dice.chance(0.45),
             pages_are_claimed: dice.chance(0.4),
             is_forgetful: dice.chance(0.4),
             queue_wait: millis(&[100, 500, 2000]),

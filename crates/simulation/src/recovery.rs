@@ -113,6 +113,9 @@ fn store_is_idle(fleet: &Fleet) -> Result<(), String> {
         return Err("permits are left in the store".into());
     }
     for (key, stamp) in fleet.network.claimed.lock().iter().cloned() {
+        if key.ends_with(b"/leader") {
+            continue;
+        }
         let lease = Lease { key, stamp, token: INSPECTOR };
         let ask = |claim: &Claim| {
             at_once(store.claim(std::slice::from_ref(claim), Duration::ZERO)).remove(0)

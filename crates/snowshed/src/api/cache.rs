@@ -1,10 +1,10 @@
 //! A cache: a named key space with one way to load from an origin.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::Shed;
 use super::get::Get;
+use super::{Following, Shed};
 use crate::base::{Error, Key, KeyBuf, KeyBytes, Value};
 use crate::engine::{Allowance, Answer, Counters, Hits, Outcome, Peeked, Source};
 use crate::local::Cached;
@@ -25,6 +25,7 @@ pub(super) struct RunningCache {
     pub parts: CacheParts,
     pub counters: Arc<Counters>,
     pub tasks: Tasks,
+    pub following: OnceLock<Following>,
     pub shed: Shed,
 }
 

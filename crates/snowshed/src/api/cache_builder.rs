@@ -253,7 +253,13 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             patrol: node.patrol.clone(),
         };
         let tasks = Tasks::start(&parts, self.changes.map(|changes| changes.poll));
-        let running = Arc::new(RunningCache { parts, counters, tasks, shed: shed.clone() });
+        let running = Arc::new(RunningCache {
+            parts,
+            counters,
+            tasks,
+            following: Default::default(),
+            shed: shed.clone(),
+        });
         node.caches.add(&name, &running);
         Ok(Cache { hits, running })
     }

@@ -12,7 +12,7 @@ use crate::base::{
 use crate::fleet::{ALL_CACHES, Fleet};
 use crate::local::Memory;
 use crate::origin::Budgets;
-use crate::tasks::Patrol;
+use crate::tasks::{Followers, Patrol};
 
 /// One node of a fleet. Clones are the same node, which leaves the fleet on [`Shed::close`], or in the
 /// background once it and all its caches are dropped.
@@ -28,6 +28,7 @@ pub(super) struct Node {
     pub memory: Arc<Memory>,
     pub load_memory: Arc<LoadMemory>,
     pub patrol: Arc<Patrol>,
+    pub followers: Arc<Followers>,
     /// Whether other nodes may read the store.
     pub has_peers: bool,
     pub caches: Registry<RunningCache>,
@@ -75,14 +76,18 @@ impl Shed {
         OriginBuilder::new(self, name)
     }
 
-    /// Waits until the node is attached, its origins have been asked what they are, and its caches
+    /// Waits until the node is attached, its origins have been asked what they are, following has begun, and its caches
     /// have their filters and pins. It gives up on Redis after twice `liveness`; the node then works
     /// detached, and goes on trying.
     pub async fn ready(&self) -> Result<(), Error> {
         let presence = &self.0.fleet.presence;
         presence.in_touch().await?;
-        let caches = self.0.caches.all();
-        let ready = join_all(caches.iter().map(|cache| cache.tasks.ready()));
+        let (caches, members) = (self.0.caches.all(), self.0.followers.members());
+        let ready = async {
+            // A leader's first cutover would end the filters and pins that were loaded before it.
+            join_all(members.iter().map(|member| member.settled())).await;
+            join_all(caches.iter().map(|cache| cache.tasks.ready())).await
+        };
         until(presence.detached(), ready).await.map(drop).ok_or_else(|| presence.failure())
     }
 

@@ -13,6 +13,7 @@ use crate::local::Memory;
 use crate::origin::Budgets;
 use crate::store::embedded::Embedded;
 use crate::store::{Store, redis};
+use crate::tasks::Followers;
 
 /// A node's settings.
 #[must_use]
@@ -139,6 +140,7 @@ impl ShedBuilder {
         let memory = Arc::new(Memory::new(self.memory));
         let fleet = Fleet::new(host, store, liveness, Purges::new(memory.clone(), self.marks_kept));
         let budgets = Arc::<Budgets>::default();
+        let followers = Followers::new(&fleet);
         let session = Session::new(fleet.clone(), budgets.clone()).run();
         if uses_redis {
             on_own_thread(session).map_err(Error::store)?;
@@ -146,7 +148,16 @@ impl ShedBuilder {
             fleet.host.spawn(session);
         }
         let (load_memory, patrol, caches) = Default::default();
-        Ok(Shed::new(Node { fleet, budgets, memory, load_memory, patrol, has_peers, caches }))
+        Ok(Shed::new(Node {
+            fleet,
+            budgets,
+            memory,
+            load_memory,
+            patrol,
+            followers,
+            has_peers,
+            caches,
+        }))
     }
 }
 

@@ -11,6 +11,7 @@ use super::shed::Node;
 use crate::engine::Reads;
 use crate::filter::FilterStatus;
 use crate::origin::{Budget, OriginStatus};
+use crate::tasks::FollowStatus;
 
 /// A node's state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub struct Status {
     pub origins: Vec<OriginStatus>,
     /// Each cache.
     pub caches: Vec<CacheStatus>,
+    /// Each origin that this node follows.
+    #[serde(default)]
+    pub following: Vec<FollowStatus>,
 }
 
 /// A cache's state.
@@ -85,6 +89,7 @@ impl Status {
             pending_invalidations: fleet.writer.awaiting_retry(),
             origins: node.budgets.all().iter().map(origin).collect(),
             caches: caches.iter().map(|cache| CacheStatus::of(cache)).collect(),
+            following: node.followers.members().iter().map(|member| member.status()).collect(),
         }
     }
 }

@@ -6,6 +6,7 @@
 //! | Any tag | The tag | A purge; the invalidation of a key with that full name |
 //! | | The tag within the value's cache | A purge that is limited to some caches |
 //! | A tag with a colon | Its family, the text before that | A cutover of a cache of that name; any invalidation there, until the family is watched |
+//! | | That family, as one that was named and not recorded | A follower, when it can't say which keys of that cache it has ended |
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -19,8 +20,8 @@ pub const MAX_TAG_BYTES: usize = 2048;
 /// The most tags on one value.
 pub const MAX_TAGS: usize = 10_000;
 
-/// Each tag has three numbers at most.
-const MAX_IDS: usize = 3 * MAX_TAGS;
+/// Each tag has four numbers at most.
+const MAX_IDS: usize = 4 * MAX_TAGS;
 
 /// Checks that one value could have these tags.
 pub fn check_tags(tags: &[Vec<u8>]) -> Result<(), Error> {
@@ -68,6 +69,12 @@ impl TagId {
         let family = name.split(|&byte| byte == b':').next().unwrap_or_default();
         Self(xxh3_64_with_seed(family, 1))
     }
+
+    /// For a family's number, the one that only values which name such a tag have. A value that was built
+    /// from that key has the key's own tags instead.
+    pub(crate) fn named(self) -> Self {
+        Self(!self.0)
+    }
 }
 
 /// The numbers of one value, while they are being gathered.
@@ -88,7 +95,9 @@ impl TagSet {
     pub fn add_tag(&mut self, cache: &str, tag: &[u8]) {
         self.add(&[TagId::of(tag), TagId::within(cache, tag)]);
         if tag.contains(&b':') {
-            self.add_family(TagId::of_family(tag));
+            let family = TagId::of_family(tag);
+            self.add_family(family);
+            self.add(&[family.named()]);
         }
     }
 

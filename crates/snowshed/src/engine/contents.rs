@@ -14,12 +14,12 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::answer::Source;
-use super::flight::{Flight, Flights, NewFlight, Purpose};
+use super::flight::{EarlyEnd, Flight, Flights, NewFlight, Purpose};
 use super::pins::Pins;
 use super::stamp::{Stamp, Stamps};
 use super::sweep_request::SweepRequest;
 use super::value_sizes::ValueSizes;
-use crate::base::{Error, KeyBuf, KeyRule, Latch, Time};
+use crate::base::{Clock, Error, KeyBuf, KeyRule, Latch, Time};
 use crate::filter::KeyFilter;
 use crate::fleet::{Change, Declaration, PinMark, Purges, Subscriber};
 use crate::local::{AnyLocalTier, Memory, Put, Row, StampId};
@@ -28,8 +28,14 @@ use crate::origin::OriginIdentity;
 pub(crate) struct Contents {
     /// A copy of the current stamp's id, for hits. It changes only under the lock on `flights`.
     stamp_id: AtomicU32,
-    /// When the current period may end. Reads after that wait for the next to open.
+    /// The earlier of the next two, for hits. All three change only under the lock on `flights`.
     open_until: AtomicU64,
+    /// When the current period may end. Reads after that wait for the next to open.
+    period_ends: AtomicU64,
+    /// If the cache is followed, when what it holds may lag by too much.
+    lag_ends: AtomicU64,
+    /// Says that `lag_ends` has moved on.
+    pub(super) lag_extended: Notify,
     name: String,
     declaration: Declaration,
     has_schedule: bool,
@@ -76,6 +82,9 @@ impl Contents {
         Self {
             stamp_id: AtomicU32::new(0),
             open_until: AtomicU64::new(if has_schedule { 0 } else { Time::MAX }),
+            period_ends: AtomicU64::new(if has_schedule { 0 } else { Time::MAX }),
+            lag_ends: AtomicU64::new(Time::MAX),
+            lag_extended: Notify::new(),
             name: name.into(),
             declaration: Declaration::new(name, key_rule),
             has_schedule,
@@ -109,6 +118,32 @@ impl Contents {
         self.open_until.load(Acquire)
     }
 
+    pub fn period_ends(&self) -> Time {
+        self.period_ends.load(Acquire)
+    }
+
+    pub fn lag_ends(&self) -> Time {
+        self.lag_ends.load(Acquire)
+    }
+
+    fn set_end(&self, _locked: &mut Flights, end: &AtomicU64, time: Time) {
+        end.store(time, Release);
+        self.open_until.store(self.period_ends().min(self.lag_ends()), Release);
+    }
+
+    /// Lets a followed cache answer until `time`. In a `window` it serves only what was loaded in that window,
+    /// and its filter turns nothing away.
+    pub fn allow_until(&self, time: Time, window: Option<u64>) {
+        let mut flights = self.flights.lock();
+        if flights.stamps.window != window {
+            flights.stamps.window = window;
+            self.hide_all(&mut flights);
+            self.filter.iter().for_each(|filter| filter.set_paused(window.is_some()));
+        }
+        self.set_end(&mut flights, &self.lag_ends, time);
+        self.lag_extended.notify_waiters();
+    }
+
     pub fn flights(&self) -> MutexGuard<'_, Flights> {
         self.flights.lock()
     }
@@ -129,17 +164,19 @@ impl Contents {
         ends: &[FlightEnd<'a>],
         source: Source,
         attached: bool,
+        clock: &Clock,
     ) -> Vec<NewFlight> {
         self.sizes.note(ends.iter().filter_map(|end| Some(end.found.as_ref().ok()?.size)));
         let mut next = Vec::new();
         {
             let (mut flights, pins) = (self.flights.lock(), self.pins.lock());
-            let marks = self.purges.marks();
+            let (marks, now) = (self.purges.marks(), clock.upper_bound());
             let end = |&FlightEnd { flight, stamp, found }: &FlightEnd<'a>| {
-                if let (Some(_), Ok(Row { tags: Some(tags), .. })) = (stamp, found)
-                    && marks.is_void(tags)
-                {
-                    flights.void(flight, tags.since);
+                if let (Some(_), Ok(Row { tags: Some(tags), expires, .. })) = (stamp, found) {
+                    let void_after = marks.is_void(tags).then_some(tags.since);
+                    if void_after.is_some() || *expires <= now {
+                        flights.void(flight, EarlyEnd { void_after, expires: *expires });
+                    }
                 }
                 let finished = flights.finish(flight, attached);
                 next.extend(finished.next);
@@ -197,7 +234,7 @@ impl Contents {
 
     /// Holds all reads until a period is opened.
     pub fn close_period(&self) {
-        self.open_until.store(0, Release);
+        self.set_end(&mut self.flights.lock(), &self.period_ends, 0);
     }
 
     /// Opens the period from `start` to `end` until the node's clock reads `closes`. It does nothing
@@ -219,7 +256,7 @@ impl Contents {
         }
         flights.stamps.period = start;
         flights.stamps.next_period = Some(end);
-        self.open_until.store(closes, Release);
+        self.set_end(&mut flights, &self.period_ends, closes);
     }
 
     /// Hides every value, also those loaded ahead for the next period, and outdates every flight.
@@ -267,7 +304,7 @@ impl Subscriber for Contents {
         let mut flights = self.flights.lock();
         if self.has_schedule && flights.stamps.epoch != epoch {
             // A new epoch may be on another machine's clock.
-            self.close_period();
+            self.set_end(&mut flights, &self.period_ends, 0);
             self.period_in_doubt.notify_one();
         }
         flights.stamps.epoch = epoch;

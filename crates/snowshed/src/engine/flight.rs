@@ -17,7 +17,7 @@ use super::answer::Found;
 use super::handoff::Handoff;
 use super::load_scope::LoadScope;
 use super::stamp::{Stamp, Stamps};
-use crate::base::{Error, KeyBuf, SecretHasher};
+use crate::base::{Error, KeyBuf, SecretHasher, Time};
 use crate::origin::Loan;
 use crate::store::{Lease, Position};
 
@@ -65,10 +65,32 @@ pub(super) struct Lenders {
     pub batch: Option<Arc<Notify>>,
 }
 
-/// That a flight's value was purged before the flight ended. It is still good for the callers who came
-/// before any purge that it may lack.
+/// When a caller came.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Arrival {
+    /// The last record with a mark that the node had applied.
+    pub last_mark: Position,
+    pub time: Time,
+}
+
+/// How a tagged value has ended before its flight did. It is still good for the callers who came before that.
+#[derive(Clone, Copy)]
+pub(super) struct EarlyEnd {
+    /// If it is void, the position up to which it has every purge.
+    pub void_after: Option<Position>,
+    /// It may have been built from a value that has expired, or whose period is over.
+    pub expires: Time,
+}
+
+impl EarlyEnd {
+    pub fn is_before(&self, arrival: Arrival) -> bool {
+        self.void_after.is_some_and(|since| !since.has_reached(arrival.last_mark))
+            || self.expires <= arrival.time
+    }
+}
+
 pub(super) struct Voided {
-    pub since: Position,
+    pub end: EarlyEnd,
     /// For the other callers, if there are any. Claimers start their own.
     pub next: Option<Arc<Flight>>,
 }
@@ -112,8 +134,7 @@ pub(crate) struct KeyRequest {
     pub attached: bool,
     /// Whether the caller would load the key itself.
     pub is_claim: bool,
-    /// The last record with a mark that the node has applied.
-    pub last_mark: Position,
+    pub arrival: Arrival,
     pub parent: Option<Arc<LoadScope>>,
     /// That load's permit, if it is for the same origin.
     pub loan: Option<Arc<Loan>>,
@@ -122,8 +143,8 @@ pub(crate) struct KeyRequest {
 impl KeyRequest {
     /// One that no caller makes.
     pub fn background(period: Timestamp, purpose: Purpose) -> Self {
-        let (last_mark, parent, loan) = Default::default();
-        Self { period, purpose, attached: true, is_claim: false, last_mark, parent, loan }
+        let (arrival, parent, loan) = Default::default();
+        Self { period, purpose, attached: true, is_claim: false, arrival, parent, loan }
     }
 }
 
@@ -169,8 +190,8 @@ struct KeyFlights {
     has_caller: bool,
     /// Whether [`Flights::old_leases`] has seen its lease before.
     lease_seen: bool,
-    /// The last mark from before the latest caller who shares the running flight.
-    last_mark: Option<Position>,
+    /// That of the latest caller who shares the running flight.
+    last_arrival: Option<Arrival>,
 }
 
 impl KeyFlights {
@@ -184,7 +205,7 @@ impl KeyFlights {
             queued: None,
             has_caller: false,
             lease_seen: false,
-            last_mark: None,
+            last_arrival: None,
         };
         (line, NewFlight { flight, stamp })
     }
@@ -250,7 +271,7 @@ impl Flights {
         let joined = match (line.phase, &line.queued) {
             (Phase::NotLoading, _) => Joined::Shared(line.running.clone()),
             (Phase::Current, _) if request.attached => {
-                line.last_mark = Some(request.last_mark);
+                line.last_arrival = Some(request.arrival);
                 Joined::Shared(line.running.clone())
             }
             (_, Some(queued)) => Joined::Shared(queued.clone()),
@@ -262,18 +283,20 @@ impl Flights {
         Ok(joined)
     }
 
-    /// Notes that a running flight's value, which has every purge up to `since`, lacks a later one.
-    pub(super) fn void(&mut self, flight: &Flight, since: Position) {
+    /// Notes that a running flight's value has ended already.
+    pub(super) fn void(&mut self, flight: &Flight, end: EarlyEnd) {
         let Some(line) = self.flights_of(flight) else { return };
-        line.phase = Phase::Outdated;
-        let is_too_old = line.last_mark.is_some_and(|last| !since.has_reached(last));
+        if end.void_after.is_some() {
+            line.phase = Phase::Outdated;
+        }
+        let is_too_old = line.last_arrival.is_some_and(|last| end.is_before(last));
         let next = (is_too_old && flight.handoff.is_none()).then(|| {
             let request = KeyRequest::background(flight.period, flight.purpose);
             let next = line.queued.get_or_insert_with(|| Flight::new(&flight.key, &request));
             flight.lenders.lock().loans.iter().for_each(|loan| next.lend(loan));
             next.clone()
         });
-        let _ = flight.voided.set(Box::new(Voided { since, next }));
+        let _ = flight.voided.set(Box::new(Voided { end, next }));
     }
 
     /// Ends a running flight, and makes the one queued behind it the running one.

@@ -1,11 +1,13 @@
-//! Whether a read may use what the node holds: only while the node has presence and the cache's period
-//! is open.
+//! Whether a read may use what the node holds: only while the node has presence, the cache's period
+//! is open and, if the cache is followed, it lags by no more than it may.
 
 use std::sync::Arc;
 
+use tokio::time::sleep;
+
 use super::contents::Contents;
 use super::periods::Periods;
-use crate::base::{Error, Host, Time, until};
+use crate::base::{Error, Host, Time, until, when};
 use crate::fleet::{Fleet, Presence};
 use crate::local::StampId;
 
@@ -30,7 +32,7 @@ impl Gate {
     }
 
     /// Waits out a lapse of presence, a cutover, the first moments in which the origin's identity is
-    /// unknown, and the start of a sweep. Says whether the node is then attached.
+    /// unknown, and the start of a sweep. Says whether the cache may then use its tiers.
     pub async fn pass(&self) -> Result<bool, Error> {
         if self.host.closing.is_set() {
             return Err(Error::Closed);
@@ -47,10 +49,33 @@ impl Gate {
             if attached {
                 let gone = until(self.host.closing.wait(), self.presence.detached());
                 until(gone, self.contents.identified.wait()).await;
+                self.wait_out_lag().await;
                 self.contents.sweep.wait_for_start().await;
             }
-            Ok(self.presence.is_attached())
+            Ok(self.may_use_tiers())
         })
         .await
+    }
+
+    pub fn may_use_tiers(&self) -> bool {
+        self.presence.is_attached() && !self.lags()
+    }
+
+    fn lags(&self) -> bool {
+        let (clock, end) = (&self.host.clock, self.contents.lag_ends());
+        clock.upper_bound() >= end && clock.now() >= end
+    }
+
+    /// A heartbeat or a window is a round trip away, unless the origin has never answered.
+    async fn wait_out_lag(&self) {
+        let origin = &self.contents.origin;
+        let is_unknown = async {
+            origin.failed.wait().await;
+            if origin.confirmed.initialized() {
+                std::future::pending::<()>().await;
+            }
+        };
+        let given_up = until(sleep(self.presence.liveness() / 2), is_unknown);
+        until(given_up, when(&self.contents.lag_extended, || (!self.lags()).then_some(()))).await;
     }
 }

@@ -27,8 +27,7 @@ pub(super) struct Sources {
     pub tags: TagSet,
     /// When the first of those values ends.
     end: Option<Timestamp>,
-    /// The reads that have given no value that could be cached: they failed, were given up, are still
-    /// under way, or were answered with something stale.
+    /// The reads that have given no value: they failed, were given up, or are still under way.
     unusable: usize,
 }
 

@@ -30,7 +30,7 @@ use super::typed::AnyLoader;
 use crate::base::{
     BatchQueue, Error, Host, KeyBuf, LoadAccount, LoadMemory, SendsBatches, Turn, until, weight_of,
 };
-use crate::fleet::{Fleet, Presence, StoreClock, Writer};
+use crate::fleet::{Fleet, StoreClock, Writer};
 use crate::local::Row;
 use crate::origin::{Breaker, Lane};
 
@@ -39,7 +39,6 @@ pub(super) type Few<T> = SmallVec<[T; 1]>;
 
 pub(crate) struct Misses {
     pub(super) host: Arc<Host>,
-    presence: Arc<Presence>,
     pub(super) store_clock: Arc<StoreClock>,
     pub(super) writer: Arc<Writer>,
     pub(super) gate: Gate,
@@ -169,7 +168,8 @@ impl Misses {
             .iter()
             .map(|(ticket, found)| FlightEnd { flight: &ticket.flight, stamp: ticket.stamp, found })
             .collect();
-        let queued = self.contents.finish(&ends, source, self.presence.is_attached());
+        let queued =
+            self.contents.finish(&ends, source, self.gate.may_use_tiers(), &self.host.clock);
         if !queued.is_empty() {
             self.start(queued);
         }
@@ -218,7 +218,6 @@ impl MissesSetup<'_> {
         let tagging = Arc::new(Tagging::new(contents.name(), fleet));
         Arc::new(Misses {
             host: fleet.host.clone(),
-            presence: fleet.presence.clone(),
             store_clock: fleet.store_clock.clone(),
             periods: periods.clone(),
             has_loader: self.has_loader,

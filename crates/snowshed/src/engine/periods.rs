@@ -81,7 +81,7 @@ impl Periods {
 
     pub async fn wait_until_open(&self) -> Result<(), Error> {
         let Some(schedule) = &self.schedule else { return Ok(()) };
-        let is_open = || (self.clock.now() < self.contents.open_until()).then_some(());
+        let is_open = || (self.clock.now() < self.contents.period_ends()).then_some(());
         let opened = when(&self.opened, is_open);
         if schedule.cutover.ready.is_none() {
             opened.await;

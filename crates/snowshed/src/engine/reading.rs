@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::Either;
 
 use super::answer::{Found, Outcome, Source};
-use super::flight::{Flight, Flights, Joined, KeyRequest, NewFlight, Purpose};
+use super::flight::{Arrival, Flight, Flights, Joined, KeyRequest, NewFlight, Purpose};
 use super::handoff::Claimer;
 use super::load_scope::LoadScope;
 use super::miss::{Few, Misses};
@@ -48,10 +48,10 @@ pub(super) struct PlaceInFlight {
 }
 
 impl PlaceInFlight {
-    /// Whether the flight has ended with a value that may lack a purge from before `reading`.
+    /// Whether the flight has ended with a value that ended before `reading` came.
     pub fn came_too_late(&self, reading: &Reading) -> bool {
         let voided = self.flight.voided.get().filter(|_| self.is_merged);
-        voided.is_some_and(|voided| !voided.since.has_reached(reading.request.last_mark))
+        voided.is_some_and(|voided| voided.end.is_before(reading.request.arrival))
     }
 }
 
@@ -89,7 +89,8 @@ impl Misses {
         (reading.stamp_id, reading.origin) = (flights.stamps.id, flights.stamps.origin);
         reading.request.period = flights.stamps.period;
         reading.request.attached = attached;
-        reading.request.last_mark = self.contents.purges.last();
+        let (last_mark, time) = (self.contents.purges.last(), self.host.clock.upper_bound());
+        reading.request.arrival = Arrival { last_mark, time };
         let join = |key| {
             self.join_flight(&mut flights, key, &reading.request, allowance, &mut new_flights)
                 .unwrap_or_else(|error| Pending::Known(Err(error)))
@@ -172,7 +173,7 @@ impl Misses {
             && self.contents.local.begin_refresh(key, stamp_id)
     }
 
-    /// Waits for a caller's flight and, if its value was purged before the caller came, for the next.
+    /// Waits for a caller's flight and, if its value ended before the caller came, for the next.
     pub(super) async fn wait(&self, place: &PlaceInFlight, reading: &Reading) -> Found {
         let mut found = self.wait_for_flight(&place.flight, reading).await;
         if let Some(next) = place.flight.voided.get().and_then(|voided| voided.next.as_ref())
@@ -228,14 +229,13 @@ impl Misses {
 
     /// Counts a key's outcome and, if a loader is reading, makes it a source of that loader's value.
     pub(super) fn end_reading(&self, key: &KeyBuf, found: Found, reading: &Reading) -> Outcome {
-        if let (Some(parent), Ok((row, source))) = (&reading.request.parent, &found)
-            && *source != Source::Stale
+        if let (Some(parent), Ok((row, source))) = (&reading.request.parent, &found) {
             // Under a guess at the origin's identity, the row may be another database's.
-            && self.contents.origin.is(reading.origin)
-        {
-            let expires = self.store_clock.offset().earliest(row.expires);
-            let end =
-                self.periods.end_of(reading.request.period).map_or(expires, |end| end.min(expires));
+            let can_be_kept = *source != Source::Stale && self.contents.origin.is(reading.origin);
+            let expires =
+                self.store_clock.offset().earliest(if can_be_kept { row.expires } else { 0 });
+            let period_end = self.periods.end_of(reading.request.period);
+            let end = period_end.map_or(expires, |end| end.min(expires));
             parent.add_source((self.contents.name(), key), row.tags.as_deref(), end);
         }
         let outcome = found.map(|(row, source)| (row.value, source));

@@ -341,7 +341,9 @@ impl SharedTier {
         let size = bytes.as_ref().map_or(0, Vec::len);
         let facts = ValueFacts { loaded_at, absent: value.is_none(), fixed_end };
         let bytes = shared_value::encode(bytes.unwrap_or_default(), facts, tags.as_deref());
-        let row = Row { value, size, expires: now + micros(life), fixed_end, tags };
+        // An end that has passed is kept as it is, for a value that is built from this one.
+        let expires = (now + micros(life)).min(valid_until.unwrap_or(Time::MAX));
+        let row = Row { value, size, expires, fixed_end, tags };
         (row, Ending::Fill { bytes, life, ends: fresh.until })
     }
 }

@@ -3,7 +3,7 @@
 //! any of these hides every older value in both tiers, in constant time.
 
 use jiff::Timestamp;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::local::StampId;
 
@@ -23,6 +23,8 @@ pub(crate) struct Stamps {
     pub epoch: u64,
     /// Changes with each cutover on demand.
     pub generation: u64,
+    /// While a followed cache gets no heartbeats, the record after which values must have been loaded.
+    pub window: Option<u64>,
     version: u64,
     /// The origin's identity.
     pub origin: u64,
@@ -36,13 +38,23 @@ pub(crate) struct Stamps {
 impl Stamps {
     pub fn new(version: &str, origin: u64) -> Self {
         let (version, period) = (xxh3_64(version.as_bytes()), Timestamp::UNIX_EPOCH);
-        Self { epoch: 0, generation: 0, version, origin, period, next_period: None, id: 0 }
+        Self {
+            epoch: 0,
+            generation: 0,
+            window: None,
+            version,
+            origin,
+            period,
+            next_period: None,
+            id: 0,
+        }
     }
 
     pub fn of(&self, period: Timestamp) -> Stamp {
         let Self { epoch, generation, version, origin, .. } = *self;
         let parts = [epoch, generation, period.as_second() as u64, version, origin];
-        let hash = xxh3_64(parts.map(u64::to_le_bytes).as_flattened());
+        let bytes = parts.map(u64::to_le_bytes);
+        let hash = xxh3_64_with_seed(bytes.as_flattened(), self.window.unwrap_or_default());
         Stamp { hash, id: self.id_of(period), origin, epoch }
     }
 

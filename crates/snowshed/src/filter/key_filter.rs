@@ -33,6 +33,8 @@ pub(crate) struct KeyFilter {
     spot_checks: Mutex<(Rate, Time)>,
     /// Set when a spot check finds a row.
     hid_a_row: AtomicBool,
+    /// Set while new rows may go unannounced for a time.
+    is_paused: AtomicBool,
     pub settings: FilterSettings,
     /// Tells the task that keeps the filter to look at it now.
     pub needs_attention: Notify,
@@ -79,9 +81,17 @@ fn spot_check_rate(nodes: usize) -> Rate {
 
 impl KeyFilter {
     pub fn new(settings: FilterSettings) -> Self {
-        let (state, next_spot_check, hid_a_row, needs_attention) = Default::default();
+        let (state, next_spot_check, hid_a_row, is_paused, needs_attention) = Default::default();
         let spot_checks = Mutex::new((spot_check_rate(1), 0));
-        Self { state, next_spot_check, spot_checks, hid_a_row, settings, needs_attention }
+        Self {
+            state,
+            next_spot_check,
+            spot_checks,
+            hid_a_row,
+            is_paused,
+            settings,
+            needs_attention,
+        }
     }
 
     #[inline]
@@ -89,7 +99,9 @@ impl KeyFilter {
         let hash = key.filter_hash();
         let lacks = |it: &InUse| !it.filter.contains(hash) && !it.delta.announced.contains(&hash.0);
         let lacks = self.state.read().in_use.as_ref().is_some_and(lacks);
-        lacks && self.settings.covers.as_ref().is_none_or(|covers| key.with_slice(covers))
+        lacks
+            && !self.is_paused.load(Relaxed)
+            && self.settings.covers.as_ref().is_none_or(|covers| key.with_slice(covers))
     }
 
     /// Whether the key is turned away, with no spot check due at `now`.
@@ -108,6 +120,10 @@ impl KeyFilter {
         let taken = rate.take(due, now, 1);
         self.next_spot_check.store(rate.next(*due), Relaxed);
         if taken == 1 { Verdict::SpotCheck } else { Verdict::Refused }
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Relaxed);
     }
 
     pub fn share_spot_checks(&self, nodes: usize) {
@@ -194,7 +210,7 @@ impl KeyFilter {
         let in_use = state.in_use.as_ref();
         FilterStatus {
             kind: self.settings.kind.name().into(),
-            active: in_use.is_some(),
+            active: in_use.is_some() && !self.is_paused.load(Relaxed),
             keys: in_use.map_or(0, |it| it.head.keys),
             bytes: in_use.map_or(0, |it| it.filter.size_in_bytes()),
             announced: in_use.map_or(0, |it| it.delta.announced.len()),

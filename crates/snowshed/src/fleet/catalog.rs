@@ -6,12 +6,14 @@
 //! takes a record only from a writer that has read the whole catalog. A rule stays after its last node has
 //! gone, since its values may still be in the shared tier.
 //!
-//! It also lists the families of tags that are [watched](super::Watch).
+//! It also lists the families of tags that are [watched](super::Watch), and the groups that follow origins.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 
 use super::{Change, Record};
 use crate::base::{Case, KeyBuf, KeyBytes, KeyRule, KeySettings, MAX_NAME_BYTES, TagId};
@@ -23,11 +25,21 @@ const CACHE: u8 = REQUIRED | 1;
 const KEY_RULE: u8 = REQUIRED | 2;
 /// A declaration of its own, whose content is a family of tags.
 const WATCH: u8 = 3;
+/// A declaration of its own, whose content is a [`FollowGroup`].
+const FOLLOW: u8 = 4;
+
+/// The nodes that follow one database for the same caches.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FollowGroup {
+    pub origin: String,
+    pub id: u64,
+    pub max_lag: Duration,
+}
 
 /// Stands in a change for the name of every cache.
 pub(crate) const ALL_CACHES: &str = "";
 
-/// That a node has a cache, and how it spells its keys; or that a family is watched.
+/// That a node has a cache, and how it spells its keys; or that a family is watched; or that it is in a group.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Declaration {
     pub(super) bytes: Vec<u8>,
@@ -50,8 +62,14 @@ impl Declaration {
         Self { bytes }
     }
 
-    pub(super) fn is_cache(&self) -> bool {
-        self.bytes[0] == CACHE
+    pub fn follow(group: &FollowGroup) -> Self {
+        let mut bytes = Vec::new();
+        fields::push(&mut bytes, FOLLOW, group);
+        Self { bytes }
+    }
+
+    pub(super) fn bars_presence(&self) -> bool {
+        self.bytes[0] != WATCH
     }
 }
 
@@ -98,6 +116,7 @@ struct KnownCaches {
     /// The families of those caches' names, and the families that are watched in this epoch.
     families: BTreeSet<TagId>,
     watched: BTreeSet<TagId>,
+    groups: BTreeSet<FollowGroup>,
 }
 
 impl KnownCaches {
@@ -105,6 +124,9 @@ impl KnownCaches {
         let Some(Ok(first)) = fields::split(declaration).next() else { return };
         if first.kind == WATCH {
             return self.watched.extend(first.read::<TagId>());
+        }
+        if first.kind == FOLLOW {
+            return self.groups.extend(first.read::<FollowGroup>());
         }
         let (CACHE, Ok(name)) = (first.kind, first.read::<String>()) else { return };
         self.families.insert(TagId::of_family(name.as_bytes()));
@@ -151,6 +173,7 @@ impl KnownCaches {
     fn add_change(&self, record: &mut Record, cache: &str, change: &Change) {
         match change {
             Change::Purge(tags) => return self.add_purge(record, cache, tags),
+            Change::MarkFamily(family) => return record.family_marks.push(*family),
             Change::Cutover if cache == ALL_CACHES => {
                 return self
                     .by_name
@@ -225,6 +248,12 @@ impl Catalog {
     pub fn is_keyless(&self, cache: &str) -> bool {
         let is_keyless = |it: &Spelling| matches!(it, Spelling::Rule(rule) if rule.is_keyless());
         self.0.read().spellings(cache).any(is_keyless)
+    }
+
+    /// The groups that follow this origin, or any.
+    pub fn groups(&self, origin: Option<&str>) -> Vec<FollowGroup> {
+        let is_wanted = |group: &&FollowGroup| origin.is_none_or(|origin| group.origin == origin);
+        self.0.read().groups.iter().filter(is_wanted).cloned().collect()
     }
 
     /// The number of declarations known.

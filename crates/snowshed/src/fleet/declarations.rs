@@ -51,6 +51,6 @@ impl Declarations {
 
     /// Whether a writer could miss a cache of this node's.
     pub fn bars_presence(&self) -> bool {
-        self.pending.iter().any(Declaration::is_cache)
+        self.pending.iter().any(Declaration::bars_presence)
     }
 }

@@ -2,11 +2,11 @@
 //! some can't be had any more, every cache drops all that it holds.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Change, Purges, Record, Subscriber};
+use super::{Change, FollowListener, Purges, Record, Subscriber};
 use crate::base::Registry;
 use crate::store::{MarkHistory, Position, Records};
 
@@ -14,6 +14,7 @@ pub(crate) struct Log {
     progress: Mutex<Progress>,
     caches: Registry<dyn Subscriber>,
     purges: Arc<Purges>,
+    follow_listener: OnceLock<Weak<dyn FollowListener>>,
 }
 
 /// How far the node has got.
@@ -34,7 +35,21 @@ impl Progress {
 
 impl Log {
     pub(super) fn new(purges: Arc<Purges>) -> Self {
-        Self { progress: Mutex::default(), caches: Registry::default(), purges }
+        Self {
+            progress: Mutex::default(),
+            caches: Registry::default(),
+            purges,
+            follow_listener: OnceLock::new(),
+        }
+    }
+
+    /// Call this before the session starts.
+    pub fn set_follow_listener(&self, listener: Weak<dyn FollowListener>) {
+        let _ = self.follow_listener.set(listener);
+    }
+
+    pub(super) fn follow_listener(&self) -> Option<Arc<dyn FollowListener>> {
+        self.follow_listener.get()?.upgrade()
     }
 
     pub fn position(&self) -> Position {
@@ -103,6 +118,11 @@ impl Log {
         };
         self.purges.apply(index, record.all_marks());
         for (name, change) in &record.changes {
+            if let Change::Follow(message) = change {
+                self.follow_listener()
+                    .inspect(|it| it.hear(name, Position { epoch, index }, message));
+                continue;
+            }
             if let Change::Cutover = change {
                 progress.generations.insert(name.clone(), index);
             }
@@ -118,6 +138,7 @@ impl Log {
     }
 
     fn reset_all(&self, progress: &Progress) {
+        self.follow_listener().inspect(|listener| listener.reset(progress.at));
         for cache in self.caches.all() {
             cache.reset(progress.at.epoch, progress.generation(cache.cache_name()));
         }

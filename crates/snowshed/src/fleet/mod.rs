@@ -13,6 +13,7 @@
 mod catalog;
 mod confirm;
 mod declarations;
+mod follow_message;
 mod leases;
 mod log;
 mod presence;
@@ -31,16 +32,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::catalog::{ALL_CACHES, Catalog, Declaration};
+pub(crate) use self::catalog::{ALL_CACHES, Catalog, Declaration, FollowGroup};
 pub(crate) use self::confirm::Confirmations;
 use self::declarations::Declarations;
+pub(crate) use self::follow_message::{FollowListener, FollowMessage};
 pub(crate) use self::leases::{EXTENSIONS, Leases, QueuedSettlement};
 pub(crate) use self::log::Log;
 pub(crate) use self::presence::{Presence, Standing};
 pub(crate) use self::purges::{MARKS_KEPT, Purges};
 pub(crate) use self::record::{Change, PinMark, Record};
 pub(crate) use self::roster::{Members, Roster};
-pub(crate) use self::session::{PermitHolder, Session};
+pub(crate) use self::session::{PermitHolder, Session, node_name};
 pub(crate) use self::store_clock::StoreClock;
 pub(crate) use self::subscriber::Subscriber;
 pub(crate) use self::watch::Watch;
@@ -118,10 +120,18 @@ impl Fleet {
 
     /// Makes a cache follow the log from here on. The node's first cache makes it take presence.
     pub fn subscribe(&self, cache: Arc<dyn Subscriber>) {
+        self.declare(|| {
+            self.log.subscribe(&cache);
+            cache.declaration().clone()
+        });
+    }
+
+    /// Tells the fleet of a cache or a follower. The node has no presence until the store knows.
+    /// No presence is granted while `start` runs, either.
+    pub fn declare(&self, start: impl FnOnce() -> Declaration) {
         let mut declarations = self.declarations.lock();
-        let declaration = cache.declaration();
+        let declaration = &start();
         self.catalog.add_own(declaration);
-        self.log.subscribe(&cache);
         self.presence.want();
         if declarations.add(declaration) {
             // Reads wait for the renewal that declares it, which is one round trip.

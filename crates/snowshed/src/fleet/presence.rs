@@ -140,7 +140,7 @@ impl Presence {
 
 /// What only the fleet's own parts do.
 impl Presence {
-    pub(super) fn want(&self) {
+    pub fn want(&self) {
         if !self.wanted.swap(true, Ordering::SeqCst) {
             self.ask_for_renewal();
         }

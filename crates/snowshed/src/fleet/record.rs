@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::FollowMessage;
 use crate::base::{KeyBuf, TagId};
 use crate::store::fields::{self, Field, REQUIRED, Unreadable};
 use crate::store::{StoreKey, entry_key};
@@ -15,6 +16,7 @@ const REMOVE: u8 = 5;
 const PIN: u8 = 6;
 const NEW_SNAPSHOT: u8 = 7;
 const MARKS: u8 = REQUIRED | 8;
+const FOLLOW: u8 = 9;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Record {
@@ -35,6 +37,10 @@ pub(crate) enum Change {
     Cutover,
     /// The values with these tags are out of date. The writer turns this into marks and invalidations.
     Purge(Vec<KeyBuf>),
+    /// Values that depend on this family's keys may be out of date. The writer turns this into a mark.
+    MarkFamily(TagId),
+    /// This one comes with an origin's name, in place of a cache's.
+    Follow(FollowMessage),
     /// These keys' rows exist.
     Announce(Vec<KeyBuf>),
     /// These hashes are in that filter snapshot, and their rows are gone.
@@ -82,7 +88,7 @@ impl Change {
             Self::Purge(tags) => tags.len(),
             Self::Remove { hashes, .. } => hashes.len(),
             Self::Pin(marks) => marks.len(),
-            Self::Cutover | Self::NewSnapshot | Self::Unknown => 0,
+            _ => 0,
         };
         keys.max(1)
     }
@@ -98,7 +104,10 @@ impl Change {
             }
             Self::Pin(marks) => fields::push(bytes, PIN, &(cache, marks)),
             Self::NewSnapshot => fields::push(bytes, NEW_SNAPSHOT, &cache),
-            Self::Purge(_) | Self::Unknown => unreachable!("no record has such a change"),
+            Self::Follow(message) => fields::push(bytes, FOLLOW, &(cache, message)),
+            Self::Purge(_) | Self::MarkFamily(_) | Self::Unknown => {
+                unreachable!("no record has such a change")
+            }
         }
     }
 
@@ -117,6 +126,10 @@ impl Change {
             }
             PIN => Self::Pin(after_name(field)?),
             NEW_SNAPSHOT => Self::NewSnapshot,
+            FOLLOW => match after_name(field) {
+                Ok(message) => Self::Follow(message),
+                Err(_) => return Ok(None),
+            },
             _ if field.is_required() => Self::Unknown,
             _ => return Ok(None),
         }))

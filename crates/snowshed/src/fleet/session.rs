@@ -32,17 +32,19 @@ pub(crate) trait PermitHolder: Send + Sync {
 pub(crate) struct Session {
     fleet: Fleet,
     origins: Arc<dyn PermitHolder>,
-    /// By which a person can find this node.
     name: Arc<str>,
     /// Says that the node has applied a round's records, and must report that.
     report_due: Notify,
 }
 
+/// By which a person can find this node.
+pub(crate) fn node_name() -> String {
+    format!("{}, process {}", hostname::get().unwrap_or_default().display(), std::process::id())
+}
+
 impl Session {
     pub fn new(fleet: Fleet, origins: Arc<dyn PermitHolder>) -> Arc<Self> {
-        let machine = hostname::get().unwrap_or_default();
-        let name = format!("{}, process {}", machine.display(), std::process::id());
-        Arc::new(Self { fleet, origins, name: name.into(), report_due: Notify::new() })
+        Arc::new(Self { fleet, origins, name: node_name().into(), report_due: Notify::new() })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -61,6 +63,10 @@ impl Session {
     async fn closing(&self) {
         let Fleet { host, presence, log, writer, leases, .. } = &self.fleet;
         host.closing.wait().await;
+        // A leader's handover has a limit of its own.
+        while log.follow_listener().is_some_and(|listener| !listener.is_idle()) {
+            sleep(Duration::from_millis(2)).await;
+        }
         let caches_are_idle = || log.caches().all().iter().all(|cache| cache.is_idle());
         let idle = async {
             while !(caches_are_idle() && leases.is_idle() && writer.is_idle()) {
@@ -114,8 +120,10 @@ impl Session {
         confirmations.note_answer(Confirmed { at, is_settled: page.age >= page.longest });
 
         let mut declarations = self.fleet.declarations.lock();
-        let living =
-            || log.caches().all().iter().map(|cache| cache.declaration().clone()).collect();
+        let living = || {
+            let caches = log.caches().all().into_iter().map(|cache| cache.declaration().clone());
+            caches.chain(log.follow_listener().iter().flat_map(|it| it.declarations())).collect()
+        };
         declarations.taken(page.head.epoch, declared, living);
         if declarations.has_pending() {
             presence.ask_for_renewal();

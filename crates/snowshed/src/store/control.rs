@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{Grant, PermitRequest, Reply, StoreKey};
 use crate::base::{Error, TagId};
@@ -73,7 +74,7 @@ pub trait Control: Send + Sync + 'static {
 }
 
 /// A place in the log, or in the catalog. Epoch 0 is "none yet".
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     /// Random, and new whenever the store may have lost anything.
     pub epoch: u64,

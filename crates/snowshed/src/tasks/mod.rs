@@ -3,6 +3,7 @@
 mod background;
 mod changes;
 mod filter;
+mod follow;
 mod identity;
 mod patrol;
 mod pins;
@@ -18,6 +19,8 @@ pub use self::changes::Changes;
 pub(crate) use self::changes::PollSettings;
 use self::filter::FilterKeeper;
 pub(crate) use self::filter::remove;
+pub use self::follow::{FollowStatus, Follower, Lead, Start, SyncPoint};
+pub(crate) use self::follow::{Followers, Member};
 pub(crate) use self::patrol::Patrol;
 use self::pins::PinKeeper;
 use crate::base::{Host, Latch, until};

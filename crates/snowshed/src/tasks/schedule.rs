@@ -87,7 +87,7 @@ pub(super) fn keep_staging(parts: &CacheParts, background: Arc<Background>) -> i
             let third_of_life = lifetimes.ttl.mul_f64((1.0 - lifetimes.jitter) / 3.0);
             let half_of_period = start.duration_until(next).unsigned_abs() / 2;
             let lead = micros(third_of_life.min(half_of_period).min(MAX_LEAD));
-            let (now, closes) = (clock.now(), contents.open_until());
+            let (now, closes) = (clock.now(), contents.period_ends());
             if now + lead < closes {
                 clock.sleep_until((closes - lead).min(now + 4 * RECHECK)).await;
                 continue;

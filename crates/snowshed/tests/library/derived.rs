@@ -167,6 +167,6 @@ async fn large_batches_of_pages_are_split_and_a_page_with_too_many_sources_fails
     let ended = ranges.iter().filter(|range| sums.peek(range, |_, _| ()).is_none()).count();
     assert!((1..150).contains(&ended), "{ended}");
 
-    let error = sums.get(&(0, 31_000)).await.unwrap_err().to_string();
+    let error = sums.get(&(0, 41_000)).await.unwrap_err().to_string();
     assert!(error.contains("over 10000 tags"), "{error}");
 }

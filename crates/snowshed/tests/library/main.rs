@@ -11,6 +11,7 @@ mod differential;
 mod expiry;
 mod filter;
 mod fleet;
+mod follow;
 mod format_1;
 mod identity;
 mod idle;

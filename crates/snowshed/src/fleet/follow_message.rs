@@ -1,0 +1,36 @@
+//! What nodes tell each other, through the log, about following an origin. Nodes that follow one database
+//! for the same caches are a group, and have one leader. `tasks/follow` says what they do with these.
+
+use serde::{Deserialize, Serialize};
+
+use super::Declaration;
+use crate::store::Position;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum FollowMessage {
+    /// A node asks every leader of the origin for a heartbeat that covers this record.
+    Sync { node: u64, number: u64 },
+    /// Every commit from before `time` has been invalidated. By then the leader had applied the log up to
+    /// `covers`. Times are in microseconds by the store's clock.
+    Heartbeat { group: u64, time: i64, covers: Position, leader: String },
+    /// Heartbeats are overdue. Members that have no recent one serve only what is loaded after this record.
+    Window { group: u64, time: i64 },
+    /// The leader is closing, and another can go on from here.
+    Handover { group: u64, position: Vec<u8> },
+    /// A new leader is about to do that, or has done it.
+    Successor { group: u64, has_begun: bool },
+}
+
+/// No method may wait: they run on the thread that keeps presence.
+pub(crate) trait FollowListener: Send + Sync {
+    fn hear(&self, origin: &str, at: Position, message: &FollowMessage);
+
+    /// The messages up to here may have been missed.
+    fn reset(&self, at: Position);
+
+    /// The groups that this node is in.
+    fn declarations(&self) -> Vec<Declaration>;
+
+    /// Whether no leader on this node is still handing over.
+    fn is_idle(&self) -> bool;
+}

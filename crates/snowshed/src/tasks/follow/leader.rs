@@ -1,0 +1,234 @@
+//! Runs a group's follower on one of its nodes. The lease only saves work: a heartbeat is true whoever writes
+//! it, since a leader begins with a cutover unless it goes on from another's position with no gap.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{join, try_join_all};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::member::Member;
+use crate::base::{BoxError, Error, KeyBuf, KeyBytes, TagId, Time, check_tag, micros, until, when};
+use crate::fleet::{Change, Fleet, FollowMessage, node_name};
+use crate::store::{Position, origin_key};
+
+/// How long a closing leader waits for a successor to show itself, and then to begin.
+const SUCCESSOR_SHOWS: Duration = Duration::from_millis(500);
+const SUCCESSOR_BEGINS: Duration = Duration::from_secs(5);
+/// The pause after a follower fails. It doubles while they keep failing.
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Reads an origin's log of changes, for [`Shed::follow`](crate::Shed::follow). `snowshed-origins` has one for
+/// databases.
+pub trait Follower: Send + Sync + 'static {
+    /// Runs on the node that leads: opens the log, calls [`Lead::begin`], and then invalidates what changes
+    /// and answers [`Lead::next_sync`]. It must fail if an invalidation does. The future is dropped when
+    /// the node stops leading.
+    fn lead(&self, lead: &Lead) -> impl Future<Output = Result<Infallible, BoxError>> + Send;
+}
+
+/// Where a follower has opened the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At [`Lead::handover`], with no gap.
+    Resumed,
+    /// Anywhere else. Every commit that it won't read is visible by now.
+    Fresh,
+}
+
+/// A moment by which a follower is asked to have caught up.
+#[derive(Clone, Copy, Debug)]
+pub struct SyncPoint {
+    time: Timestamp,
+    covers: Position,
+}
+
+/// One node's turn as the leader.
+pub struct Lead {
+    member: Arc<Member>,
+    group: u64,
+    handover: Option<Vec<u8>>,
+    offered: Mutex<Option<Vec<u8>>>,
+    /// When the next heartbeat is due. `None` until the follower has begun.
+    heartbeat_due: Mutex<Option<Time>>,
+}
+
+impl Lead {
+    /// What the last leader offered, if it is closing and may still be reading.
+    pub fn handover(&self) -> Option<&[u8]> {
+        self.handover.as_deref()
+    }
+
+    /// Call this once the log is open. After a fresh start it cuts the caches over.
+    pub async fn begin(&self, start: Start) -> Result<(), Error> {
+        if start == Start::Fresh {
+            try_join_all(self.member.caches.iter().map(|it| self.cutover(it.name(), "start")))
+                .await?;
+        }
+        *self.heartbeat_due.lock() = Some(0);
+        self.member.state.lock().error = None;
+        self.member.changed.notify_waiters();
+        self.member.send(FollowMessage::Successor { group: self.group, has_begun: true });
+        tracing::info!(origin = &*self.member.budget.name, ?start, "following the origin's log");
+        Ok(())
+    }
+
+    /// Says what a successor needs in order to go on after all that has been invalidated so far.
+    pub fn offer_handover(&self, position: Vec<u8>) {
+        *self.offered.lock() = Some(position);
+    }
+
+    /// Invalidates keys.
+    pub async fn invalidate(&self, cache: &str, keys: Vec<Vec<u8>>) -> Result<(), Error> {
+        let keys = keys.into_iter().map(|key| KeyBuf::from(KeyBytes::from(&key[..])));
+        self.member.fleet.writer.invalidate(cache, keys).await
+    }
+
+    /// Purges tags in one cache. Nothing says which keys that ends, so it also ends every value that names
+    /// any key of that cache as a tag.
+    pub async fn purge(&self, cache: &str, tags: Vec<Vec<u8>>) -> Result<(), Error> {
+        tags.iter().try_for_each(|tag| check_tag(tag))?;
+        let writer = &self.member.fleet.writer;
+        let named =
+            writer.write(cache, Change::MarkFamily(TagId::of_family(cache.as_bytes()).named()));
+        let tags = tags.iter().map(|tag| KeyBytes::from(&tag[..]).into()).collect();
+        let (named, purged) = join(named, writer.purge(cache, tags)).await;
+        named.and(purged)
+    }
+
+    /// Cuts a cache over, and counts that under `cause`.
+    pub async fn cutover(&self, cache: &str, cause: &'static str) -> Result<(), Error> {
+        *self.member.state.lock().cutovers.entry(cause.into()).or_default() += 1;
+        self.member.fleet.writer.cutover(cache).await
+    }
+
+    /// Ends when a heartbeat is due, or somebody asks for one. Dropping the future loses nothing.
+    pub async fn next_sync(&self) -> SyncPoint {
+        let (member, Fleet { host, store_clock, .. }) = (&self.member, &self.member.fleet);
+        let due = when(&member.changed, || *self.heartbeat_due.lock()).await;
+        let asked = when(&member.changed, || member.state.lock().wants_heartbeat.then_some(()));
+        until(host.clock.sleep_until(due), asked).await;
+
+        let every = (member.max_lag / 5).min(Duration::from_secs(1));
+        *self.heartbeat_due.lock() = Some(host.clock.now() + micros(every));
+        member.state.lock().wants_heartbeat = false;
+        SyncPoint { covers: member.fleet.log.position(), time: store_clock.now() }
+    }
+
+    /// Call this once every commit that had returned before `point` was given has been invalidated.
+    pub async fn synced(&self, SyncPoint { time, covers }: SyncPoint) -> Result<(), Error> {
+        let (group, time) = (self.group, time.as_microsecond());
+        self.member.send(FollowMessage::Heartbeat { group, time, covers, leader: node_name() });
+        Ok(())
+    }
+
+    /// Offers the position to the group, and says whether there may be anybody to take it.
+    async fn offer(&self) -> bool {
+        let (member, Fleet { store, writer, .. }) = (&self.member, &self.member.fleet);
+        let has_others = store.nodes().await.is_ok_and(|nodes| nodes.len() > 1);
+        let Some(position) = self.offered.lock().take().filter(|_| has_others) else {
+            return false;
+        };
+        let message = FollowMessage::Handover { group: self.group, position };
+        writer.write(&member.budget.name, Change::Follow(message)).await.is_ok()
+    }
+
+    async fn wait_for_successor(&self) {
+        let member = &self.member;
+        let successor = |is_far_enough: fn(bool) -> bool| {
+            when(&member.changed, move || {
+                member.state.lock().successor_has_begun.filter(|it| is_far_enough(*it))
+            })
+        };
+        if until(sleep(SUCCESSOR_SHOWS), successor(|_| true)).await.is_some() {
+            until(sleep(SUCCESSOR_BEGINS), successor(|has_begun| has_begun)).await;
+        }
+    }
+}
+
+/// Leads whenever no other member does, until this one is stopped.
+pub(super) async fn take_turns(member: &Arc<Member>, group: u64, follower: impl Follower) {
+    let Fleet { host, presence, .. } = &member.fleet;
+    let mut pause = FIRST_PAUSE;
+    while until(member.stopped(), presence.attached()).await.is_some() && !host.closing.is_set() {
+        let (started, handover) = (host.clock.now(), recent_handover(member));
+        let rest = match take_turn(member, group, &follower).await {
+            // The last leader has offered its place, and is about to give up its lease.
+            Ok(()) if handover.is_some() => Duration::from_millis(20),
+            Ok(()) => presence.liveness() / 10,
+            Err(error) => {
+                tracing::warn!(origin = &*member.budget.name, %error, "could not follow the origin's log");
+                member.state.lock().error = Some(error.to_string());
+                member.changed.notify_waiters();
+                let has_lasted = host.clock.now() > started + micros(6 * LONGEST_PAUSE);
+                pause = if has_lasted { FIRST_PAUSE } else { pause };
+                let rest = pause;
+                pause = LONGEST_PAUSE.min(2 * pause);
+                rest
+            }
+        };
+        let offered = when(&member.changed, || {
+            recent_handover(member).filter(|it| Some(it) != handover.as_ref())
+        });
+        if until(until(offered, sleep(rest)), member.stopped()).await.is_some() {
+            return;
+        }
+    }
+}
+
+fn recent_handover(member: &Member) -> Option<Vec<u8>> {
+    let (handover, now) = (member.state.lock().handover.clone(), member.fleet.host.clock.now());
+    handover
+        .filter(|(_, offered)| now < offered + micros(SUCCESSOR_BEGINS))
+        .map(|(position, _)| position)
+}
+
+/// Runs the follower if this node gets the lease, until it fails, loses that, or has handed over.
+async fn take_turn(
+    member: &Arc<Member>,
+    group: u64,
+    follower: &impl Follower,
+) -> Result<(), BoxError> {
+    let lead = OnceLock::new();
+    let follow = async {
+        let (handover, (offered, heartbeat_due)) = (recent_handover(member), Default::default());
+        if handover.is_some() {
+            member.send(FollowMessage::Successor { group, has_begun: false });
+        }
+        member.state.lock().is_leading = true;
+        let lead = lead.get_or_init(|| Lead {
+            member: member.clone(),
+            group,
+            handover,
+            offered,
+            heartbeat_due,
+        });
+        let outcome = AssertUnwindSafe(follower.lead(lead)).catch_unwind().await;
+        outcome.unwrap_or_else(|_| Err("the follower panicked".into()))
+    };
+    let mut follow = Box::pin(follow);
+    let lease = origin_key(group, "leader");
+    // Every member hears of the offer before the lease is free, so whichever gets that can take it up.
+    let mut is_offered = false;
+    let offer = async {
+        member.stopped().await;
+        let Some(lead) = lead.get() else { return };
+        is_offered = until(sleep(SUCCESSOR_BEGINS), lead.offer()).await == Some(true);
+    };
+    let ended = member.fleet.leases.lead(lease, until(offer, &mut follow)).await;
+    if let Some(lead) = lead.get().filter(|_| is_offered) {
+        // The follower reads on until its successor does.
+        until(follow, lead.wait_for_successor()).await;
+    }
+    member.state.lock().is_leading = false;
+    match ended {
+        Ok(Some(Some(Err(error)))) => Err(error),
+        _ => Ok(()),
+    }
+}

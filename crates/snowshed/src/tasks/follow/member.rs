@@ -1,0 +1,251 @@
+//! One node's part in one group. It lets its caches answer for as long as the last heartbeat or window allows,
+//! and writes a window itself shortly before that ends.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::join;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::leader::{self, Follower};
+use crate::base::{Latch, TagId, Time, micros, until, when};
+use crate::engine::Contents;
+use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage};
+use crate::origin::Budget;
+use crate::store::Position;
+
+pub(crate) struct Member {
+    pub(super) fleet: Fleet,
+    pub(super) budget: Arc<Budget>,
+    pub(super) caches: Vec<Arc<Contents>>,
+    pub(super) max_lag: Duration,
+    fingerprint: String,
+    /// Known once the origin has said what it is.
+    pub(super) group: OnceLock<FollowGroup>,
+    pub(super) state: Mutex<MemberState>,
+    pub(super) changed: Notify,
+    /// Set to make it stop, and once it has.
+    pub stopping: Latch,
+    pub(super) has_ended: Latch,
+}
+
+#[derive(Default)]
+pub(super) struct MemberState {
+    /// When the caches must stop answering, and the window that they are in.
+    until: Time,
+    window: Option<u64>,
+    /// A `sync` may have returned without waiting for this group, if it had no right to answer at that place in
+    /// the log. So only a heartbeat that covers it counts.
+    must_cover: Position,
+    /// Whether anybody waits for a heartbeat.
+    pub wants_heartbeat: bool,
+    /// The last heartbeat's time, and its leader.
+    heartbeat: Option<(Time, String)>,
+    /// What a closing leader has offered, and when.
+    pub handover: Option<(Vec<u8>, Time)>,
+    /// Since then, whether a successor has shown itself, and if so, whether it has begun.
+    pub successor_has_begun: Option<bool>,
+    pub is_leading: bool,
+    pub error: Option<String>,
+    pub cutovers: BTreeMap<String, u64>,
+}
+
+impl Member {
+    pub fn new(
+        fleet: &Fleet,
+        budget: Arc<Budget>,
+        caches: Vec<Arc<Contents>>,
+        fingerprint: String,
+        max_lag: Duration,
+    ) -> Arc<Self> {
+        let (group, state, changed, stopping, has_ended) = Default::default();
+        let fleet = fleet.clone();
+        Arc::new(Self {
+            fleet,
+            budget,
+            caches,
+            max_lag,
+            fingerprint,
+            group,
+            state,
+            changed,
+            stopping,
+            has_ended,
+        })
+    }
+
+    pub(super) async fn run(self: &Arc<Self>, follower: impl Follower) {
+        let _ended = SetOnDrop(&self.has_ended);
+        let Some(identity) = until(self.stopped(), self.budget.identity.confirmed.wait()).await
+        else {
+            return;
+        };
+        let names: Vec<_> = self.caches.iter().map(|cache| cache.name()).collect();
+        let what =
+            format!("{:?}", (&self.budget.name, names, &self.fingerprint, micros(self.max_lag)));
+        let (origin, id) =
+            (self.budget.name.to_string(), xxh3_64_with_seed(what.as_bytes(), *identity));
+        let group = FollowGroup { origin, id, max_lag: self.max_lag };
+        // A node that syncs must know of the group before this node answers as one of it.
+        self.fleet.declare(|| Declaration::follow(self.group.get_or_init(|| group)));
+        let windows = until(self.stopped(), self.write_windows(id));
+        join(windows, leader::take_turns(self, id, follower)).await;
+    }
+
+    /// Ends when the node closes, or nobody needs this member any more.
+    pub(super) async fn stopped(&self) {
+        until(self.fleet.host.closing.wait(), self.stopping.wait()).await;
+    }
+
+    /// Ends once there has been a heartbeat, or a failure to lead.
+    pub async fn settled(&self) {
+        let is_settled = || {
+            let state = self.state.lock();
+            (state.heartbeat.is_some() || state.error.is_some()).then_some(())
+        };
+        let patience = self.max_lag.min(Duration::from_secs(5)) + self.fleet.presence.liveness();
+        let given_up = until(sleep(patience), self.budget.identity.failed.wait());
+        until(given_up, when(&self.changed, is_settled)).await;
+    }
+
+    /// Starts to write a message. If it is lost, time makes up for it.
+    pub(super) fn send(&self, message: FollowMessage) {
+        drop(self.fleet.writer.write(&self.budget.name, Change::Follow(message)));
+    }
+
+    async fn write_windows(&self, group: u64) {
+        let Fleet { host, presence, store_clock, writer, .. } = &self.fleet;
+        loop {
+            presence.attached().await;
+            // Members take different times, so that usually only one writes.
+            let margin =
+                (micros(self.max_lag) as f64 * (0.05 + 0.1 * host.random.fraction())) as u64;
+            let (changed, until_then) = (self.changed.notified(), self.state.lock().until);
+            if host.clock.now() + margin < until_then {
+                until(changed, host.clock.sleep_until(until_then - margin)).await;
+                continue;
+            }
+            // Values in other caches may have been built from what the caches held until now.
+            for cache in self.caches.iter().filter(|_| until_then > 0) {
+                let family = TagId::of_family(cache.name().as_bytes());
+                drop(writer.write(cache.name(), Change::MarkFamily(family)));
+            }
+            self.send(FollowMessage::Window { group, time: store_clock.now().as_microsecond() });
+            let moved =
+                when(&self.changed, || (self.state.lock().until != until_then).then_some(()));
+            until(sleep(presence.liveness() / 6), moved).await;
+        }
+    }
+
+    pub(super) fn hear(&self, at: Position, message: &FollowMessage) {
+        let (state, now) = (&mut *self.state.lock(), self.fleet.host.clock.now());
+        let own = self.group.get().map(|group| group.id);
+        let max_lag = micros(self.max_lag);
+        let on_own_clock = |time: i64| {
+            let time = Timestamp::from_microsecond(time).unwrap_or_default();
+            self.fleet.store_clock.offset().window(time).first.min(now)
+        };
+        // Less than a fifth is too little to go back to, and too little to stay with.
+        let is_ample = |until: Time| until > now + max_lag / 5;
+        match message {
+            FollowMessage::Sync { .. } => {
+                if now >= state.until {
+                    state.must_cover = at;
+                }
+                state.wants_heartbeat = true;
+            }
+            FollowMessage::Heartbeat { group, time, covers, leader } if Some(*group) == own => {
+                let (time, until) = (on_own_clock(*time), on_own_clock(*time) + max_lag);
+                let is_better =
+                    if state.window.is_some() { is_ample(until) } else { until > state.until };
+                if covers.has_reached(state.must_cover) {
+                    state.heartbeat = Some((time, leader.clone()));
+                    if is_better {
+                        self.allow(state, until, None);
+                    }
+                }
+            }
+            FollowMessage::Window { group, time } if Some(*group) == own => {
+                if !is_ample(state.until) {
+                    self.allow(state, on_own_clock(*time) + max_lag, Some(at.index));
+                }
+                state.wants_heartbeat = true;
+            }
+            FollowMessage::Handover { group, position } if Some(*group) == own => {
+                (state.handover, state.successor_has_begun) = (Some((position.clone(), now)), None);
+            }
+            FollowMessage::Successor { group, has_begun } if Some(*group) == own => {
+                state.successor_has_begun = Some(*has_begun);
+                state.handover.take_if(|_| *has_begun);
+            }
+            _ => return,
+        }
+        self.changed.notify_waiters();
+    }
+
+    pub(super) fn reset(&self, at: Position) {
+        let state = &mut *self.state.lock();
+        (state.must_cover, state.wants_heartbeat) = (at, true);
+        self.allow(state, 0, state.window);
+        self.changed.notify_waiters();
+    }
+
+    fn allow(&self, state: &mut MemberState, until: Time, window: Option<u64>) {
+        let origin = &*self.budget.name;
+        if state.heartbeat.is_some() && state.window.is_none() && window.is_some() {
+            tracing::warn!(origin, "following is behind, so values are kept only for max_lag");
+        }
+        (state.until, state.window) = (until, window);
+        self.caches.iter().for_each(|cache| cache.allow_until(until, window));
+    }
+
+    pub fn status(&self) -> FollowStatus {
+        let (state, now) = (self.state.lock(), self.fleet.host.clock.now());
+        let behind = state.window.is_some() || now >= state.until;
+        let heartbeat = state.heartbeat.as_ref();
+        FollowStatus {
+            origin: self.budget.name.to_string(),
+            leading: state.is_leading,
+            leader: heartbeat.filter(|_| !behind).map(|(_, leader)| leader.clone()),
+            lag_seconds: heartbeat.map(|(time, _)| now.saturating_sub(*time) as f64 / 1e6),
+            behind,
+            error: state.error.clone().filter(|_| behind),
+            cutovers: state.cutovers.clone(),
+        }
+    }
+}
+
+struct SetOnDrop<'a>(&'a Latch);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.set();
+    }
+}
+
+/// How following one origin stands, as one node sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FollowStatus {
+    /// The origin's name.
+    pub origin: String,
+    /// Whether this node leads.
+    pub leading: bool,
+    /// The host and process of the node that leads, unless following is behind.
+    pub leader: Option<String>,
+    /// The age of the last heartbeat: all earlier commits have been invalidated. Heartbeats come five times
+    /// in each `max_lag`, and at least once a second.
+    pub lag_seconds: Option<f64>,
+    /// Whether heartbeats are overdue, so that values are kept only for `max_lag`, and filters are off.
+    pub behind: bool,
+    /// While it is behind, why this node last failed to lead.
+    pub error: Option<String>,
+    /// The cutovers that this node has made as the leader, by cause.
+    pub cutovers: BTreeMap<String, u64>,
+}

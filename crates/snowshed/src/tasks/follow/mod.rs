@@ -1,0 +1,93 @@
+//! Following an origin's own log of changes. The nodes that follow one database for the same caches are a
+//! group. Its leader runs the [`Follower`], which writes ordinary invalidations.
+//!
+//! A followed cache answers only for `max_lag` after the time in one of two kinds of record. A **heartbeat**
+//! says that all earlier commits have been invalidated. While none comes, members write **windows**, and serve
+//! only what was loaded after the last. So whatever fails, nothing is served that lags by more.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `member` | One node's part in one group: how long its caches may answer |
+//! | `leader` | Elections, handovers, and what the follower is given |
+//! | `sync` | Waits until every group of an origin has caught up |
+
+mod leader;
+mod member;
+mod sync;
+
+use std::sync::Arc;
+
+pub use self::leader::{Follower, Lead, Start, SyncPoint};
+pub use self::member::FollowStatus;
+pub(crate) use self::member::Member;
+use self::sync::Syncs;
+use crate::base::{Error, Registry};
+use crate::fleet::{Declaration, Fleet, FollowListener, FollowMessage};
+use crate::store::Position;
+
+/// All of a node's following.
+pub(crate) struct Followers {
+    fleet: Fleet,
+    /// By origin.
+    members: Registry<Member>,
+    syncs: Syncs,
+}
+
+impl Followers {
+    pub fn new(fleet: &Fleet) -> Arc<Self> {
+        let members = Registry::default();
+        let followers = Arc::new(Self { fleet: fleet.clone(), members, syncs: Syncs::new(fleet) });
+        let listener: Arc<dyn FollowListener> = followers.clone();
+        fleet.log.set_follow_listener(Arc::downgrade(&listener));
+        followers
+    }
+
+    pub fn start(self: &Arc<Self>, member: &Arc<Member>, follower: impl Follower) {
+        self.fleet.log.between_records(|progress| {
+            member.reset(progress.at);
+            self.members.add(&member.budget.name, member);
+        });
+        // The task keeps this listener for as long as it hands over.
+        let (listener, member) = (self.clone(), member.clone());
+        self.fleet.host.spawn(async move {
+            member.run(follower).await;
+            drop(listener);
+        });
+    }
+
+    pub fn members(&self) -> Vec<Arc<Member>> {
+        self.members.all()
+    }
+
+    pub async fn sync(&self, origin: Option<&str>) -> Result<(), Error> {
+        self.syncs.sync(origin, &self.members()).await
+    }
+}
+
+impl FollowListener for Followers {
+    fn hear(&self, origin: &str, at: Position, message: &FollowMessage) {
+        let members =
+            if origin == ALL_ORIGINS { self.members() } else { self.members.named(origin) };
+        members.iter().for_each(|member| member.hear(at, message));
+        self.syncs.hear(origin, at, message);
+    }
+
+    fn reset(&self, at: Position) {
+        self.members().iter().for_each(|member| member.reset(at));
+        self.syncs.reset();
+    }
+
+    fn declarations(&self) -> Vec<Declaration> {
+        self.members()
+            .iter()
+            .filter_map(|member| member.group.get().map(Declaration::follow))
+            .collect()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.members().iter().all(|member| member.has_ended.is_set())
+    }
+}
+
+/// Stands in a message for the name of every origin.
+const ALL_ORIGINS: &str = "";

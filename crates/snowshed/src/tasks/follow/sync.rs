@@ -1,0 +1,103 @@
+//! Waits until no node can answer from before the commits that have returned so far. For each group that is
+//! when a heartbeat covers this node's request, or when all that the group was allowed to serve has run out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{ALL_ORIGINS, Member};
+use crate::base::{Error, Time, micros, until, when};
+use crate::fleet::{Change, Fleet, FollowGroup, FollowMessage};
+use crate::store::Position;
+
+pub(super) struct Syncs {
+    fleet: Fleet,
+    requests: AtomicU64,
+    heard: Mutex<Heard>,
+    changed: Notify,
+}
+
+/// What this node has heard since it last had a gap in the log.
+#[derive(Default)]
+struct Heard {
+    since: Time,
+    /// For each origin, the number and the place of this node's last request.
+    requests: BTreeMap<String, (u64, Position)>,
+    groups: BTreeMap<u64, HeardOfGroup>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct HeardOfGroup {
+    /// When its last heartbeat or window came.
+    allowed: Time,
+    covered: Position,
+}
+
+impl Syncs {
+    pub fn new(fleet: &Fleet) -> Self {
+        let (requests, heard, changed) = Default::default();
+        Self { fleet: fleet.clone(), requests, heard, changed }
+    }
+
+    pub fn hear(&self, origin: &str, at: Position, message: &FollowMessage) {
+        let (heard, now) = (&mut *self.heard.lock(), self.fleet.host.clock.now());
+        match *message {
+            FollowMessage::Sync { node, number } if node == self.fleet.node => {
+                let last = heard.requests.entry(origin.into()).or_default();
+                *last = (number.max(last.0), at);
+            }
+            FollowMessage::Heartbeat { group, covers, .. } => {
+                let group = heard.groups.entry(group).or_default();
+                group.allowed = now;
+                if !group.covered.has_reached(covers) {
+                    group.covered = covers;
+                }
+            }
+            FollowMessage::Window { group, .. } => {
+                heard.groups.entry(group).or_default().allowed = now
+            }
+            _ => return,
+        }
+        self.changed.notify_waiters();
+    }
+
+    pub fn reset(&self) {
+        *self.heard.lock() = Heard { since: self.fleet.host.clock.now(), ..Heard::default() };
+    }
+
+    pub async fn sync(&self, origin: Option<&str>, members: &[Arc<Member>]) -> Result<(), Error> {
+        let Fleet { node, host, presence, writer, catalog, .. } = &self.fleet;
+        let (name, started) = (origin.unwrap_or(ALL_ORIGINS), host.clock.now());
+        // The answers come through the log, which only a node with presence reads.
+        presence.want();
+        presence.wait_out_lapse().await;
+
+        let number = self.requests.fetch_add(1, Relaxed) + 1;
+        writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
+        let (written, groups) = (host.clock.now(), catalog.groups(origin));
+        let is_own = |member: &Arc<Member>| *member.budget.name == *name;
+        if origin.is_some() && groups.is_empty() && !members.iter().any(is_own) {
+            return Err(Error::invalid(format_args!("no node follows the origin {name:.140?}")));
+        }
+
+        let request =
+            self.heard.lock().requests.get(name).filter(|it| it.0 >= number).map(|it| it.1);
+        let is_done = |group: &FollowGroup| {
+            let (heard, request) = (self.heard.lock(), request?);
+            let of_group = heard.groups.get(&group.id).copied().unwrap_or_default();
+            let has_no_members =
+                of_group.allowed.max(heard.since) + micros(group.max_lag) < started;
+            (has_no_members || of_group.covered.has_reached(request)).then_some(())
+        };
+        let wait = async |group: &FollowGroup| {
+            let run_out = host.clock.sleep_until(written + micros(group.max_lag));
+            until(run_out, when(&self.changed, || is_done(group))).await;
+        };
+        join_all(groups.iter().map(wait)).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Following, with a follower that reads a log in memory.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use snowshed::{BoxError, Error, Filter, Follow, FollowStatus, Follower, Lead, Shed, Start};
+use tokio::time::{Instant, sleep};
+
+use crate::fleet::*;
+
+const MAX_LAG: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// The keys that have been written, in order.
+#[derive(Clone, Default)]
+struct ChangeLog {
+    keys: Arc<Mutex<Vec<String>>>,
+    is_stuck: Arc<AtomicBool>,
+    is_broken: Arc<AtomicBool>,
+    opened: Arc<AtomicUsize>,
+}
+
+impl Follower for ChangeLog {
+    async fn lead(&self, lead: &Lead) -> Result<Infallible, BoxError> {
+        let resumed = lead.handover().map(|bytes| usize::from_le_bytes(bytes.try_into().unwrap()));
+        let mut read = resumed.unwrap_or(self.keys.lock().len());
+        let check = || if self.is_broken.load(SeqCst) { Err("the log is broken") } else { Ok(()) };
+        check()?;
+        self.opened.fetch_add(1, SeqCst);
+        lead.begin(if resumed.is_some() { Start::Resumed } else { Start::Fresh }).await?;
+        loop {
+            sleep(millis(5)).await;
+            check()?;
+            if self.is_stuck.load(SeqCst) {
+                continue;
+            }
+            let point = lead.next_sync().now_or_never();
+            let keys: Vec<_> =
+                self.keys.lock()[read..].iter().map(|key| key.clone().into()).collect();
+            read += keys.len();
+            lead.invalidate("rows", keys).await?;
+            lead.offer_handover(read.to_le_bytes().into());
+            if let Some(point) = point {
+                lead.synced(point).await?;
+            }
+        }
+    }
+}
+
+struct Followed {
+    fleet: Fleet,
+    log: ChangeLog,
+}
+
+impl Followed {
+    fn new() -> Self {
+        Self { fleet: Fleet::new(), log: ChangeLog::default() }
+    }
+
+    async fn node_with(
+        &self,
+        fingerprint: &str,
+        set: impl FnOnce(Settings) -> Settings,
+    ) -> (Shed, Rows) {
+        let shed = self.fleet.shed();
+        let origin = shed.origin("db").build();
+        let rows = in_batches(set(shed.cache("rows").origin(&origin)), &self.fleet.origin);
+        shed.follow(Follow::new(&origin, fingerprint).cache(&rows), self.log.clone());
+        let rows = ready(&shed, rows).await;
+        (shed, rows)
+    }
+
+    async fn node(&self) -> (Shed, Rows) {
+        self.node_with("", |rows| rows).await
+    }
+
+    fn write(&self, key: &str, value: impl ToString) {
+        self.fleet.origin.set(key, value);
+        self.log.keys.lock().push(key.into());
+    }
+}
+
+fn status(shed: &Shed) -> FollowStatus {
+    shed.status().following.remove(0)
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_node_leads_and_a_sync_on_any_node_shows_earlier_commits_at_once() {
+    let it = Followed::new();
+    let nodes = [it.node().await, it.node().await];
+    let stranger = it.fleet.shed();
+    for (value, shed) in [&nodes[0].0, &nodes[1].0, &stranger].into_iter().enumerate() {
+        tokio::join!(read(&nodes[0].1, "k"), read(&nodes[1].1, "k"));
+        it.write("k", value);
+        let started = Instant::now();
+        shed.sync_origin("db").await.unwrap();
+        assert!(started.elapsed() < millis(20));
+        for (_, rows) in &nodes {
+            assert_eq!(read(rows, "k").await, value.to_string());
+        }
+    }
+    sleep(seconds(60)).await;
+    read(&nodes[1].1, "k").await;
+    assert_eq!((it.log.opened.load(SeqCst), it.fleet.origin.loads("k")), (1, 4));
+    assert_eq!(nodes.each_ref().map(|(shed, _)| status(shed).leading), [true, false]);
+    assert!(matches!(stranger.sync_origin("other").await, Err(Error::Invalid(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_the_log_is_stuck_or_broken_nothing_lags_by_more_and_the_origin_is_spared() {
+    for is_broken in [false, true] {
+        let it = Followed::new();
+        let origin = it.fleet.origin.clone();
+        let filter = || -> Filter<String> {
+            let origin = origin.clone();
+            Filter::new(move |scan: snowshed::Scan<String>, _| {
+                origin.keys().iter().for_each(|key| scan.add(key));
+                async { Ok::<_, BoxError>(()) }
+            })
+        };
+        let nodes = [
+            it.node_with("", |rows| rows.filter(filter())).await,
+            it.node_with("", |rows| rows.filter(filter())).await,
+        ];
+        let fault = if is_broken { &it.log.is_broken } else { &it.log.is_stuck };
+        it.write("k", 0);
+        nodes[0].0.sync().await.unwrap();
+        fault.store(true, SeqCst);
+        it.fleet.origin.reset_counts();
+
+        // A tick is 100 ms.
+        for tick in 1..300 {
+            it.write("k", tick);
+            it.write(&format!("new{tick}"), "row");
+            for (_, rows) in &nodes {
+                assert!(read(rows, "k").await.parse::<i32>().unwrap() >= tick - 50);
+                for new in (tick - 60..tick - 50).filter(|new| *new > 0) {
+                    assert_eq!(read(rows, &format!("new{new}")).await, "row");
+                }
+            }
+            sleep(millis(100)).await;
+        }
+        assert!(it.fleet.origin.loads("k") <= 10, "{}", it.fleet.origin.loads("k"));
+        let behind = status(&nodes[1].0);
+        assert!(behind.behind && behind.error.is_some() == is_broken, "{behind:?}");
+
+        it.write("k", "synced");
+        let started = Instant::now();
+        nodes[0].0.sync().await.unwrap();
+        assert!(started.elapsed() < MAX_LAG + millis(50));
+        assert_eq!(read(&nodes[1].1, "k").await, "synced");
+
+        it.write("k", "last");
+        fault.store(false, SeqCst);
+        sleep(seconds(6)).await;
+        assert!(nodes.iter().all(|(shed, _)| !status(shed).behind));
+        assert_eq!(read(&nodes[1].1, "k").await, "last");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_was_built_from_a_followed_row_lags_no_more_than_the_row() {
+    let it = Followed::new();
+    let (shed, rows) = it.node().await;
+    let pages = shed.cache::<String, String>("pages").build(move |key| {
+        let rows = rows.clone();
+        async move { try_read(&rows, &key).await }
+    });
+    it.log.is_stuck.store(true, SeqCst);
+    for value in ["a", "b", "c"] {
+        read(&pages, "k").await;
+        it.write("k", value);
+        sleep(MAX_LAG).await;
+        assert_eq!(read(&pages, "k").await, value);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rolling_restart_misses_nothing_and_loads_nothing_else() {
+    let it = Followed::new();
+    let mut nodes = vec![it.node().await, it.node().await];
+    it.write("quiet", "row");
+    nodes[0].0.sync().await.unwrap();
+    for round in 0..4 {
+        tokio::join!(read(&nodes[1].1, "k"), read(&nodes[1].1, "quiet"));
+        let (leaving, _rows) = nodes.remove(0);
+        let write = async { it.write("k", round) };
+        tokio::join!(leaving.close(), write);
+        nodes.push(it.node().await);
+        nodes[1].0.sync().await.unwrap();
+        assert_eq!(read(&nodes[0].1, "k").await, round.to_string());
+        assert!(nodes.iter().all(|(shed, _)| status(shed).cutovers.is_empty()));
+    }
+    assert_eq!((it.log.opened.load(SeqCst), it.fleet.origin.loads("quiet")), (5, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_config_has_a_leader_and_one_that_is_gone_delays_no_sync_for_long() {
+    let it = Followed::new();
+    let (old, new) =
+        (it.node_with("old", |rows| rows).await, it.node_with("new", |rows| rows).await);
+    assert!(status(&old.0).leading && status(&new.0).leading);
+    old.0.close().await;
+    sleep(MAX_LAG + seconds(1)).await;
+    let started = Instant::now();
+    new.0.sync().await.unwrap();
+    assert!(started.elapsed() < millis(20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn following_resumes_after_the_store_is_flushed() {
+    let it = Followed::new();
+    let nodes = [it.node().await, it.node().await];
+    it.fleet.store.flush();
+    sleep(seconds(10)).await;
+    read(&nodes[1].1, "k").await;
+    it.write("k", "new");
+    sleep(millis(20)).await;
+    assert_eq!(read(&nodes[1].1, "k").await, "new");
+    assert!(nodes.iter().all(|(shed, _)| !status(shed).behind));
+}
