@@ -21,6 +21,8 @@ const KEYS_PER_CHANGE: usize = 500;
 const CHANGES_AT_ONCE: usize = 200;
 /// Keys that may wait for the store. Past this, a call fails at once.
 const MAX_QUEUED: usize = 1_000_000;
+/// How many epochs in a row may end under one invalidation before it fails.
+const EPOCHS_TRIED: usize = 3;
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Writer {
@@ -48,7 +50,7 @@ impl Writer {
     /// An invalidation or a purge, from its start to its success.
     async fn publish(&self, changes: &[(String, Change)], turn: Turn<Self>) -> Result<(), Error> {
         let mut turn = Some(turn);
-        loop {
+        for _ in 0..EPOCHS_TRIED {
             let receipt = self.keep_trying(|| self.append(changes)).await?;
             // The next batch can be written while this one waits.
             drop(turn.take());
@@ -64,6 +66,7 @@ impl Writer {
                 return Ok(());
             }
         }
+        Err(Error::store("it keeps losing its data, as it does when it evicts keys of any kind"))
     }
 
     /// The first steps of [`Writer::publish`].

@@ -149,3 +149,20 @@ async fn every_invalidation_wakes_those_who_wait_for_another_nodes_load() {
     // Whichever of the two took the second lease is held; the other must not sleep that lease out.
     assert!(reads[1].is_finished() != reads[2].is_finished() && started.elapsed() < seconds(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn while_the_store_keeps_losing_its_data_an_invalidation_fails_and_is_retried() {
+    let fleet = Fleet::new();
+    let (shed, rows) = fleet.batching(|rows| rows).await;
+    let mut invalidation = std::pin::pin!(rows.invalidate("k"));
+    let outcome = loop {
+        fleet.store.flush();
+        if let Ok(outcome) = tokio::time::timeout(seconds(1), &mut invalidation).await {
+            break outcome;
+        }
+    };
+    assert!(outcome.unwrap_err().to_string().contains("keeps losing its data"));
+    assert_eq!(shed.status().pending_invalidations, 1);
+    tokio::time::sleep(3 * LIVENESS).await;
+    assert_eq!(shed.status().pending_invalidations, 0);
+}
