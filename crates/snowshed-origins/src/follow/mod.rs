@@ -4,5 +4,7 @@
 #![allow(dead_code)]
 
 pub(crate) mod change;
+#[cfg(test)]
+pub(crate) mod probe;
 pub(crate) mod rules;
 pub(crate) mod stream;

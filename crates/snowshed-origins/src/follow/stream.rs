@@ -5,8 +5,10 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::time::timeout;
 
 use super::change::{Event, TableId};
 use crate::Error;
@@ -68,4 +70,12 @@ pub(crate) struct Batch {
     pub(crate) events: Vec<Event>,
     /// What another node needs in order to go on after these events.
     pub(crate) position: Vec<u8>,
+}
+
+/// The result of a question to the database, unless the connection falls silent.
+pub(crate) async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout(limit, work).await.map_err(|_| Error::lost(format_args!("no answer in {limit:?}")))?
 }

@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, through prepared statements with a placeholder for each key.
 
 mod backend;
+mod log;
 mod server;
 mod standing;
 mod url;
@@ -15,6 +16,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn, DriverError};
 
 use self::backend::Backend;
+use self::standing::ReplicaSigns;
 pub(crate) use self::url::open;
 use super::replicas::Standing;
 use super::row::{Row, Scalar};
@@ -35,8 +37,7 @@ struct Session {
     /// Which of the columns that may be MariaDB's `JSON` are, by schema, table and name.
     json: HashMap<[String; 3], Scalar>,
     idle: bool,
-    /// How many of the questions that show a replica the server has refused.
-    refused_signs: usize,
+    signs: ReplicaSigns,
 }
 
 impl Connection for Session {
@@ -110,15 +111,7 @@ impl Connection for Session {
     }
 
     fn execute(&mut self, script: Arc<str>) -> Pending<'_, Vec<String>> {
-        Box::pin(async move {
-            let mut result = self.conn.query_iter(&*script).await?;
-            let mut column = Vec::new();
-            while !result.is_empty() {
-                result.for_each(|row| column.extend(row.get_opt(0).and_then(Result::ok))).await?;
-            }
-            result.drop_result().await?;
-            Ok(column)
-        })
+        Box::pin(async move { first_column(&mut self.conn, &script).await })
     }
 
     fn standing(&mut self) -> Pending<'_, Standing> {
@@ -126,7 +119,7 @@ impl Connection for Session {
     }
 
     fn is_replica(&mut self) -> Pending<'_, bool> {
-        Box::pin(self.shows_a_sign_of_a_replica())
+        Box::pin(self.signs.any_shows(&mut self.conn))
     }
 
     fn is_idle(&self) -> bool {
@@ -151,7 +144,7 @@ impl Session {
             offset: None,
             json: HashMap::default(),
             idle: true,
-            refused_signs: 0,
+            signs: ReplicaSigns::default(),
         }
     }
 
@@ -195,6 +188,17 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Runs plain statements, and returns the first column of their rows.
+async fn first_column(conn: &mut Conn, script: &str) -> Result<Vec<String>, Error> {
+    let mut result = conn.query_iter(script).await?;
+    let mut column = Vec::new();
+    while !result.is_empty() {
+        result.for_each(|row| column.extend(row.get_opt(0).and_then(Result::ok))).await?;
+    }
+    result.drop_result().await?;
+    Ok(column)
 }
 
 /// Whether a collation ignores case, and what else it may ignore.

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use super::backend::{self, Backend};
 use super::{Session, zone};
 use crate::Error;
+use crate::follow::stream::ChangeLog;
 use crate::hosts::{Host, Hosts};
 use crate::sql::{Access, Connection, Driver, Pending, identity};
 use crate::tls::{Mode, Tls};
@@ -24,7 +25,7 @@ const SETUP: &str = "SET NAMES utf8mb4 /*M!100318 , in_predicate_conversion_thre
 const ANY_NAME: &str = "NotValidForName";
 
 pub(super) struct Server {
-    hosts: Hosts,
+    pub(super) hosts: Hosts,
     options: OptsBuilder,
     tls: Tls,
     /// Whether each host is known to lack TLS. A server counts each failed attempt against us.
@@ -41,6 +42,10 @@ impl Driver for Server {
             let backend = Backend::of(&mut conn).await?;
             Ok(Box::new(Session::new(conn, backend, zone)) as _)
         })
+    }
+
+    fn change_log(self: Arc<Self>) -> Result<Arc<dyn ChangeLog>, Error> {
+        Ok(Arc::new(self))
     }
 
     fn schema_query(&self) -> &'static str {
@@ -68,7 +73,7 @@ impl Server {
         Self { hosts: Hosts::new(hosts), options, tls, lacks_tls, zone: OnceCell::new_with(zone) }
     }
 
-    async fn sign_in(&self, host: usize) -> Result<Conn, Error> {
+    pub(super) async fn sign_in(&self, host: usize) -> Result<Conn, Error> {
         let Host { name, port } = &self.hosts.list[host];
         let options = self.options.clone().ip_or_hostname(name).tcp_port(*port);
         let optional = self.tls.mode == Mode::Prefer;

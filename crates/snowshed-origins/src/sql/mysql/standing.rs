@@ -1,11 +1,11 @@
 //! Whether a MySQL or MariaDB server is a replica, and which transactions it has.
 
+use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::Session;
+use super::{Session, first_column};
 use crate::Error;
 use crate::error::{Fault, bail};
-use crate::sql::Connection;
 use crate::sql::replicas::{Position, Standing};
 
 /// A row from any of these marks a replica. The user's rights and the server's make decide which is
@@ -37,20 +37,26 @@ pub(super) const GTID_STEPS: &str = "SET PERSIST enforce_gtid_consistency = ON; 
     SET PERSIST gtid_mode = OFF_PERMISSIVE; SET PERSIST gtid_mode = ON_PERMISSIVE; \
     SET PERSIST gtid_mode = ON;";
 
-impl Session {
-    pub(super) async fn shows_a_sign_of_a_replica(&mut self) -> Result<bool, Error> {
-        while let Some(&question) = SIGNS.get(self.refused_signs) {
-            match self.execute(question.into()).await {
+/// Remembers how many of the [`SIGNS`] a connection has been refused.
+#[derive(Default)]
+pub(super) struct ReplicaSigns(usize);
+
+impl ReplicaSigns {
+    pub(super) async fn any_shows(&mut self, conn: &mut Conn) -> Result<bool, Error> {
+        while let Some(question) = SIGNS.get(self.0) {
+            match first_column(conn, question).await {
                 Ok(rows) => return Ok(!rows.is_empty()),
                 Err(error) if error.fault == Fault::Lost => return Err(error),
-                Err(_) => self.refused_signs += 1,
+                Err(_) => self.0 += 1,
             }
         }
         Ok(false)
     }
+}
 
+impl Session {
     pub(super) async fn ask_for_standing(&mut self) -> Result<Standing, Error> {
-        let is_replica = self.shows_a_sign_of_a_replica().await?;
+        let is_replica = self.signs.any_shows(&mut self.conn).await?;
         let answer: Option<(bool, String, String, Option<String>)> =
             self.conn.query_first(STANDING).await?;
         let Some((has_gtids, session, logged, applied)) = answer else {
@@ -80,7 +86,7 @@ fn mariadb_position(text: &str) -> Option<Position> {
 }
 
 /// Reads `UUID:1-5:7:TAG:1-2,…`. A tag begins a line of its own, named `UUID:TAG`.
-pub(super) fn mysql_position(text: &str) -> Option<Position> {
+fn mysql_position(text: &str) -> Option<Position> {
     let mut position = Position::default();
     for set in text.split_terminator(',') {
         let mut parts = set.trim().split(':');

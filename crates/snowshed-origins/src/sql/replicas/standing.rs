@@ -28,7 +28,7 @@ impl Position {
         self.0.entry(line.into()).or_default().push(numbers);
     }
 
-    pub(crate) fn has(&self, line: &str, numbers: &RangeInclusive<u64>) -> bool {
+    fn has(&self, line: &str, numbers: &RangeInclusive<u64>) -> bool {
         let mut own = self.0.get(line).into_iter().flatten();
         own.any(|own| own.contains(numbers.start()) && own.contains(numbers.end()))
     }

@@ -1,11 +1,12 @@
 //! SQLite. Queries run on tokio's blocking threads, on connections that can't write.
 
+mod log;
 mod operand;
 mod values;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
@@ -21,6 +22,7 @@ use super::{
 };
 use crate::KeyPart;
 use crate::error::{Fault, bail};
+use crate::follow::stream::ChangeLog;
 use crate::{Error, Kind};
 
 /// How long a query waits for a writer's lock.
@@ -38,38 +40,11 @@ struct File {
 
 impl Driver for File {
     fn connect(self: Arc<Self>, access: Access) -> Pending<'static, Box<dyn Connection>> {
-        Box::pin(blocking(move || {
-            let flags = match access {
-                Access::Read if !self.path.try_exists().map_err(Error::new)? => {
-                    bail!("there is no such file")
-                }
-                Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
-                Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
-            };
-            let inode = self.inode();
-            let sqlite = rusqlite::Connection::open_with_flags(
-                &self.path,
-                flags | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-            )?;
-            sqlite.busy_timeout(BUSY_TIMEOUT)?;
-            sqlite.set_prepared_statement_cache_capacity(64);
-            // Otherwise a misspelt name in double quotes is taken for a string.
-            sqlite.set_db_config(
-                rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML,
-                access == Access::Write,
-            )?;
-            sqlite.create_collation("caseless", |a, b| {
-                a.chars().map(KeyPart::fold_case).cmp(b.chars().map(KeyPart::fold_case))
-            })?;
-            operand::register(&sqlite, &self.zone)?;
-            let interrupt = Arc::new(sqlite.get_interrupt_handle());
-            Ok(Box::new(Handle {
-                file: self,
-                inode,
-                sqlite: Arc::new(Mutex::new(sqlite)),
-                interrupt,
-            }) as _)
-        }))
+        Box::pin(blocking(move || Ok(Box::new(self.open(access)?) as _)))
+    }
+
+    fn change_log(self: Arc<Self>) -> Result<Arc<dyn ChangeLog>, Error> {
+        Ok(Arc::new(self))
     }
 
     fn schema_query(&self) -> &'static str {
@@ -83,6 +58,44 @@ impl Driver for File {
 }
 
 impl File {
+    fn open(self: Arc<Self>, access: Access) -> Result<Handle, Error> {
+        let flags = match access {
+            Access::Read if !self.path.try_exists().map_err(Error::new)? => {
+                bail!("there is no such file")
+            }
+            Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
+            Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+        };
+        let inode = self.inode();
+        let sqlite = rusqlite::Connection::open_with_flags(
+            &self.path,
+            flags | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?;
+        sqlite.busy_timeout(BUSY_TIMEOUT)?;
+        sqlite.set_prepared_statement_cache_capacity(64);
+        // Otherwise a misspelt name in double quotes is taken for a string.
+        sqlite.set_db_config(
+            rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML,
+            access == Access::Write,
+        )?;
+        sqlite.create_collation("caseless", |a, b| {
+            a.chars().map(KeyPart::fold_case).cmp(b.chars().map(KeyPart::fold_case))
+        })?;
+        operand::register(&sqlite, &self.zone)?;
+        let interrupt = Arc::new(sqlite.get_interrupt_handle());
+        Ok(Handle {
+            file: self,
+            inode,
+            modified: Arc::default(),
+            sqlite: Arc::new(Mutex::new(sqlite)),
+            interrupt,
+        })
+    }
+
+    fn modified(&self) -> Option<SystemTime> {
+        self.path.metadata().and_then(|file| file.modified()).ok()
+    }
+
     /// What tells this file from one that is moved into its place. Elsewhere than on Unix, an open
     /// file can't be replaced.
     fn inode(&self) -> Option<u64> {
@@ -96,6 +109,8 @@ impl File {
 struct Handle {
     file: Arc<File>,
     inode: Option<u64>,
+    /// The file's time at the last piece of work.
+    modified: Arc<Mutex<Option<SystemTime>>>,
     sqlite: Arc<Mutex<rusqlite::Connection>>,
     interrupt: Arc<InterruptHandle>,
 }
@@ -106,11 +121,17 @@ impl Handle {
         work: impl FnOnce(&rusqlite::Connection, &TimeZone) -> Result<T, Error> + Send + 'static,
     ) -> Pending<'_, T> {
         let (sqlite, file, inode) = (self.sqlite.clone(), self.file.clone(), self.inode);
+        let last_modified = self.modified.clone();
         Box::pin(blocking(move || {
             if inode.is_some() && inode != file.inode() {
                 return Err(Error::with_fault(Fault::Lost, "the file was replaced"));
             }
-            work(&sqlite.lock(), &file.zone)
+            let (sqlite, modified) = (sqlite.lock(), file.modified());
+            // SQLite keeps its pages if a file that was copied over this one has had as many commits.
+            if std::mem::replace(&mut *last_modified.lock(), modified) != modified {
+                sqlite.release_memory()?;
+            }
+            work(&sqlite, &file.zone)
         }))
     }
 }

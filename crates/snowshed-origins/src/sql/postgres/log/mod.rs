@@ -17,7 +17,6 @@ use std::time::Duration;
 
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
-use tokio::time::timeout;
 
 use self::decode::Decoder;
 use self::marker::Markers;
@@ -29,7 +28,7 @@ use super::wire::{Backend, Wire};
 use super::{Session, texts};
 use crate::error::bail;
 use crate::follow::change::TableId;
-use crate::follow::stream::{ChangeLog, Pending, Stream, Watched};
+use crate::follow::stream::{ChangeLog, Pending, Stream, Watched, within};
 use crate::sql::array;
 use crate::{CONNECT_TIMEOUT, Error};
 
@@ -174,13 +173,6 @@ fn columns<const N: usize>(row: Vec<String>) -> Result<[String; N], Error> {
 
 fn unexpected() -> Error {
     Error::new("the server's answer is not what PostgreSQL gives")
-}
-
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    timeout(limit, work).await.map_err(|_| Error::lost(format_args!("no answer in {limit:?}")))?
 }
 
 /// A table expression `watched (schema, name, place)`, where places count from 1.

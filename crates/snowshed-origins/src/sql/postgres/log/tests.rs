@@ -5,21 +5,15 @@ use std::time::Duration;
 
 use testkit::{Database, PgBouncer, Postgres, Proxy, eventually_async};
 
-use crate::follow::change::{Event, Logged, LoggedRow, TableId};
-use crate::follow::stream::{ChangeLog, Stream, Watched};
-use crate::{Error, Origin};
+use crate::Origin;
+use crate::follow::change::TableId;
+use crate::follow::probe::{Open, assert_says, log_at};
+use crate::follow::stream::{ChangeLog, Watched};
 
 struct Log {
     database: Database,
     log: std::sync::Arc<dyn ChangeLog>,
     watched: Watched,
-}
-
-/// An open stream, and where it has got to.
-struct Open {
-    stream: Stream,
-    markers: u64,
-    position: Vec<u8>,
 }
 
 impl Log {
@@ -42,8 +36,7 @@ impl Log {
     }
 
     async fn open(&self, resume: Option<&[u8]>) -> Open {
-        let stream = self.log.open(&self.watched, resume).await.unwrap();
-        Open { stream, markers: 0, position: Vec::new() }
+        Open::new(self.log.open(&self.watched, resume).await.unwrap())
     }
 
     async fn start(&self) -> Open {
@@ -65,62 +58,8 @@ impl Log {
     }
 }
 
-impl Open {
-    /// All that comes before a new marker, as text.
-    async fn sync(&mut self) -> Vec<String> {
-        self.markers += 1;
-        self.stream.control.mark(self.markers).await.unwrap();
-        let (mut seen, mut is_reached) = (Vec::new(), false);
-        while !is_reached {
-            let batch = self.stream.reader.next().await.unwrap();
-            for event in batch.events {
-                match event {
-                    Event::Marker(number) => is_reached = number == self.markers,
-                    Event::Table(table, cause) => {
-                        seen.push(format!("{} {}", table.name, cause.name()))
-                    }
-                    Event::Rows(rows) => seen.extend(rows.changes.iter().map(|change| {
-                        let [old, new] =
-                            [&change.old, &change.new].map(|row| show(row, &rows.columns));
-                        format!("{} {old} > {new}", rows.table.name)
-                    })),
-                }
-            }
-            self.position = batch.position;
-        }
-        seen
-    }
-
-    async fn failure(&mut self) -> Error {
-        loop {
-            if let Err(error) = self.stream.reader.next().await {
-                return error;
-            }
-        }
-    }
-}
-
-fn log_at(url: &str) -> std::sync::Arc<dyn ChangeLog> {
-    Origin::from_url(url).unwrap().database().unwrap().change_log().unwrap()
-}
-
 fn ids(names: &[&str]) -> BTreeSet<TableId> {
     names.iter().map(|name| TableId::new("public", *name)).collect()
-}
-
-fn show(row: &Option<LoggedRow>, columns: &[String]) -> String {
-    let Some(row) = row else { return "-".into() };
-    let cell = |(at, name)| match row.get(at) {
-        Logged::Text(text) => format!("{name}={:.10}", String::from_utf8_lossy(text)),
-        Logged::Null => format!("{name}=null"),
-        Logged::Unknown => format!("{name}=?"),
-    };
-    columns.iter().enumerate().map(cell).collect::<Vec<_>>().join(",")
-}
-
-#[track_caller]
-fn assert_says(text: &str, part: &str) {
-    assert!(text.contains(part), "{text} should say {part:?}");
 }
 
 const ONE_TABLE: &str =
