@@ -24,6 +24,8 @@ use crate::follow::stream::Watched;
 const QUERY: u8 = 2;
 const ROTATE: u8 = 4;
 pub(super) const FORMAT: u8 = 15;
+/// The format, and MariaDB's note that the rest is encrypted.
+const HEADERS: [u8; 2] = [FORMAT, 164];
 const COMMIT: u8 = 16;
 const TABLE_MAP: u8 = 19;
 const HEARTBEATS: [u8; 2] = [27, 41];
@@ -112,7 +114,8 @@ impl Decoder {
     pub(super) fn decode(&mut self, event: &LogEvent) -> Result<Option<(u64, Place)>, Error> {
         let (code, mut body) = (event.header().event_type_raw(), Bytes(event.data()));
         let mut started = None;
-        if !HEARTBEATS.contains(&code) {
+        // A stream that starts inside a file is still sent its headers, with their own places.
+        if !HEARTBEATS.contains(&code) && !HEADERS.contains(&code) {
             self.advance(event);
         }
         match code {
