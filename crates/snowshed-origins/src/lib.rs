@@ -52,6 +52,7 @@ mod verifier;
 use snowshed::{KeyPart, MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
 pub use error::Error;
+pub use follow::follower::{DatabaseFollower, FollowPlan, FollowedCache};
 pub use follow::rules::TableRule;
 pub use origin::{Kind, Origin, OriginSettings};
 pub use scheme::anchor_url;

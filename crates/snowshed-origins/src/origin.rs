@@ -159,6 +159,12 @@ impl Origin {
         self.database()?.zone_name().await
     }
 
+    /// The database at `url`, whose times are read as this one's are.
+    pub(crate) fn in_same_zone(&self, url: &str) -> Result<Self, Error> {
+        let database = open_database(url.trim(), self.database()?.zone.clone())?;
+        Ok(Self(Backend::Sql(Arc::new(database))))
+    }
+
     pub(crate) fn database(&self) -> Result<&Arc<Database>, Error> {
         match &self.0 {
             Backend::Sql(database) => Ok(database),

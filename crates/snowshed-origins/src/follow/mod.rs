@@ -1,10 +1,10 @@
-//! Following a database: a [`stream`] reads its log, rules turn the [`change`]d rows into keys, and
-//! the follower gives those to the fleet.
-
-#![allow(dead_code)]
+//! Following a database: a [`stream`] reads its log, [`rules`] turn the [`change`]d rows into keys, and
+//! the [`follower`] gives those to the fleet, during its [`term`] as leader.
 
 pub(crate) mod change;
 #[cfg(test)]
 pub(crate) mod probe;
+pub(crate) mod follower;
 pub(crate) mod rules;
 pub(crate) mod stream;
+mod term;

@@ -76,7 +76,6 @@ impl Database {
         self.pool.run(Access::Read, &call, move |connection| driver.identify(connection)).await
     }
 
-    #[allow(dead_code)]
     pub(crate) fn change_log(&self) -> Result<Arc<dyn ChangeLog>, Error> {
         self.driver.clone().change_log()
     }

@@ -22,7 +22,6 @@ use std::sync::Arc;
 
 use snowshed::Call;
 
-#[allow(unused_imports)]
 pub(crate) use self::effects::{Effects, Pending};
 pub use self::explain::TableRule;
 use self::route::Route;
