@@ -25,6 +25,22 @@ groups:
         annotations:
           summary: "Invalidations are slow; the writers' logs name the node that they wait for"
 
+      - alert: SnowshedFollowingBehind
+        expr: max by (job, origin) (snowshed_follow_behind) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Following {{ $labels.origin }} is behind, so values live only for max_lag; /status gives the cause"
+
+      - alert: SnowshedFollowingByCutovers
+        expr: sum by (job, origin, cause) (rate(snowshed_follow_cutovers_total[5m])) > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Writes to {{ $labels.origin }} keep cutting whole caches over ({{ $labels.cause }}); snowshed check shows the rules"
+
       - alert: SnowshedBreakerOpen
         expr: max by (job, origin) (snowshed_origin_breaker_open) == 1
         for: 1m

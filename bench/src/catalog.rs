@@ -85,6 +85,10 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "churn" "Reads during heavy invalidation" |_| server::noise::churn();
     Default "writers [BINARY]" "A writer on each of 64 servers, beside another release if given"
         server::writers::run;
+    Default "follow" "From a commit in PostgreSQL to three nodes, and a backlog" |_| library::follow::run();
+    Default "follow-sync" "SHED.SYNC on an idle fleet" |_| server::follow::sync();
+    Default "follow-log" "What setup adds to PostgreSQL's log" |_| library::follow::log_size();
+    Named "follow-huge [MILLIONS]" "Following a transaction of MILLIONS (10) of rows" server::follow::huge_transaction;
     Default "scheduled" "Three nodes across a scheduled cutover" |_| server::scheduled::run();
     Named "server-memory" "The server's memory for each entry" |_| server::memory::run();
     Named "purge-memory [MILLIONS]" "Memory while MILLIONS (10) of distinct tags are purged"

@@ -4,6 +4,7 @@ mod cache_aside;
 mod callers;
 pub mod cold;
 pub mod cutover;
+pub mod follow;
 pub mod invalidate;
 pub mod local;
 pub mod memory;

@@ -2,6 +2,7 @@
 
 pub mod claims;
 mod exchange;
+pub mod follow;
 pub mod http;
 pub mod memory;
 mod node;

@@ -51,6 +51,12 @@ impl Setup {
         Self { tables: self.tables + lines + "\n", ..self }
     }
 
+    /// With a `max_lag` so long that a sync can end only by a heartbeat.
+    pub fn following(self) -> Self {
+        let origin = "[origin.shop]\nfollow = true\nmax_lag = '10m'";
+        Self { tables: self.tables.replace("[origin.shop]", origin), ..self }
+    }
+
     pub fn memory(self, bytes: usize) -> Self {
         Self { server: format!("{}memory = '{bytes}B'\n", self.server), ..self }
     }

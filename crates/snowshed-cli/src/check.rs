@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use snowshed::{BoxError, Timestamp};
-use snowshed_origins::Kind;
-use snowshed_server::{CacheConfig, Config, Place, StoreConfig};
+use snowshed_origins::{Kind, TableRule};
+use snowshed_server::{CacheConfig, Config, FollowConfig, Place, StoreConfig};
 
 use crate::deadline::Deadline;
 use crate::output::{Output, counted, one_line, progress};
@@ -42,6 +42,11 @@ struct Check {
     ok: bool,
     detail: String,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    rules: Vec<TableRule>,
+    /// What must be run before this check can pass.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    sql: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     next_cutovers: Vec<String>,
 }
@@ -113,6 +118,10 @@ async fn origins(config: &Config, deadline: Deadline) -> Vec<Check> {
             checks.extend(try_cache(cache, deadline).await);
             bar.inc(1);
         }
+        if let Some(follow) = &table.follow {
+            bar.set_message(format!("origin.{}.follow", table.name));
+            checks.extend(try_following(&table.name, follow, deadline).await);
+        }
     }
     checks
 }
@@ -148,10 +157,40 @@ async fn try_cache(cache: &CacheConfig, deadline: Deadline) -> Vec<Check> {
     checks
 }
 
+async fn try_following(origin: &str, follow: &FollowConfig, deadline: Deadline) -> Vec<Check> {
+    let check = |subject, outcome| Check::new(subject, &follow.place, outcome);
+    let subject = format!("origin.{origin}.follow");
+    let plan = match deadline.run(follow.follower.check()).await {
+        Ok(plan) => plan,
+        Err(error) => {
+            // The SQL comes after an empty line.
+            let error = error.to_string();
+            let (cause, sql) = error.split_once("\n\n").unwrap_or((&error, ""));
+            return vec![Check { sql: sql.into(), ..check(subject, Err(cause.into())) }];
+        }
+    };
+    let caches = plan.caches.into_iter().map(|(name, rules)| {
+        let found = match rules.len() {
+            0 => "any write cuts it over".into(),
+            count => counted(count, "rule"),
+        };
+        Check { rules, ..check(format!("cache.{name}.follow"), Ok(found)) }
+    });
+    let log = Check { warnings: plan.advice, ..check(subject, Ok("its log can be read".into())) };
+    [log].into_iter().chain(caches).collect()
+}
+
 impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Check { subject, ok, detail, warnings, next_cutovers } in &self.checks {
+        for Check { subject, ok, detail, warnings, rules, sql, next_cutovers } in &self.checks {
             writeln!(f, "{} {subject}: {}", if *ok { "ok  " } else { "FAIL" }, one_line(detail))?;
+            for TableRule { table, rule, advice, .. } in rules {
+                writeln!(f, "     {}", one_line(&format!("{table}: {rule}")))?;
+                advice.iter().try_for_each(|text| writeln!(f, "       {}", one_line(text)))?;
+            }
+            sql.lines().try_for_each(|line| {
+                writeln!(f, "{}", format!("     {}", one_line(line)).trim_end())
+            })?;
             warnings.iter().try_for_each(|text| writeln!(f, "     warning: {}", one_line(text)))?;
             next_cutovers.iter().try_for_each(|instant| writeln!(f, "     next: {instant}"))?;
         }

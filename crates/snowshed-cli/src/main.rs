@@ -13,8 +13,10 @@ mod output;
 mod purge;
 mod remote;
 mod serve;
+mod setup;
 mod signals;
 mod status;
+mod sync;
 mod warm;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -40,6 +42,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Init(init::InitArgs),
+    Setup(setup::SetupArgs),
     Check(check::CheckArgs),
     Serve(serve::ServeArgs),
     Status(status::StatusArgs),
@@ -47,6 +50,7 @@ enum Command {
     Invalidate(invalidate::InvalidateArgs),
     Purge(purge::PurgeArgs),
     Cutover(cutover::CutoverArgs),
+    Sync(sync::SyncArgs),
     Drill(drill::DrillArgs),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(snowshed completions bash)")]
@@ -80,6 +84,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<(), BoxError> {
     match command {
         Command::Init(args) => block_on(init::run(args)),
+        Command::Setup(args) => block_on(setup::run(args)),
         Command::Check(args) => block_on(check::run(args)),
         Command::Serve(args) => serve::run(args),
         Command::Status(args) => block_on(status::run(args)),
@@ -87,6 +92,7 @@ fn run(command: Command) -> Result<(), BoxError> {
         Command::Invalidate(args) => block_on(invalidate::run(args)),
         Command::Purge(args) => block_on(purge::run(args)),
         Command::Cutover(args) => block_on(cutover::run(args)),
+        Command::Sync(args) => block_on(sync::run(args)),
         Command::Drill(args) => drill::run(args),
         Command::Completions { shell } => completions(shell),
     }

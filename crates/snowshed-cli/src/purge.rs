@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use snowshed::BoxError;
 use snowshed_server::NeededPermission;
@@ -57,7 +58,7 @@ async fn send(PurgeArgs { tags, remote, .. }: &PurgeArgs) -> Result<Receipt, Box
         return Err(format!("{tag:.80?} has a carriage return or a byte order mark").into());
     }
     let remote = remote.open(Some(NeededPermission { permission: "invalidate", cache: None }))?;
-    let reply = remote.post("/admin/purge", serde_json::to_vec(tags)?).await?;
+    let reply = remote.post("/admin/purge", serde_json::to_vec(tags)?, StatusCode::OK).await?;
     let receipt = serde_json::from_slice::<Receipt>(&reply).ok();
     let receipt = receipt.filter(|receipt| receipt.tags == tags.len());
     Ok(receipt.ok_or("the answer is not a snowshed node's receipt for these tags")?)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use snowshed::{BoxError, CacheStatus, OriginStatus, Status};
+use snowshed::{BoxError, CacheStatus, FollowStatus, OriginStatus, Status};
 
 use crate::output::{Output, counted, one_line};
 use crate::remote::RemoteArgs;
@@ -76,7 +76,15 @@ impl fmt::Display for StatusReport {
             ["CACHE", "READS", "SPARED", "FAILED", "ENTRIES", "PINS", "NEXT CUTOVER", "FILTER"];
         table(f, headings, status.caches.iter().map(cache_row))?;
         let headings = ["ORIGIN", "RUNNING", "QUEUED", "CALLS", "FAILURES", "MEAN CALL", "BREAKER"];
-        table(f, headings, status.origins.iter().map(origin_row))
+        table(f, headings, status.origins.iter().map(origin_row))?;
+        if !status.following.is_empty() {
+            let headings = ["FOLLOWED", "LAG", "LEADER", "CUTOVERS BY THIS NODE"];
+            table(f, headings, status.following.iter().map(follow_row))?;
+        }
+        let mut errors = status.following.iter().filter_map(|follow| follow.error.as_ref());
+        errors.try_for_each(|error| {
+            error.lines().try_for_each(|line| writeln!(f, "{}", one_line(line)))
+        })
     }
 }
 
@@ -112,6 +120,18 @@ fn origin_row(origin: &OriginStatus) -> [String; 7] {
         origin.failures.to_string(),
         or_dash(mean.map(|milliseconds| format!("{milliseconds:.1} ms"))),
         if origin.breaker_open { "OPEN" } else { "shut" }.into(),
+    ]
+}
+
+fn follow_row(follow: &FollowStatus) -> [String; 4] {
+    let lag = or_dash(follow.lag_seconds.map(|seconds| format!("{seconds:.1} s")));
+    let cutovers: Vec<_> =
+        follow.cutovers.iter().map(|(cause, count)| format!("{cause} {count}")).collect();
+    [
+        follow.origin.clone(),
+        if follow.behind { format!("{lag} BEHIND") } else { lag },
+        if follow.leading { "this node".into() } else { or_dash(follow.leader.as_ref()) },
+        cutovers.join(", "),
     ]
 }
 

@@ -37,6 +37,15 @@
  */
 
 /**
+ * @typedef {object} Following
+ * @property {string} origin
+ * @property {string | null} leader
+ * @property {number | null} lag_seconds
+ * @property {boolean} behind
+ * @property {string | null} error
+ */
+
+/**
  * @typedef {object} Report
  * @property {string} node
  * @property {string} version
@@ -50,6 +59,7 @@
  * @property {number} pending_invalidations
  * @property {CacheStatus[]} caches
  * @property {OriginStatus[]} origins
+ * @property {Following[]} following
  * @property {Record<string, string[]>} hot_keys
  */
 
@@ -253,6 +263,18 @@ function filterHealth(filter, now) {
 }
 
 /**
+ * @param {Following | undefined} following
+ * @returns {Content}
+ */
+function followingHealth(following) {
+  if (!following) return "–";
+  const { behind, error, lag_seconds: lag, leader } = following;
+  if (behind) return html("div", html("span.bad", "behind"), html("small.bad", error ?? ""));
+  const facts = html("small", `heartbeat ${span(lag ?? 0)} ago from ${leader}`);
+  return html("div", html("span.good", "followed"), facts);
+}
+
+/**
  * @param {string | null} instant
  * @param {number} now In milliseconds.
  * @returns {Content}
@@ -316,7 +338,7 @@ function show(report) {
   );
   table(
     "origins",
-    ["Origin", "Running", "Queued", "Mean call", "Failures", "Breaker"],
+    ["Origin", "Running", "Queued", "Mean call", "Failures", "Breaker", "Log"],
     report.origins.map((origin) => [
       origin.name,
       `${origin.running} of ${origin.max_concurrency}`,
@@ -324,6 +346,7 @@ function show(report) {
       origin.calls ? `${((1000 * origin.seconds) / origin.calls).toFixed(1)} ms` : "–",
       short(origin.failures),
       origin.breaker_open ? html("span.bad", "open") : html("span.good", "shut"),
+      followingHealth(report.following.find((following) => following.origin === origin.name)),
     ]),
   );
   showHotKeys(report);

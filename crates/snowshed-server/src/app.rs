@@ -33,6 +33,14 @@ pub struct App {
 }
 
 impl App {
+    /// Waits until all earlier commits to `origin`, or to any followed origin, are invalidated on every node.
+    pub async fn sync(&self, origin: Option<&[u8]>) -> Result<(), snowshed::Error> {
+        match origin {
+            Some(name) => self.shed.sync_origin(&String::from_utf8_lossy(name)).await,
+            None => self.shed.sync().await,
+        }
+    }
+
     pub fn open_connections(&self) -> usize {
         self.resp.open.load(Relaxed) + self.http.open.load(Relaxed)
     }

@@ -46,7 +46,8 @@ mod workers;
 
 pub use config::{
     CLIENT_URL, CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig,
-    NeededPermission, NodeAddress, OriginConfig, Place, ServerConfig, StoreConfig, read_token,
+    FollowConfig, NeededPermission, NodeAddress, OriginConfig, Place, ServerConfig, StoreConfig,
+    read_token,
 };
 pub use demo::Demo;
 pub use server::{Server, StartError};

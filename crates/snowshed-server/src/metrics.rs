@@ -3,7 +3,7 @@
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use snowshed::{CacheStatus, FilterStatus, OriginStatus};
+use snowshed::{CacheStatus, FilterStatus, FollowStatus, OriginStatus};
 
 use crate::app::{App, PortCounters};
 use crate::histogram::Histogram;
@@ -61,6 +61,15 @@ const ORIGIN: &[Metric<OriginStatus>] = metrics! { origin;
     "snowshed_origin_calls_total", "Calls to the origin", origin.calls;
     "snowshed_origin_failures_total", "Calls that failed or timed out", origin.failures;
     "snowshed_origin_seconds_total", "Time spent in calls", origin.seconds;
+};
+
+const FOLLOW: &[Metric<FollowStatus>] = metrics! { follow;
+    "snowshed_follow_lag_seconds", "Age of the last heartbeat from the origin's log", follow.lag_seconds?;
+    "snowshed_follow_behind", "1 while heartbeats are overdue, so values live only for max_lag",
+        u8::from(follow.behind);
+    "snowshed_follow_leading", "1 while this node reads the origin's log", u8::from(follow.leading);
+    "snowshed_follow_failing", "1 while it is behind, and this node has failed to lead",
+        u8::from(follow.error.is_some());
 };
 
 const CACHE: &[Metric<CacheStatus>] = metrics! { cache;
@@ -121,6 +130,16 @@ pub fn render(app: &App, report: &NodeReport) -> String {
     text.table(FILTER, &filters.collect::<Vec<_>>());
     let origins = report.node.origins.iter().map(|origin| (label("origin", &origin.name), origin));
     text.table(ORIGIN, &origins.collect::<Vec<_>>());
+    let following = report.node.following.iter().map(|it| (label("origin", &it.origin), it));
+    let following: Vec<_> = following.collect();
+    text.table(FOLLOW, &following);
+    let cutovers = "snowshed_follow_cutovers_total";
+    text.family(cutovers, "counter", "Cutovers that this node made as the leader, by cause");
+    for (origin, follow) in &following {
+        for (cause, count) in &follow.cutovers {
+            text.sample(cutovers, &format!("{origin},{}", label("cause", cause)), count);
+        }
+    }
     text.table(NODE, &[(String::new(), report)]);
     text.table(SERVER, &[(String::new(), app)]);
     text.table(

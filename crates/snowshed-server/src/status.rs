@@ -34,6 +34,7 @@ impl NodeReport {
             route.is_some_and(|route| identity.sees(route.index()))
         });
         node.origins.retain(|origin| node.caches.iter().any(|cache| cache.origin == origin.name));
+        node.following.retain(|follow| node.origins.iter().any(|it| it.name == follow.origin));
         Self {
             node,
             version: VERSION,

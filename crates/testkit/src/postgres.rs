@@ -82,6 +82,11 @@ impl Postgres {
         SqlServer::once_ready(Server::spawn(command, Signal::QUIT, folder, port), &DIALECT)
     }
 
+    /// The path of one of the programs that come with the server.
+    pub fn program(name: &str) -> std::path::PathBuf {
+        program(name)
+    }
+
     /// The one server that this process's tests share.
     pub fn shared() -> &'static SqlServer {
         static SHARED: LazyLock<SqlServer> = LazyLock::new(Postgres::start);

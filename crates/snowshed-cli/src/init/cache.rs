@@ -5,7 +5,10 @@ use std::fmt;
 
 use serde::Serialize;
 use snowshed::BoxError;
-use snowshed_origins::{Case, KeyRule, KeySettings, KeyType, Origin, SourceSettings, Table};
+use snowshed_origins::{
+    Case, DatabaseFollower, FollowedCache, KeyRule, KeySettings, KeyType, Origin, SourceSettings,
+    Table,
+};
 use toml_writer::{ToTomlKey, ToTomlValue};
 
 use super::secrets;
@@ -28,11 +31,25 @@ pub struct Cache {
     /// The filter's `keys`, or why the table can't have a filter as it is.
     #[serde(skip)]
     scan: Result<String, String>,
+    #[serde(skip)]
+    following: Following,
+}
+
+enum Following {
+    Off,
+    On,
+    /// The origin is followed, and for this reason the table can't be.
+    Refused(String),
 }
 
 impl Cache {
     /// Writes the table's query and tries it. An error says why the table can't be a cache.
-    pub async fn new(origin: &Origin, table: &Table, name: String) -> Result<Self, BoxError> {
+    pub async fn new(
+        origin: &Origin,
+        table: &Table,
+        name: String,
+        follow: bool,
+    ) -> Result<Self, BoxError> {
         if table.is_view {
             return Err("it is a view, so its key is not known; write its cache by hand".into());
         }
@@ -90,6 +107,16 @@ impl Cache {
         let scan = format!("SELECT {keys} FROM {from}");
         let scan =
             source.key_scan(&scan)?.check().await.map(|()| scan).map_err(|why| why.to_string());
+        let following = match follow {
+            false => Following::Off,
+            true => {
+                let cache = FollowedCache { name: name.clone(), source, has_filter: scan.is_ok() };
+                match DatabaseFollower::new(origin)?.cache(cache).setup().await {
+                    Ok(_) => Following::On,
+                    Err(why) => Following::Refused(why.to_string()),
+                }
+            }
+        };
         Ok(Self {
             name,
             table: table.name.clone(),
@@ -99,6 +126,7 @@ impl Cache {
             key,
             query,
             scan,
+            following,
         })
     }
 
@@ -108,7 +136,11 @@ impl Cache {
             (self.name != self.table).then(|| format!("serves the table `{}`", self.table));
         let left_out = (!self.left_out.is_empty())
             .then(|| format!("left out what looks secret: `{}`", self.left_out.join("`, `")));
-        renamed.into_iter().chain(left_out).chain(self.warnings.clone())
+        let unfollowed = match &self.following {
+            Following::Refused(why) => Some(format!("not followed: {why}")),
+            _ => None,
+        };
+        renamed.into_iter().chain(left_out).chain(unfollowed).chain(self.warnings.clone())
     }
 
     pub fn example(&self) -> String {
@@ -128,6 +160,13 @@ impl fmt::Display for Cache {
         }
         writeln!(f, "[cache.{}]\norigin = \"db\"", self.name.to_toml_key())?;
         writeln!(f, "query = {}\nkey = {}", quoted(&self.query), inline(&self.key))?;
+        match (&self.following, &self.scan) {
+            (Following::On, Ok(scan)) => {
+                return writeln!(f, "filter = {{ keys = {} }}", quoted(scan));
+            }
+            (Following::Refused(_), _) => writeln!(f, "follow = false")?,
+            _ => {}
+        }
         match &self.scan {
             Ok(scan) => format!("filter = {{ keys = {} }}", quoted(scan)),
             Err(why) => format!("No filter: {}", one_line(why)),

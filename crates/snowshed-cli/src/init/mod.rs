@@ -7,19 +7,27 @@ use std::fmt;
 
 use serde::Serialize;
 use snowshed::BoxError;
-use snowshed_origins::{Kind, Origin, Table, anchor_url};
+use snowshed_origins::{DatabaseFollower, Kind, Origin, Table, anchor_url};
 use snowshed_server::CLIENT_URL;
 
 use self::cache::{Cache, Names, quoted};
 use crate::deadline::Deadline;
 use crate::output::{Output, counted, one_line, progress};
 
-const HEAD: &str = r#"# A row that changes is served as it was for up to `ttl` (5 minutes), unless its writer sends
+const UNFOLLOWED: &str = "\
+# A row that changes is served as it was for up to `ttl` (5 minutes), unless its writer sends
 # `DEL CACHE:KEY`. A key that was read before its row existed stays absent for up to `absent_ttl`
 # (30 seconds). Once writers send DEL after each INSERT too, switch on the `filter` lines: reads of
-# rows that don't exist then stop short of the database.
+# rows that don't exist then stop short of the database. Or run `snowshed init --follow`, for a
+# config that needs no DEL.
+";
 
-# To run more than one node, give them all one Redis.
+const FOLLOWED: &str = "\
+# snowshed reads the database's log, so writers send no DEL. `snowshed setup --config FILE` prints the
+# SQL that the database needs for that.
+";
+
+const FLEET: &str = r#"# To run more than one node, give them all one Redis.
 # [store]
 # url = "redis://127.0.0.1:6379"
 
@@ -61,6 +69,9 @@ pub struct InitArgs {
     /// Only this table; may be repeated
     #[arg(long = "table", short, value_name = "NAME")]
     tables: Vec<String>,
+    /// Follow the database's log, so that writers send no DEL, and turn the filters on
+    #[arg(long)]
+    follow: bool,
     #[command(flatten)]
     deadline: Deadline,
     #[command(flatten)]
@@ -94,6 +105,10 @@ pub async fn run(args: InitArgs) -> Result<(), BoxError> {
     if origin.kind() == Kind::Http {
         return Err("an HTTP service lists no tables; write its config by hand, with `path`".into());
     }
+    if args.follow {
+        // What is wrong with the whole server must not be taken for each table's fault.
+        args.deadline.run(DatabaseFollower::new(&origin)?.setup()).await?;
+    }
     let (caches, skipped) = caches(&origin, &args).await?;
     for Skipped { table, reason } in &skipped {
         note(&format!("Skipped `{table}`: {reason}."));
@@ -109,8 +124,15 @@ pub async fn run(args: InitArgs) -> Result<(), BoxError> {
     let needs_variable = origin.kind() != Kind::Sqlite && secrets::has_password(&url);
     let variable = needs_variable.then(|| variable_for(&url));
     let url = variable.as_ref().map_or_else(|| quoted(&url), |name| format!("\"${{{name}}}\""));
-    let mut config =
-        format!("{HEAD}\n# {}\n[origin.db]\nurl = {url}\n", one_line(&origin.to_string()));
+    let (head, name) =
+        (if args.follow { FOLLOWED } else { UNFOLLOWED }, one_line(&origin.to_string()));
+    let mut config = format!("{head}\n{FLEET}\n# {name}\n[origin.db]\nurl = {url}\n");
+    if args.follow {
+        config += "follow = true\n";
+    }
+    if args.follow && origin.kind() != Kind::Sqlite {
+        note("Next, run the SQL that `snowshed setup --config FILE` prints, as an administrator.");
+    }
     if let Some(zone) = args.deadline.run(origin.timezone()).await? {
         config += &format!("{ZONE_COMMENT}\ntimezone = {}\n", quoted(&zone));
     }
@@ -126,7 +148,7 @@ async fn caches(origin: &Origin, args: &InitArgs) -> Result<(Vec<Cache>, Vec<Ski
     let (mut names, mut caches, mut skipped) = (Names::new(&tables), Vec::new(), Vec::new());
     for table in bar.wrap_iter(tables.iter()) {
         bar.set_message(one_line(&table.name));
-        match args.deadline.run(Cache::new(origin, table, names.of(table))).await {
+        match args.deadline.run(Cache::new(origin, table, names.of(table), args.follow)).await {
             Ok(cache) => caches.push(cache),
             Err(error) => {
                 skipped.push(Skipped { table: table.name.clone(), reason: error.to_string() })

@@ -94,8 +94,13 @@ impl Remote {
         self.call(Method::GET, path, Vec::new(), StatusCode::OK).await
     }
 
-    pub async fn post(&self, path: &str, body: Vec<u8>) -> Result<Bytes, BoxError> {
-        self.call(Method::POST, path, body, StatusCode::OK).await
+    pub async fn post(
+        &self,
+        path: &str,
+        body: Vec<u8>,
+        expected: StatusCode,
+    ) -> Result<Bytes, BoxError> {
+        self.call(Method::POST, path, body, expected).await
     }
 
     /// Posts to `/admin/CACHE/OPERATION`. Any status but `expected` is an error.

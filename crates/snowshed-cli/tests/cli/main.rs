@@ -3,6 +3,7 @@
 mod binary;
 mod check;
 mod clients;
+mod follow;
 mod init;
 mod operate;
 mod recipes;

@@ -8,6 +8,7 @@ mod claims;
 mod client;
 mod connections;
 mod faults;
+mod follow;
 mod identity;
 mod idle;
 mod large_values;

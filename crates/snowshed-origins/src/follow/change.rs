@@ -68,13 +68,6 @@ pub(crate) struct Rows {
     pub(crate) changes: Vec<Change>,
 }
 
-impl Rows {
-    /// Where a column is in each row.
-    pub(crate) fn column(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column == name)
-    }
-}
-
 /// An insert has no `old`, and a delete no `new`. An update has both, even if all of `old` is unknown.
 #[derive(Clone, Debug)]
 pub(crate) struct Change {

@@ -48,7 +48,9 @@ impl DatabaseFollower {
     pub fn new(origin: &Origin) -> Result<Self, Error> {
         let database = origin.database()?;
         if database.is_lagging() {
-            bail!("a `lagging` replica can't be followed; give the primary as `url`, and this one in `replicas`");
+            bail!(
+                "a `lagging` replica can't be followed; give the primary as `url`, and this one in `replicas`"
+            );
         }
         let log = database.change_log()?;
         Ok(Self { origin: origin.clone(), direct: None, log, caches: Vec::new() })
@@ -101,7 +103,10 @@ impl DatabaseFollower {
     }
 
     /// A stream, and each cache's rules. The stream tells of any change of schema that outdates them.
-    pub(super) async fn open(&self, resume: Option<&[u8]>) -> Result<(Stream, Vec<Option<Rules>>), Error> {
+    pub(super) async fn open(
+        &self,
+        resume: Option<&[u8]>,
+    ) -> Result<(Stream, Vec<Option<Rules>>), Error> {
         self.check_same_database().await?;
         let mut rules = self.infer_valid().await?;
         loop {

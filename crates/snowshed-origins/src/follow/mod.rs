@@ -2,9 +2,9 @@
 //! the [`follower`] gives those to the fleet, during its [`term`] as leader.
 
 pub(crate) mod change;
+pub(crate) mod follower;
 #[cfg(test)]
 pub(crate) mod probe;
-pub(crate) mod follower;
 pub(crate) mod rules;
 pub(crate) mod stream;
 mod term;

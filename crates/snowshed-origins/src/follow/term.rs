@@ -80,7 +80,11 @@ async fn follow(
 }
 
 impl Pipeline<'_> {
-    async fn read(&self, reader: &mut dyn Reader, steps: mpsc::Sender<Step>) -> Result<(), BoxError> {
+    async fn read(
+        &self,
+        reader: &mut dyn Reader,
+        steps: mpsc::Sender<Step>,
+    ) -> Result<(), BoxError> {
         while let Ok(room) = steps.reserve().await {
             let step = self.work_out(reader.next().await?).await;
             let is_last = step.is_last;
@@ -99,13 +103,12 @@ impl Pipeline<'_> {
             _ => None,
         });
         let is_last = events.iter().any(|event| matches!(event, Event::Table(_, Cause::Schema)));
-        let mut step = Step { effects: Vec::new(), marker, position, outdated: Vec::new(), is_last };
+        let mut step =
+            Step { effects: Vec::new(), marker, position, outdated: Vec::new(), is_last };
         for (cache, rules) in self.caches.iter().zip(self.rules) {
             let (effects, is_outdated) = match rules {
                 Some(rules) => {
-                    let redefines = |event: &Event| {
-                        matches!(event, Event::Table(table, Cause::Schema) if reads(rules, table))
-                    };
+                    let redefines = |event: &Event| matches!(event, Event::Table(table, Cause::Schema) if reads(rules, table));
                     (self.effects(rules, &events).await, events.iter().any(redefines))
                 }
                 // Its query may work at any moment, and nothing says what it will read.
@@ -162,7 +165,8 @@ impl Pipeline<'_> {
 
     async fn invalidate(&self, mut step: Step) -> Result<Step, snowshed::Error> {
         let effects = self.caches.iter().zip(std::mem::take(&mut step.effects));
-        let all: Vec<_> = effects.map(|(cache, effects)| self.apply(&cache.name, effects)).collect();
+        let all: Vec<_> =
+            effects.map(|(cache, effects)| self.apply(&cache.name, effects)).collect();
         try_join_all(all).await.map(|_| step)
     }
 
@@ -172,9 +176,11 @@ impl Pipeline<'_> {
             return self.lead.cutover(cache, cause).await;
         }
         let tags: Vec<_> = tags.into_iter().map(String::into_bytes).collect();
-        let invalidate =
-            async { if keys.is_empty() { Ok(()) } else { self.lead.invalidate(cache, keys).await } };
-        let purge = async { if tags.is_empty() { Ok(()) } else { self.lead.purge(cache, tags).await } };
+        let invalidate = async {
+            if keys.is_empty() { Ok(()) } else { self.lead.invalidate(cache, keys).await }
+        };
+        let purge =
+            async { if tags.is_empty() { Ok(()) } else { self.lead.purge(cache, tags).await } };
         tokio::try_join!(invalidate, purge).map(drop)
     }
 
@@ -211,5 +217,7 @@ fn cutover(cause: &'static str) -> Effects {
 /// SQLite's log names no table, and its rules none, so there every event is every cache's.
 fn reads(rules: &Rules, table: &TableId) -> bool {
     let watched = rules.watched();
-    *watched == Watched::default() || watched.tables.contains(table) || watched.views.contains(table)
+    *watched == Watched::default()
+        || watched.tables.contains(table)
+        || watched.views.contains(table)
 }

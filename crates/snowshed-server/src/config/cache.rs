@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use snowshed::{BoxError, Cache, Call, Loaded, Loader, Shed};
 use snowshed_origins::{
-    BigNumbers, Case, KeyRule, KeySettings, KeyType, Kind, Origin, Source, SourceSettings,
-    TagTemplates,
+    BigNumbers, Case, FollowedCache, KeyRule, KeySettings, KeyType, Kind, Origin, Source,
+    SourceSettings, TagTemplates,
 };
 
 use super::defences::{ChangesConfig, CutoverConfig, FilterConfig, NOT_FOR_CLIENTS};
@@ -32,6 +32,8 @@ const SETTINGS: &[&str] = &[
     "filter",
     "cutover",
     "changes",
+    "follow",
+    "reads",
 ];
 
 /// A cache and the way it loads.
@@ -53,6 +55,7 @@ pub struct CacheConfig {
     /// Its `changes` table.
     pub changes: Option<ChangesConfig>,
     is_sql: bool,
+    is_followed: bool,
     tags: TagTemplates,
     ttl: Option<Duration>,
     jitter: Option<f64>,
@@ -73,10 +76,13 @@ impl CacheConfig {
         let loads_from = origins[origin].origin.as_ref();
         let is_sql = loads_from.is_some_and(|origin| origin.kind() != Kind::Http);
         let tags = table.get("tags", |tags| tag_templates(tags, &key, is_sql))?.unwrap_or_default();
-        let source = loads_from.map(|origin| source(&table, origin, &key, &tags)).transpose()?;
+        let is_followed = is_followed(&table, &origins[origin])?;
+        let followed_as = is_followed.then(|| name.to_owned());
+        let source = loads_from.map(|origin| source(&table, origin, &key, &tags, followed_as));
+        let source = source.transpose()?;
         if source.is_none() {
             table.refuse(
-                &["query", "path", "many", "valid_until", "big_numbers"],
+                &["query", "path", "many", "valid_until", "big_numbers", "reads"],
                 NOT_FOR_CLIENTS,
             )?;
         }
@@ -92,16 +98,24 @@ impl CacheConfig {
             changes: table
                 .get("changes", |table| ChangesConfig::read(table, source_for(table)?))?,
             is_sql,
+            is_followed,
             ttl: table.get("ttl", Setting::duration)?,
             jitter: table.get("jitter", |n| n.number(0.0..=1.0))?,
             absent_ttl: table.get("absent_ttl", Setting::duration_or_zero)?,
             stale_for: table.get("stale_for", Setting::duration_or_zero)?,
             max_wait: table.get("max_wait", Setting::duration)?,
             version: (table.get("version", |version| version.parsed("text or a number"))?)
-                .map(|version: String| tags.version(&version)),
+                .map(|version: String| tags.version(&version))
+                // Only a followed cache's values have the tags that its leader purges.
+                .map(|version| if is_followed { version + " followed" } else { version }),
             source,
             tags,
         })
+    }
+
+    pub(super) fn followed(&self) -> Option<FollowedCache> {
+        let source = self.source.clone().filter(|_| self.is_followed)?;
+        Some(FollowedCache { name: self.name.clone(), source, has_filter: self.filter.is_some() })
     }
 
     pub(crate) fn route(
@@ -138,6 +152,14 @@ impl CacheConfig {
     }
 }
 
+fn is_followed(table: &Table, origin: &OriginConfig) -> Result<bool> {
+    let flag = |setting: &Setting| match setting.flag()? {
+        true if origin.follow.is_none() => Err(setting.error("set `follow = true` on its origin")),
+        flag => Ok(flag),
+    };
+    Ok(table.get("follow", flag)?.unwrap_or(origin.follow.is_some()))
+}
+
 fn tag_templates(setting: &Setting, key: &KeyRule, has_columns: bool) -> Result<TagTemplates> {
     let tags = TagTemplates::new(&setting.list(Setting::word)?, key);
     let tags = tags.map_err(|error| setting.error(error))?;
@@ -147,9 +169,17 @@ fn tag_templates(setting: &Setting, key: &KeyRule, has_columns: bool) -> Result<
     Ok(tags)
 }
 
-fn source(table: &Table, origin: &Origin, key: &KeyRule, tags: &TagTemplates) -> Result<Source> {
+fn source(
+    table: &Table,
+    origin: &Origin,
+    key: &KeyRule,
+    tags: &TagTemplates,
+    followed_as: Option<String>,
+) -> Result<Source> {
     let (needed, misplaced, kind): (_, &[_], _) = match origin.kind() {
-        Kind::Http => ("path", &["query", "many", "valid_until", "big_numbers"], "an HTTP"),
+        Kind::Http => {
+            ("path", &["query", "many", "valid_until", "big_numbers", "reads"], "an HTTP")
+        }
         _ => ("query", &["path"], "a SQL"),
     };
     table
@@ -160,11 +190,12 @@ fn source(table: &Table, origin: &Origin, key: &KeyRule, tags: &TagTemplates) ->
         path: table.get("path", Setting::word)?,
         key: key.clone(),
         tags: tags.clone(),
+        followed_as,
+        reads: table.get("reads", |tables| tables.list(Setting::word))?,
         many: table.get("many", Setting::flag)?.unwrap_or_default(),
         valid_until: table.get("valid_until", Setting::word)?,
         big_numbers: (table.get("big_numbers", |form| form.choice("form", &big_numbers))?)
             .unwrap_or_default(),
-        ..SourceSettings::default()
     };
     let needed = table.need(needed)?;
     origin.source(&settings).map_err(|error| needed.error(error))

@@ -6,6 +6,7 @@ mod cache;
 mod caller;
 mod contact;
 mod defences;
+mod follow;
 mod origin;
 mod reader;
 mod server;
@@ -22,6 +23,7 @@ use crate::routes::Routes;
 pub use cache::CacheConfig;
 pub use contact::{NeededPermission, NodeAddress, read_token};
 pub use defences::{ChangesConfig, CutoverConfig, FilterConfig};
+pub use follow::FollowConfig;
 pub use origin::{CLIENT_URL, OriginConfig};
 pub use reader::{ConfigError, Place};
 use reader::{Result, Setting, from_environment, read_file};
@@ -55,12 +57,17 @@ impl Config {
 
     fn from_root(file: &Path, root: &Setting) -> Result<Self> {
         let root = root.table(&["server", "store", "origin", "cache", "caller"])?;
-        let origins = (root.named("origin")?.iter())
+        let mut origins = (root.named("origin")?.iter())
             .map(|(name, table)| OriginConfig::read(name, table))
             .collect::<Result<Vec<_>>>()?;
         let caches = (root.named("cache")?.iter())
             .map(|(name, table)| CacheConfig::read(name, table, &origins))
             .collect::<Result<Vec<_>>>()?;
+        for (index, origin) in origins.iter_mut().enumerate() {
+            let own = caches.iter().filter(|cache| cache.origin == index);
+            let followed = own.filter_map(CacheConfig::followed).collect();
+            origin.follow = origin.follow.take().and_then(|follow| follow.with(followed));
+        }
         let callers = caller::read_all(&root.named("caller")?, &caches)?;
         let server = root.get("server", |table| ServerConfig::read(table, !callers.is_empty()))?;
         let store = root.get("store", StoreConfig::read)?;
@@ -73,14 +80,18 @@ impl Config {
         Ok(Self { server: server.unwrap_or_default(), store, origins, caches, callers })
     }
 
-    /// Builds the origins and caches on `shed`.
+    /// Builds the origins, caches and followers on `shed`.
     pub(crate) fn build_routes(&self, shed: &Shed) -> Result<Routes> {
         let budgets: Vec<_> = self.origins.iter().map(|origin| origin.budget(shed)).collect();
         let mut routes = Vec::new();
         for (index, cache) in self.caches.iter().enumerate() {
             routes.push(cache.route(index, shed, &budgets[cache.origin])?);
         }
-        Ok(Routes::new(routes))
+        let routes = Routes::new(routes);
+        for (origin, budget) in self.origins.iter().zip(&budgets) {
+            origin.follow.iter().for_each(|follow| follow.start(shed, budget, &routes));
+        }
+        Ok(routes)
     }
 
     /// Finds the settings that the library would refuse when a server starts. It does no I/O, since

@@ -5,6 +5,7 @@ use std::time::Duration;
 use snowshed::Shed;
 use snowshed_origins::{Origin, OriginSettings, anchor_url};
 
+use super::follow::FollowConfig;
 use super::reader::{Place, Result, Setting, Table, configure};
 
 /// The `url` of an origin whose caches are loaded by the clients that claim their keys.
@@ -20,6 +21,8 @@ pub struct OriginConfig {
     pub origin: Option<Origin>,
     /// Where each of its `replicas` stands.
     pub replicas: Vec<Place>,
+    /// Its `follow`, if that is on and some cache follows.
+    pub follow: Option<FollowConfig>,
     max_concurrency: Option<usize>,
     max_per_second: Option<u32>,
     timeout: Option<Duration>,
@@ -36,6 +39,8 @@ impl OriginConfig {
             "queue_wait",
             "timezone",
             "headers",
+            "follow",
+            "max_lag",
             "replicas",
             "lagging",
         ])?;
@@ -43,6 +48,7 @@ impl OriginConfig {
         Ok(Self {
             name: setting.checked_name("origin name", name)?,
             place: setting.place(),
+            follow: FollowConfig::read(&table, origin.as_ref())?,
             origin,
             replicas: table
                 .get("replicas", |list| list.list(|url| Ok(url.place())))?

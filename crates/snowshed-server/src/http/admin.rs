@@ -75,6 +75,9 @@ pub async fn post(
     if path == "purge" {
         return purge_tags(app, account, head, body).await;
     }
+    if path == "sync" {
+        return sync(app, head).await;
+    }
     let (cache, operation) = path.split_once('/').ok_or_else(Problem::no_such_path)?;
     let operation = match operation {
         "cutover" => Operation::Cutover,
@@ -136,6 +139,21 @@ async fn purge_tags(
         receipt["only_in"] = caches.into();
     }
     Ok(ok(JSON, receipt.to_string()))
+}
+
+async fn sync(app: &App, head: &Parts) -> Result<Response, Problem> {
+    if head.method != Method::POST {
+        return Err(Problem::method("POST"));
+    }
+    let identity = access::identify(app, &head.headers)?;
+    identity.check_somewhere(Permission::Invalidate).map_err(Problem::forbidden)?;
+    let origin = head.uri.query().filter(|query| !query.is_empty()).map(|query| {
+        query
+            .strip_prefix("origin=")
+            .ok_or_else(|| Problem::bad_request("the only parameter is `origin`"))
+    });
+    app.sync(origin.transpose()?.map(access::percent_decode).as_deref()).await?;
+    Ok(done())
 }
 
 fn counts(keys: usize, refused: usize, is_keyless: bool) -> Response {

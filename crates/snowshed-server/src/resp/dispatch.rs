@@ -70,7 +70,9 @@ async fn run(
         Command::Fill | Command::Absent | Command::Fail => {
             !session.misses.is_empty() || session.has_invalidations()
         }
-        Command::Cutover | Command::Admin(_) | Command::Auth | Command::Hello => true,
+        Command::Sync | Command::Cutover | Command::Admin(_) | Command::Auth | Command::Hello => {
+            true
+        }
         _ => false,
     };
     if must_follow_batch {
@@ -86,6 +88,7 @@ async fn run(
         Command::Exists => reads::exists(session, args).await?,
         Command::Del => invalidations::del(session, args)?,
         Command::Purge => invalidations::purge(session, args)?,
+        Command::Sync => Box::pin(invalidations::sync(session, args)).await?,
         Command::Cutover => {
             Box::pin(invalidations::cutover(session, args.next().unwrap_or_default())).await?
         }

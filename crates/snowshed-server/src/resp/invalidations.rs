@@ -1,7 +1,7 @@
 //! `DEL`, and the `SHED` commands, which change what the fleet holds.
 
 use super::access;
-use super::command::shortened;
+use super::command::{shortened, wrong_arity};
 use super::parser::Args;
 use super::replies::{PendingReply, Replies};
 use super::session::Session;
@@ -66,6 +66,16 @@ pub async fn admin(
     let keys: Vec<_> = keys.map(|(route, key)| batch.push(route, key.into())).collect();
     match batch.apply(action).await.of(&keys) {
         Ok(()) => session.replies.integer(count),
+        Err(error) => session.replies.failure(&error),
+    }
+    Ok(())
+}
+
+pub async fn sync(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String> {
+    let (origin, None) = (args.next(), args.next()) else { return Err(wrong_arity("shed.sync")) };
+    access::permit_somewhere(session, Permission::Invalidate)?;
+    match session.app.sync(origin).await {
+        Ok(()) => session.replies.status("OK"),
         Err(error) => session.replies.failure(&error),
     }
     Ok(())

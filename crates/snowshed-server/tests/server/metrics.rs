@@ -34,8 +34,9 @@ fn the_dashboard_and_the_alerts_name_only_metrics_that_exist() {
         cutover = { schedule = '0 0 1 1 *', timezone = 'UTC' }",
     );
     let text = node.http("GET /metrics").body;
-    let served: HashSet<_> =
-        text.lines().filter_map(|line| line.split(['{', ' ']).next()).collect();
+    // A metric has its HELP line even while it has no sample.
+    let name = |line| str::trim_start_matches(line, "# HELP ").split(['{', ' ']).next();
+    let served: HashSet<_> = text.lines().filter_map(name).collect();
     let dashboard = include_str!("../../../../deploy/grafana-dashboard.json");
     serde_json::from_str::<serde_json::Value>(dashboard).unwrap();
     for file in [dashboard, include_str!("../../../../deploy/prometheus-alerts.yml")] {

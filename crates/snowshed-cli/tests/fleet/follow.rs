@@ -1,0 +1,245 @@
+//! A fleet that follows PostgreSQL, through faults and restarts, while an application writes and reads.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use testkit::{Database, Postgres, Proxy, Redis, Signal, SqlServer, eventually};
+
+use crate::client::Reply;
+use crate::node::{Node, wait_until_whole};
+use crate::while_repeating;
+
+const MAX_LAG: Duration = Duration::from_secs(2);
+/// How long each fault lasts.
+const FAULT: Duration = Duration::from_secs(3);
+
+struct Shop {
+    server: SqlServer,
+    /// The primary. Holding it keeps the application from writing.
+    database: Mutex<Database>,
+    redis: Redis,
+    /// The origin's `url`.
+    pool_link: Proxy,
+    /// Each node's way to the log, and to Redis.
+    log_links: [Proxy; 3],
+    redis_links: [Proxy; 3],
+    nodes: [Node; 3],
+    /// When each price, from 1 up, had been committed.
+    commits: Mutex<Vec<Instant>>,
+    answers: AtomicU64,
+}
+
+/// One test, because the runs mostly wait, and so should overlap however few cores there are.
+#[test]
+fn no_read_is_older_than_max_lag_through_any_fault_and_following_resumes_unaided() {
+    thread::scope(|scope| {
+        for faults in [faults_of_the_leader, faults_of_links, faults_of_the_database] {
+            scope.spawn(move || Shop::run(faults));
+        }
+    });
+}
+
+fn faults_of_the_leader(shop: &Shop) {
+    let leader = &shop.nodes[shop.leader()];
+    shop.withstand("a killed leader", || leader.process().kill());
+    leader.restart();
+
+    let leader = &shop.nodes[shop.leader()];
+    shop.withstand("a paused leader", || leader.process().pause());
+    eventually("another node leads, and the server has dropped the paused one's slot", || {
+        shop.slots().len() == 1 && shop.nodes.iter().any(|it| it.port != leader.port && leads(it))
+    });
+    leader.process().resume();
+    shop.recover();
+}
+
+fn faults_of_links(shop: &Shop) {
+    let leader = shop.leader();
+    shop.withstand("a leader cut off from the log", || shop.log_links[leader].silence());
+    shop.log_links[leader].release();
+    shop.recover();
+
+    shop.withstand("FLUSHALL", || drop(shop.redis.command(&["FLUSHALL"])));
+    shop.recover();
+
+    // A detached node caches nothing, so its loads are not counted here.
+    let leader = shop.leader();
+    shop.redis_links[leader].silence();
+    thread::sleep(FAULT + MAX_LAG);
+    shop.redis_links[leader].release();
+    shop.recover();
+}
+
+fn faults_of_the_database(shop: &Shop) {
+    shop.withstand("a restart of the database", || {
+        let _no_writes = shop.database.lock().unwrap();
+        shop.server.restart();
+    });
+    shop.recover();
+
+    let standby = Postgres::replica_of(shop.server.port());
+    eventually("the standby is sent each write", || {
+        let streaming = "SELECT 1 FROM pg_stat_replication WHERE application_name = 'walreceiver' AND state = 'streaming'";
+        shop.database.lock().unwrap().query(streaming).len() == 1
+    });
+    {
+        let mut database = shop.database.lock().unwrap();
+        shop.server.stop();
+        *database = standby.copy_of(&database);
+        database.execute("SELECT pg_promote()");
+        shop.log_links
+            .iter()
+            .chain([&shop.pool_link])
+            .for_each(|link| link.redirect(standby.port()));
+    }
+    shop.withstand("a failover", || ());
+    shop.recover();
+}
+
+#[test]
+fn a_rolling_restart_causes_no_cutover_and_the_last_node_leaves_no_slot() {
+    let shop = Shop::run(|shop| {
+        let loads = shop.quiet_loads();
+        for _ in 0..3 {
+            let leader = &shop.nodes[shop.leader()];
+            leader.process().signal(Signal::TERM);
+            assert!(leader.process().wait().success());
+            leader.restart();
+            shop.recover();
+        }
+        assert_eq!(shop.quiet_loads(), loads);
+    });
+    for node in &shop.nodes {
+        node.process().signal(Signal::TERM);
+        node.process().wait();
+    }
+    eventually("no slot is left", || shop.slots().is_empty());
+}
+
+impl Shop {
+    /// Runs `faults` under traffic. Each write must succeed, and each answer be fresh enough.
+    fn run(faults: impl FnOnce(&Self)) -> Self {
+        let shop = Self::open();
+        shop.recover();
+        let write: Box<dyn FnMut() + Send> = Box::new(|| _ = shop.write());
+        let readers = shop.nodes.iter().map(|node| Box::new(|| shop.read(node)) as _);
+        while_repeating(Duration::from_millis(50), readers.chain([write]), || faults(&shop));
+        shop
+    }
+
+    fn open() -> Self {
+        let (server, redis) = (Postgres::start(), Redis::start());
+        let database = server.database();
+        database.execute(
+            "CREATE TABLE items (id int PRIMARY KEY, price int); INSERT INTO items VALUES (1, 0);
+             CREATE TABLE quiet (id int PRIMARY KEY); INSERT INTO quiet VALUES (1);
+             ALTER TABLE items REPLICA IDENTITY FULL; CREATE PUBLICATION snowshed FOR TABLE items, quiet",
+        );
+        let pool_link = Proxy::to(server.port());
+        let log_links = [(); 3].map(|()| Proxy::to(server.port()));
+        let redis_links = [(); 3].map(|()| Proxy::to(redis.port()));
+        let nodes = std::array::from_fn(|node| {
+            let config = format!(
+                "origin.shop = {{ url = '{}', follow = '{}', max_lag = '{MAX_LAG:?}' }}
+                 [cache.item]
+                 origin = 'shop'
+                 key.type = 'int'
+                 ttl = '1h'
+                 query = 'SELECT price FROM items WHERE id = :key'
+                 [cache.quiet]
+                 origin = 'shop'
+                 key.type = 'int'
+                 ttl = '1h'
+                 query = 'SELECT id, id + 1 AS next FROM quiet WHERE id = :key'",
+                database.url_through(pool_link.port()),
+                database.url_through(log_links[node].port()),
+            );
+            Node::start(&redis.url_through(redis_links[node].port()), &config)
+        });
+        let (database, (commits, answers)) = (database.into(), Default::default());
+        Self { server, database, redis, pool_link, log_links, redis_links, nodes, commits, answers }
+    }
+
+    fn write(&self) -> u64 {
+        let database = self.database.lock().unwrap();
+        let price = database.value("UPDATE items SET price = price + 1 RETURNING price");
+        self.commits.lock().unwrap().push(Instant::now());
+        price.parse().unwrap()
+    }
+
+    /// A node that is down, or that answers with an error, gives nothing old.
+    fn read(&self, node: &Node) {
+        let old_enough = |commit: &Instant| commit.elapsed() > MAX_LAG;
+        let due = self.commits.lock().unwrap().partition_point(old_enough) as u64;
+        let Ok(mut client) = crate::client::Client::connect(node.port) else { return };
+        if let Ok(answer @ (Reply::Text(_) | Reply::Nil)) = client.try_call("GET item:1") {
+            let price = answer.number("price");
+            assert!(price >= due, "read the price {price}, when {due} was older than max_lag");
+        }
+        for _ in 0..10 {
+            if let Ok(Reply::Text(_)) = client.try_call("GET quiet:1") {
+                self.answers.fetch_add(1, Relaxed);
+            }
+        }
+    }
+
+    /// Lets a fault last beyond `max_lag`, while the cache goes on sparing the database.
+    fn withstand(&self, fault: &str, strike: impl FnOnce()) {
+        strike();
+        let (started, loads, answers) =
+            (Instant::now(), self.quiet_loads(), self.answers.load(Relaxed));
+        thread::sleep(FAULT);
+        eventually("reads are answered", || self.answers.load(Relaxed) > answers + 200);
+        let (loads, time) = (self.quiet_loads() - loads, started.elapsed());
+        println!(
+            "{fault}: {loads} loads for {} reads in {time:.1?}",
+            self.answers.load(Relaxed) - answers
+        );
+        assert!(loads <= 10 + 3 * time.as_secs(), "{fault}: {loads} loads in {time:?}");
+    }
+
+    /// Waits until following has resumed, and checks that it gives read-your-writes on every node.
+    fn recover(&self) {
+        wait_until_whole(&self.nodes);
+        for node in &self.nodes {
+            // A sync also succeeds while nobody follows, by waiting for `max_lag`.
+            eventually("it follows", || node.status()["following"][0]["behind"] == false);
+            let price = self.write();
+            eventually("sync succeeds", || node.call("SHED.SYNC") == Reply::text("OK"));
+            for node in &self.nodes {
+                let mut answer = Reply::Nil;
+                eventually("the node answers", || {
+                    answer = node.call("MGET item:1 quiet:1");
+                    !answer.is_error("")
+                });
+                assert!(answer.items()[0].number("price") >= price);
+            }
+        }
+        eventually("there is one slot", || self.slots().len() == 1);
+    }
+
+    fn leader(&self) -> usize {
+        self.recover();
+        let mut leader = None;
+        eventually("a node leads", || {
+            leader = self.nodes.iter().position(leads);
+            leader.is_some()
+        });
+        leader.unwrap()
+    }
+
+    fn slots(&self) -> Vec<Vec<String>> {
+        self.database.lock().unwrap().query("SELECT slot_name FROM pg_replication_slots")
+    }
+
+    fn quiet_loads(&self) -> u64 {
+        self.database.lock().unwrap().usage("AS next").rows
+    }
+}
+
+fn leads(node: &Node) -> bool {
+    node.status()["following"][0]["leading"] == Value::Bool(true)
+}
