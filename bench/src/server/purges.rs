@@ -12,7 +12,7 @@ use crate::table::Unit::{Bytes, PerSecond};
 
 const TAGS_PER_CALL: u64 = 1000;
 /// What the allocators alone may add.
-const FLAT_BYTES: f64 = 8e6;
+const FLAT_BYTES: f64 = 2e6;
 
 pub async fn memory(millions: String) {
     let tags = millions.parse().unwrap_or(10) * 1_000_000;
@@ -29,22 +29,17 @@ pub async fn memory(millions: String) {
         }
     };
     let at_first = pids.map(Pid::rss);
-    purge(0..tags / 10).await;
-    let after_a_tenth = pids.map(Pid::rss);
-    let time = seconds(purge(tags / 10..tags)).await;
+    purge(0..tags / 2).await;
+    let halfway = pids.map(Pid::rss);
+    let time = seconds(purge(tags / 2..tags)).await;
 
     let what = format!("{} million distinct tags purged", tags / 1_000_000);
     for (side, name) in ["a node", "Redis"].into_iter().enumerate() {
         let growth = |since: [f64; 2]| (pids[side].rss() - since[side]).max(0.0);
         Row::new(format!("{what}, growth of {name}"), Bytes, growth(at_first)).print();
-        Row::new(
-            format!("{what}, growth of {name} after the first tenth"),
-            Bytes,
-            growth(after_a_tenth),
-        )
-        .at_most(FLAT_BYTES)
-        .print();
+        Row::new(format!("{what}, growth of {name} in the second half"), Bytes, growth(halfway))
+            .at_most(FLAT_BYTES)
+            .print();
     }
-    Row::new(format!("{what}, 1,000 to a call"), PerSecond, (tags - tags / 10) as f64 / time)
-        .print();
+    Row::new(format!("{what}, 1,000 to a call"), PerSecond, (tags / 2) as f64 / time).print();
 }
