@@ -82,7 +82,8 @@ fn fill_up(traffic: &Traffic, primaries: &[&Redis]) {
             eventually("Redis evicts", || {
                 primaries.iter().all(|primary| count(primary, "evicted_keys") > 30)
             });
-            traffic.change_quiet_keys();
+            // It fails if Redis keeps evicting the control key.
+            traffic.try_to_change_quiet_keys();
             EVERY_NODE.for_each(|node| traffic.read_quiet_keys(node, || ()));
             traffic.keep_answering(EVERY_NODE);
         });

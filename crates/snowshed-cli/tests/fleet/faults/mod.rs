@@ -1,6 +1,7 @@
 //! No stale read and a bounded origin through one fault after another, and recovery from each with no help.
 
 mod anywhere;
+mod tagged;
 mod traffic;
 
 use std::ops::Range;

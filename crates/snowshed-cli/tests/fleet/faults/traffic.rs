@@ -8,6 +8,7 @@ use std::time::Duration;
 use testkit::history::{Action, Answer, History, Span};
 use testkit::{CountingOrigin, HttpOrigin, eventually};
 
+use super::tagged;
 use crate::client::{Client, Reply, command};
 use crate::node::{Node, rows_from, wait_until_whole};
 use crate::while_repeating;
@@ -26,8 +27,8 @@ const ENOUGH_INVALIDATIONS: u64 = 4;
 pub struct Traffic {
     pub nodes: [Node; 3],
     name: &'static str,
-    history: History,
-    table: CountingOrigin,
+    pub history: History,
+    pub table: CountingOrigin,
     versions: AtomicU64,
     answered: [AtomicU64; 3],
     confirmed: [AtomicU64; 3],
@@ -51,10 +52,18 @@ impl Traffic {
                 traffic.invalidate(node, client, vec![key])
             })
         });
+        let copiers = EVERY_NODE.map(|node| {
+            traffic.caller(node, move |client| {
+                let cache = tagged::CACHES[random_key() as usize % 2];
+                traffic.read_copy(node, client, cache, random_key())
+            })
+        });
         while_repeating(Duration::from_millis(30), readers, || {
-            while_repeating(Duration::from_millis(150), writers, || {
-                traffic.withstand("the start", NO_NODE, || ());
-                faults(traffic);
+            while_repeating(Duration::from_millis(300), copiers, || {
+                while_repeating(Duration::from_millis(150), writers, || {
+                    traffic.withstand("the start", NO_NODE, || ());
+                    faults(traffic);
+                });
             });
         });
         traffic.check("the end");
@@ -72,7 +81,8 @@ impl Traffic {
             std::array::from_fn(|node| HttpOrigin::recording(table.clone(), history.clone(), node));
         let budget = format!("max_concurrency = {MAX_CONCURRENCY}");
         let nodes = std::array::from_fn(|node| {
-            Node::start(&stores[node], &rows_from(&origins[node], &budget))
+            let config = format!("{}\n{}", tagged::CONFIG, rows_from(&origins[node], &budget));
+            Node::start(&stores[node], &config)
         });
         wait_until_whole(&nodes);
         let (versions, answered, confirmed) = Default::default();
@@ -106,7 +116,7 @@ impl Traffic {
         self.check(fault);
     }
 
-    /// Waits until the fleet is whole and working, and leaves the quiet keys in both tiers.
+    /// Waits until the fleet is whole and working, and leaves the quiet keys and their copies in both tiers.
     pub fn recover(&self) {
         self.keep_working(EVERY_NODE);
         wait_until_whole(&self.nodes);
@@ -114,6 +124,11 @@ impl Traffic {
         for (node, mut client) in self.nodes.iter().map(Node::client).enumerate() {
             eventually("a node reads every key", || self.read(node, &mut client, &keys).unwrap());
         }
+        std::thread::scope(|scope| {
+            for (cache, key) in quiet_copies() {
+                scope.spawn(move || EVERY_NODE.for_each(|node| self.hold_copy(node, cache, key)));
+            }
+        });
     }
 
     /// Waits until each of `nodes` has answered more reads and confirmed more invalidations.
@@ -133,11 +148,13 @@ impl Traffic {
 
     /// Changes the quiet rows, and invalidates them through the first node.
     pub fn change_quiet_keys(&self) {
+        eventually("an invalidation is confirmed", || self.try_to_change_quiet_keys());
+    }
+
+    /// The same, once. Says whether it was confirmed.
+    pub fn try_to_change_quiet_keys(&self) -> bool {
         QUIET_KEYS.for_each(|key| self.write(key));
-        let mut client = self.nodes[0].client();
-        eventually("an invalidation is confirmed", || {
-            self.invalidate(0, &mut client, QUIET_KEYS.collect()).unwrap()
-        });
+        self.invalidate(0, &mut self.nodes[0].client(), QUIET_KEYS.collect()).unwrap()
     }
 
     /// Changes the quiet rows, and cuts the cache over through the first node.
@@ -145,17 +162,31 @@ impl Traffic {
         QUIET_KEYS.for_each(|key| self.write(key));
         eventually("a cutover is confirmed", || {
             let cutover = self.history.begin(Action::Cutover { node: 0 });
-            let confirmed = self.nodes[0].call("SHED.CUTOVER row") == Reply::text("OK");
+            let confirmed = ["row", "tagged"].iter().all(|cache| {
+                self.nodes[0].call(&format!("SHED.CUTOVER {cache}")) == Reply::text("OK")
+            });
             confirmed.then(|| cutover.succeed()).is_some()
         });
     }
 
-    /// Asks a node for the quiet keys, and does something `meanwhile`, before it waits for the reply.
+    /// Asks a node for the quiet keys and their copies, and does something `meanwhile`, before it waits for the reply.
     pub fn read_quiet_keys(&self, node: usize, meanwhile: impl FnOnce()) {
         let mut client = self.nodes[node].client();
         let reads = self.ask(node, &mut client, &Vec::from_iter(QUIET_KEYS)).unwrap();
+        let ask_for_copy = |(cache, key)| {
+            let read = self.history.begin(Action::Read { node, key });
+            client.send(&format!("GET {cache}:{key}")).unwrap();
+            read
+        };
+        let copies: Vec<_> = quiet_copies().map(ask_for_copy).collect();
         meanwhile();
         self.hear(node, &mut client, reads).unwrap();
+        for read in copies {
+            // No quiet row is absent, so nil means that the node has no copy.
+            if let Reply::Text(version) = client.receive().unwrap() {
+                read.answer(tagged::answer(Some(&version)));
+            }
+        }
     }
 
     fn check(&self, fault: &str) {
@@ -196,13 +227,14 @@ impl Traffic {
         client: &mut Client,
         keys: Vec<u64>,
     ) -> std::io::Result<bool> {
-        let (command, count) = (command("DEL", "row", &keys), keys.len());
+        let commands = [command("DEL", "row", &keys), command("SHED.PURGE", "of", &keys)];
+        let count = Reply::text(keys.len());
         let invalidation = self.history.begin(Action::Invalidate { node, keys });
-        let reply = client.try_call(&command)?;
-        if reply.is_error("STORE") {
+        let replies = [client.try_call(&commands.join("\r\n"))?, client.receive()?];
+        if replies.iter().any(|reply| reply.is_error("STORE")) {
             return Ok(false);
         }
-        assert_eq!(reply, Reply::text(count));
+        assert_eq!(replies, [count.clone(), count]);
         invalidation.succeed();
         self.confirmed[node].fetch_add(1, Relaxed);
         Ok(true)
@@ -225,9 +257,7 @@ impl Traffic {
         let replies = client.receive()?.outcomes(reads.len());
         for (read, reply) in reads.into_iter().zip(replies) {
             let answer = match reply {
-                Reply::Text(version) => {
-                    Answer::Row { version: version.parse().unwrap(), period: 0 }
-                }
+                Reply::Text(version) => tagged::answer(Some(&version)),
                 Reply::Nil => Answer::Absent,
                 // The origin never fails, and trouble with Redis is no reason to.
                 _ if reply.is_error("OVERLOADED") => Answer::Failed,
@@ -239,6 +269,10 @@ impl Traffic {
         }
         Ok(whole)
     }
+}
+
+fn quiet_copies() -> impl Iterator<Item = (&'static str, u64)> {
+    QUIET_KEYS.step_by(6).flat_map(|key| tagged::CACHES.map(|cache| (cache, key)))
 }
 
 fn random_key() -> u64 {
