@@ -106,3 +106,21 @@ fn a_fill_is_refused_after_an_invalidation_through_another_node() {
         assert_eq!(slow.call(&format!("GET page:{key}")), Reply::text("new"));
     }
 }
+
+#[test]
+fn a_failure_reaches_a_client_that_waits_on_another_node() {
+    let redis = Redis::start();
+    let nodes = fleet::<2>(&redis.url(), PAGES);
+    let [mut loader, mut waiter] = nodes.each_ref().map(Node::client);
+    waiter.send("SHED.CLAIM page:1").unwrap();
+    // A claim that comes just after the first failure loads, so the two take turns until one has waited.
+    let mut reply = waiter.receive().unwrap().claimed();
+    while let Ok(Claimed::Load(token)) = reply {
+        std::mem::swap(&mut loader, &mut waiter);
+        waiter.send("SHED.CLAIM page:1").unwrap();
+        thread::sleep(Duration::from_millis(100));
+        assert_eq!(loader.call(&format!("SHED.FAIL {token} 'out of ink'")), Reply::text(1));
+        reply = waiter.receive().unwrap().claimed();
+    }
+    assert_eq!(reply.unwrap_err(), Reply::Error("ORIGIN out of ink".into()));
+}

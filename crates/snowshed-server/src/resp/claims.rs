@@ -53,6 +53,7 @@ impl SharedProgress {
 struct Claim<'a> {
     route: &'a Route,
     key: Key,
+    started: Instant,
     progress: SharedProgress,
     task: AbortOnDropHandle<()>,
 }
@@ -114,25 +115,27 @@ impl<'a> Claims<'a> {
                 shared.change(|progress| *progress = Progress::Withdrawn);
             }
         });
-        Claim { route, key, progress, task: AbortOnDropHandle::new(task) }
+        Claim { route, key, started: Instant::now(), progress, task: AbortOnDropHandle::new(task) }
     }
 
     /// The first claim and its outcome, if that is known.
     fn pop(&mut self) -> Option<(&'a Route, Key, Outcome)> {
-        let Claim { route, key, progress, task } = self.waiting.pop_front()?;
-        let outcome = match progress.change(|progress| replace(progress, Progress::Waiting)) {
+        let first = self.waiting.pop_front()?;
+        let outcome = match first.progress.change(|progress| replace(progress, Progress::Waiting)) {
             Progress::Offered(outcome) => outcome,
             Progress::Refused => Err(Error::Overloaded),
             Progress::Waiting => {
-                self.waiting.push_front(Claim { route, key, progress, task });
+                self.waiting.push_front(first);
                 return None;
             }
             Progress::Withdrawn => {
-                let again = self.start(route, key, None);
-                self.waiting.push_front(again);
+                let again = self.start(first.route, first.key, None);
+                self.waiting.push_front(Claim { started: first.started, ..again });
                 return None;
             }
         };
+        let Claim { route, key, started, .. } = first;
+        route.waits.record(started.elapsed(), 1);
         self.reservation.record(self.reservation.bytes() - CLAIM_BYTES - 3 * key.len());
         if self.waiting.is_empty() {
             self.waiting.shrink_to(16);

@@ -271,3 +271,36 @@ fn a_server_that_stops_lets_a_load_finish() {
     drop((client, idle));
     node.runtime.block_on(stopped).unwrap();
 }
+
+#[test]
+fn stale_values_cutovers_and_budgets_of_misses_apply_as_on_any_cache() {
+    let node = Node::start(&format!(
+        "{PAGES}
+        [cache.brief]
+        origin = 'app'
+        ttl = '50ms'
+        stale_for = '1h'
+        [cache.rate]
+        origin = 'app'
+        cutover = {{ schedule = '* * * * * *', timezone = 'UTC', hold = '0s' }}
+        [caller]
+        app = {{ token = 'app', can = ['read', 'fill'] }}
+        thrifty = {{ token = 'thrifty', can = ['read', 'fill'], misses_per_second = 1 }}"
+    ));
+    let mut client = node.resp();
+    client.run("AUTH app");
+    for key in ["rate:a", "brief:a"] {
+        let fill = format!("SHED.FILL {} old", claim(&mut client, key));
+        client.run(&fill);
+        eventually("a claim is told to load again", || {
+            client.run(&format!("SHED.CLAIM {key}")).starts_with("[load")
+        });
+    }
+    // That load never ends.
+    assert_eq!(client.run("SHED.CLAIM brief:a"), "[hit, old]");
+
+    client.run("AUTH thrifty");
+    let replies =
+        client.pipeline(&Vec::from_iter((0..10).map(|key| format!("SHED.CLAIM page:{key}"))));
+    assert_starts(&replies[9], "-THROTTLED");
+}
