@@ -14,6 +14,29 @@ use crate::{Error, Kind, Origin, Source};
 
 /// Reads a database's log, and invalidates what each commit changes. Give it to
 /// [`Shed::follow`](snowshed::Shed::follow).
+///
+/// ```no_run
+/// use snowshed::Follow;
+/// use snowshed_origins::{DatabaseFollower, FollowedCache, Origin, SourceSettings};
+///
+/// # async fn example(shed: snowshed::Shed) -> Result<(), snowshed::BoxError> {
+/// let database = Origin::from_url("postgres://app@localhost/shop")?;
+/// let source = database.source(&SourceSettings {
+///     query: Some("SELECT id, name FROM products WHERE slug = :key".into()),
+///     followed_as: Some("product".into()),
+///     ..SourceSettings::default()
+/// })?;
+/// let origin = database.identify(shed.origin("shop")).build();
+/// let products = shed.cache("product").origin(&origin).version(source.version());
+/// let products = products.key(source.key_rule()).build_with(source.clone());
+///
+/// let cache = FollowedCache { name: "product".into(), source, has_filter: false };
+/// let follower = DatabaseFollower::new(&database)?.cache(cache);
+/// follower.check().await?; // fails with the SQL to run, which `setup` also gives
+/// shed.follow(Follow::new(&origin, &follower.fingerprint()).cache(&products), follower);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct DatabaseFollower {
     origin: Origin,

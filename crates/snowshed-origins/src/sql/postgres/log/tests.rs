@@ -206,6 +206,50 @@ async fn a_commit_that_waits_for_a_standby_is_held_back_until_it_is_visible() {
     log.wait_for_no_slot().await;
 }
 
+/// A new slot waits for two generations of writers, and leaves out what commits during the second.
+#[tokio::test]
+async fn a_stream_opens_only_once_the_commits_that_its_slot_left_out_are_visible() {
+    let log = Log::on(Postgres::start().database(), ONE_TABLE, &["t"]);
+    log.set_up().await;
+    log.run("ALTER SYSTEM SET synchronous_standby_names = 'nobody'; SELECT pg_reload_conf()");
+    let wait_until_some = async |rows: &str| {
+        eventually_async(rows, async || {
+            !log.database.query(&format!("SELECT 1 FROM {rows}")).is_empty()
+        })
+        .await;
+    };
+    let start = async |sql: &'static str, waits_for: &str| {
+        let writer = Origin::from_url(&log.database.url()).unwrap();
+        tokio::spawn(async move { writer.execute(sql).await });
+        let session =
+            format!("pg_stat_activity WHERE query = $${sql}$$ AND wait_event = '{waits_for}'");
+        wait_until_some(&session).await;
+        session
+    };
+    let holds_the_slot_up = async |session: &str| {
+        let writers = format!("SELECT backend_xid FROM {session}");
+        wait_until_some(&format!("pg_locks WHERE NOT granted AND transactionid IN ({writers})"))
+            .await;
+    };
+    let end = |session: &str| log.run(&format!("SELECT pg_cancel_backend(pid) FROM {session}"));
+
+    let first = start("SELECT pg_current_xact_id(), pg_sleep(100)", "PgSleep").await;
+    let writers = async {
+        holds_the_slot_up(&first).await;
+        let second = start("SELECT pg_current_xact_id(), pg_sleep(101)", "PgSleep").await;
+        end(&first);
+        holds_the_slot_up(&second).await;
+        let commit = start("SET synchronous_commit = on; UPDATE t SET v = 'b'", "SyncRep").await;
+        end(&second);
+        wait_until_some("pg_replication_slots WHERE confirmed_flush_lsn IS NOT NULL").await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        end(&commit);
+    };
+    let open = async { (log.open(None).await, log.database.value("SELECT v FROM t")) };
+    let ((), (mut open, visible)) = tokio::join!(writers, open);
+    assert_eq!((open.sync().await, &*visible), (vec![], "b"));
+}
+
 #[tokio::test]
 async fn other_tables_log_is_acknowledged_and_a_slot_far_behind_is_dropped() {
     let log = Log::on(Postgres::start().database(), ONE_TABLE, &["t"]);
