@@ -71,14 +71,14 @@ impl LoadTokens {
         (token, keeper)
     }
 
-    /// Uses a token up, unless `permit` refuses its cache. `None` if there is no such token.
+    /// Uses a token up, unless `check` refuses. `None` if there is no such token.
     pub fn take<E>(
         &self,
         token: LoadToken,
-        permit: impl FnOnce(usize) -> Result<(), E>,
+        check: impl FnOnce(&Load) -> Result<(), E>,
     ) -> Result<Option<Load>, E> {
         match self.held().entry(token) {
-            Entry::Occupied(held) => permit(held.get().0.cache).map(|()| Some(held.remove().0)),
+            Entry::Occupied(held) => check(&held.get().0).map(|()| Some(held.remove().0)),
             Entry::Vacant(_) => Ok(None),
         }
     }

@@ -20,6 +20,8 @@ use crate::tls::{Mode, Tls};
 use crate::{CONNECT_TIMEOUT, Error};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Some frameworks send a line for each tag.
+const MAX_HEADERS: usize = 2000;
 
 type Pool = Client<HttpsConnector<HttpConnector>, Empty<Bytes>>;
 
@@ -95,6 +97,7 @@ impl Service {
         Ok(Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
+            .http1_max_headers(MAX_HEADERS)
             .build(HttpsConnector::from((tcp, self.tls.client_config()?))))
     }
 }

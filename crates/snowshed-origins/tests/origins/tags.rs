@@ -117,4 +117,7 @@ async fn an_http_origin_names_its_tags_in_headers() {
         let (source, _) = answering(&format!("{status}\r\n{headers}"), b"").await;
         assert_eq!(tags(&source, &["k"]).await, ["a|b,c|d|e f|g"]);
     }
+    let lines =
+        (0..1000).fold("200 OK".to_owned(), |head, n| head + &format!("\r\ncache-tag: {n}"));
+    assert_eq!(tags(&answering(&lines, b"").await.0, &["k"]).await[0].split('|').count(), 1000);
 }

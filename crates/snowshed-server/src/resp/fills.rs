@@ -34,7 +34,7 @@ pub fn fail(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String>
     let message = String::from_utf8_lossy(&message[..message.len().min(FAILURE_BYTES)]);
     // It goes to the log too.
     let message = message.replace(char::is_control, " ");
-    match take(session, token)? {
+    match take(session, token, |_| Ok(()))? {
         Some(Load { guard, .. }) => reply_with(session, guard.fail(message)),
         None => reply_with(session, ready(false)),
     }
@@ -47,39 +47,41 @@ fn store(
     value: Option<&[u8]>,
     options: Args<'_>,
 ) -> Result<(), String> {
-    let mut tags = tags(options)?;
-    let Some(Load { cache, key, guard }) = take(session, token)? else {
+    let (mut tags, routes) = (given_tags(options)?, &session.app.routes);
+    let complete_tags = |Load { cache, key, .. }: &Load| {
+        tags.extend(routes.at(*cache).tags_of_key(key).map_err(|error| format!("ERR {error}"))?);
+        tags.sort_unstable();
+        tags.dedup();
+        check_tags(&tags).map_err(|error| format!("ERR {error}"))
+    };
+    let Some(Load { guard, .. }) = take(session, token, complete_tags)? else {
         reply_with(session, ready(false));
         return Ok(());
     };
-    let loaded = match session.app.routes.at(cache).tags_of_key(&key) {
-        Ok(own) => {
-            tags.extend(own);
-            let loaded = Loaded::from(value.map(Body::new));
-            if tags.is_empty() { loaded } else { loaded.tagged(tags) }
-        }
-        Err(error) => Loaded::Failed(error.into()),
-    };
-    reply_with(session, guard.fill(loaded));
+    let loaded = Loaded::from(value.map(Body::new));
+    reply_with(session, guard.fill(if tags.is_empty() { loaded } else { loaded.tagged(tags) }));
     Ok(())
 }
 
-fn tags(mut options: Args<'_>) -> Result<Vec<Vec<u8>>, String> {
+fn given_tags(mut options: Args<'_>) -> Result<Vec<Vec<u8>>, String> {
     if let Some(option) = options.next().filter(|option| keyword(option) != "tags") {
         return Err(format!("ERR syntax error: expected TAGS, not '{}'", shortened(option)));
     }
-    let mut tags: Vec<_> = options.map(<[u8]>::to_vec).collect();
-    tags.sort_unstable();
-    tags.dedup();
-    check_tags(&tags).map_err(|error| format!("ERR {error}"))?;
-    Ok(tags)
+    Ok(options.map(<[u8]>::to_vec).collect())
 }
 
-/// Uses the token up, if it is known and the caller may fill its cache.
-fn take(session: &Session<'_>, token: &[u8]) -> Result<Option<Load>, String> {
+/// Uses the token up, if it is known, the caller may fill its cache, and `check` passes.
+fn take(
+    session: &Session<'_>,
+    token: &[u8],
+    check: impl FnOnce(&Load) -> Result<(), String>,
+) -> Result<Option<Load>, String> {
     access::permit_somewhere(session, Permission::Fill)?;
-    let permit = |cache| access::permit(session, Permission::Fill, session.app.routes.at(cache));
-    LoadToken::parse(token).map_or(Ok(None), |token| session.app.load_tokens.take(token, permit))
+    let Some(token) = LoadToken::parse(token) else { return Ok(None) };
+    session.app.load_tokens.take(token, |load| {
+        access::permit(session, Permission::Fill, session.app.routes.at(load.cache))?;
+        check(load)
+    })
 }
 
 fn reply_with<'a>(session: &mut Session<'a>, counted: impl Future<Output = bool> + Send + 'a) {

@@ -90,7 +90,8 @@ fn a_fill_has_its_own_tags_and_the_configs_and_a_bad_one_keeps_its_token() {
     let mut client = node.resp();
     for ending in ["SHED.PURGE own", "SHED.PURGE pages", "SHED.PURGE of:a", "DEL item:7"] {
         let fill = format!("SHED.FILL {} one", claim(&mut client, "page:A"));
-        let too_many = (0..=10_000).fold("TAGS".to_owned(), |all, tag| all + &format!(" {tag}"));
+        // With the two from the config.
+        let too_many = (0..9_999).fold("TAGS".to_owned(), |all, tag| all + &format!(" {tag}"));
         for bad in ["EX 5", "TAGS ", &format!("TAGS {}", "x".repeat(2049)), &too_many] {
             assert_starts(client.run(&format!("{fill} {bad}")), "-ERR");
         }
