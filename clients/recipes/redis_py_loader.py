@@ -11,7 +11,7 @@ Loader = Callable[[], tuple[bytes | None, Iterable[str]]]
 def get_or_load(cache: redis.Redis, key: str, load: Loader) -> bytes | None:
     """However many callers ask at once, one runs `load`. If it raises, they all do."""
     # The right to load ends when its connection closes, so this keeps one out of the pool.
-    with cache.client() as connection:
+    with cache.client() as connection:  # type: ignore[no-untyped-call]
         outcome, *rest = connection.execute_command("SHED.CLAIM", key)
         if outcome != b"load":
             return rest[0] if rest else None
