@@ -83,9 +83,10 @@ The demo shop is open, with 100,000 products. In another terminal, try:
   # A key rule and a filter answer for rows that don't exist.
   {cli} MGET product:-10 product:tea product:7654321
 
-  # Write to the database, then DEL the key.
+  # Write to the database. It is followed, so the change shows with no DEL.
   sqlite3 {database} 'UPDATE products SET price = 1 WHERE id = 42'
-  {cli} DEL product:42
+  {cli} SHED.SYNC    # optional: waits until it does
+  {cli} GET product:42
 
   # The rates of accounts 1 to 1000 change on the minute, all at once.
   {cli} -r -1 -i 1 GET rate:7

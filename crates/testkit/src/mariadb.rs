@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use crate::port::Port;
 use crate::process::{Signal, run};
 use crate::server::{Server, program};
-use crate::sql::{Dialect, SqlServer};
+use crate::sql::{Database, Dialect, SqlServer};
 use crate::{Certificates, Folder, PASSWORD, USER};
 
 const STORAGE: &str = "--no-defaults --innodb-buffer-pool-size=32M --innodb-flush-log-at-trx-commit=0 \
@@ -19,7 +19,7 @@ const MYSQL: &str = "--innodb-redo-log-capacity=8M --mysqlx=OFF --user=root \
 // `--user=root` lets root run the server; for anyone else it is a warning.
 const SETTINGS: &str = "--user=root --bind-address=127.0.0.1 --skip-name-resolve --max-connections=300 \
     --character-set-server=utf8mb4 --collation-server=utf8mb4_general_ci --default-time-zone=+00:00 \
-    --log-bin=binlog --binlog-format=ROW --sync-binlog=0 --log-bin-trust-function-creators=1 \
+    --log-bin=binlog --binlog-format=ROW --sync-binlog=0 --log-bin-trust-function-creators=1 --loose-userstat \
     --ssl-cert=../server.pem --ssl-key=../server.key";
 
 static DIALECT: Dialect = Dialect {
@@ -113,6 +113,22 @@ impl MariaDb {
     pub fn shared() -> &'static SqlServer {
         static SHARED: LazyLock<SqlServer> = LazyLock::new(MariaDb::start);
         &SHARED
+    }
+}
+
+impl Database {
+    /// How many rows of `table` MariaDB or MySQL has read since it started.
+    pub fn rows_read(&self, table: &str) -> u64 {
+        let counts = match MariaDb::is_mysql() {
+            true => {
+                "COUNT_FETCH), 0) FROM performance_schema.table_io_waits_summary_by_table WHERE (OBJECT_SCHEMA, OBJECT_NAME)"
+            }
+            false => {
+                "ROWS_READ), 0) FROM information_schema.TABLE_STATISTICS WHERE (TABLE_SCHEMA, TABLE_NAME)"
+            }
+        };
+        let count = self.value(&format!("SELECT coalesce(sum({counts} = (DATABASE(), '{table}')"));
+        count.parse().expect("a count")
     }
 }
 

@@ -112,13 +112,19 @@ impl Database {
     /// Runs a query, and gives its rows as text. NULL is `"NULL"`; MariaDB escapes tabs, newlines and backslashes.
     #[track_caller]
     pub fn query(&self, sql: &str) -> Vec<Vec<String>> {
+        match self.try_query(sql) {
+            Ok(rows) => rows,
+            Err(errors) => panic!("{errors}in: {sql:.500}"),
+        }
+    }
+
+    /// The same, or the client's errors.
+    pub fn try_query(&self, sql: &str) -> Result<Vec<Vec<String>>, String> {
         let SqlServer { server, dialect } = &self.server;
         let [row_end, between] = dialect.separators;
         let cells = |row: &str| row.split(between).map(str::to_owned).collect();
-        match try_run(&mut (dialect.client)(server, &self.name), sql) {
-            Ok(output) => output.split_terminator(row_end).map(cells).collect(),
-            Err(errors) => panic!("{errors}in: {sql:.500}"),
-        }
+        let output = try_run(&mut (dialect.client)(server, &self.name), sql)?;
+        Ok(output.split_terminator(row_end).map(cells).collect())
     }
 
     /// Runs a query that gives one value.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use testkit::{PASSWORD, Redis, free_port};
+use testkit::{Folder, PASSWORD, Postgres, Redis, free_port};
 
 use crate::binary::{Ran, Sqlite, run, snowshed};
 
@@ -86,4 +86,22 @@ fn every_command_has_help_and_completions() {
         assert!(help.succeeds().contains("--json") && !help.stdout.contains(PASSWORD));
         assert!(scripts.iter().all(|script| script.succeeds().contains(command)));
     }
+}
+
+#[test]
+fn a_replica_passes_in_replicas_and_fails_as_url_unless_lagging_is_set() {
+    let (primary, folder) = (Postgres::start().database(), Folder::new());
+    primary.execute("CREATE TABLE t (id int)");
+    let replica = Postgres::replica_of(primary.port()).copy_of(&primary);
+    let with = |origin: String| {
+        let cache = "[cache.t]\norigin = 'db'\nquery = 'SELECT id FROM t WHERE id = :key'";
+        check(&folder.write("snowshed.toml", format!("[origin.db]\n{origin}\n{cache}")), &[])
+    };
+    let (primary, replica) = (primary.url(), replica.url());
+    with(format!("url = '{replica}'")).fails_with("is a replica");
+    with(format!("url = '{replica}'\nlagging = true")).succeeds();
+    let both = with(format!("url = '{primary}'\nreplicas = ['{replica}']"));
+    assert!(both.succeeds().contains("ok   origin.db.replicas"), "{both:?}");
+    let wrong = with(format!("url = '{primary}'\nreplicas = ['{primary}']"));
+    assert!(!format!("{:?}", wrong.fails_with("it is not a replica")).contains(PASSWORD));
 }

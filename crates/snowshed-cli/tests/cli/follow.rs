@@ -3,9 +3,12 @@
 use std::path::Path;
 use std::process::Command;
 
-use testkit::{Folder, PASSWORD, PgBouncer, Postgres, eventually};
+use testkit::{Folder, MariaDb, PASSWORD, PgBouncer, Postgres, Process, Signal, USER, eventually};
 
 use crate::binary::{Node, Ran, run, snowshed};
+
+const PRODUCTS: &str =
+    "CREATE TABLE products (id int PRIMARY KEY, price int); INSERT INTO products VALUES (1, 10)";
 
 fn with_config(command: &str, config: &Path, url: &str) -> Ran {
     run(snowshed(&[command, "--config"]).arg(config).env("DATABASE_URL", url))
@@ -22,10 +25,7 @@ fn check_and_serve_say_what_to_run_and_after_it_writes_show_by_themselves() {
     let (server, folder) = (Postgres::start(), Folder::new());
     let database = server.database();
     let url = database.url();
-    database.execute(
-        "CREATE TABLE products (id int PRIMARY KEY, price int); INSERT INTO products VALUES (1, 10);
-         ALTER SYSTEM SET wal_level = replica",
-    );
+    database.execute(&format!("{PRODUCTS}; ALTER SYSTEM SET wal_level = replica"));
     server.restart();
     let init = run(snowshed(&["init", "--follow"]).env("DATABASE_URL", &url));
     assert!(init.stderr.contains("snowshed setup"), "{init:?}");
@@ -45,21 +45,80 @@ fn check_and_serve_say_what_to_run_and_after_it_writes_show_by_themselves() {
     server.restart();
     assert!(with_config("check", &config, &url).succeeds().contains("cache.products.follow"));
 
-    let sync = || run(&mut node.command(&["sync"]));
-    wait_until_following(&node);
-    let status = || run(&mut node.command(&["status", "--json"])).json();
-    eventually("the filter is on", || status()["caches"][0]["filter"]["active"] == true);
-    assert_eq!([node.get("products:1"), node.get("products:2")], [r#"{"id":1,"price":10}"#, ""]);
-    database.execute("UPDATE products SET price = 11; INSERT INTO products VALUES (2, 20)");
-    sync().succeeds();
-    let rows = [node.get("products:1"), node.get("products:2")];
-    assert_eq!(rows, [r#"{"id":1,"price":11}"#, r#"{"id":2,"price":20}"#]);
+    writes_show_by_themselves(&node, |sql| database.execute(sql));
 
     database.execute("TRUNCATE products");
     run(&mut node.command(&["sync", "db"])).succeeds();
     assert_eq!(node.get("products:1"), "");
     assert!(run(&mut node.command(&["status"])).succeeds().contains("truncate 1"));
     run(&mut node.command(&["sync", "other"])).fails_with("other");
+}
+
+/// Takes `products(id, price)` with the row `(1, 10)`, under the config that `init --follow` wrote.
+fn writes_show_by_themselves(node: &Node, write: impl Fn(&str)) {
+    wait_until_following(node);
+    let status = || run(&mut node.command(&["status", "--json"])).json();
+    eventually("the filter is on", || status()["caches"][0]["filter"]["active"] == true);
+    assert_eq!([node.get("products:1"), node.get("products:2")], [r#"{"id":1,"price":10}"#, ""]);
+    write("UPDATE products SET price = 11; INSERT INTO products VALUES (2, 20)");
+    run(&mut node.command(&["sync"])).succeeds();
+    let rows = [node.get("products:1"), node.get("products:2")];
+    assert_eq!(rows, [r#"{"id":1,"price":11}"#, r#"{"id":2,"price":20}"#]);
+}
+
+#[test]
+fn on_mariadb_setup_gives_the_rights_and_the_settings_that_check_asks_for() {
+    let (database, folder) = (MariaDb::start().database(), Folder::new());
+    database.execute(&format!(
+        "{PRODUCTS}; SET GLOBAL binlog_format = MIXED;
+         CREATE USER reader IDENTIFIED BY '{PASSWORD}'; GRANT SELECT ON * TO reader"
+    ));
+    let url = database.url().replace(USER, "reader");
+    let init = run(snowshed(&["init", "--follow"]).env("DATABASE_URL", &url));
+    let config = folder.write("snowshed.toml", init.succeeds());
+    let check = with_config("check", &config, &url);
+    check.fails_with("binlog_format = 'ROW'").fails_with("GRANT REPLICATION SLAVE");
+    let node = Node::serve(&config, &[("DATABASE_URL", &url)]);
+    node.process.wait_for_output("binlog_format = 'ROW'");
+
+    database.execute(&with_config("setup", &config, &url).succeeds().repeat(2));
+    assert!(with_config("check", &config, &url).succeeds().contains("cache.products.follow"));
+    writes_show_by_themselves(&node, |sql| database.execute(sql));
+    assert!(!node.process.output().contains(PASSWORD));
+}
+
+#[test]
+fn sqlite_is_followed_with_no_setup() {
+    let folder = Folder::new();
+    let file = folder.path().join("shop.db");
+    let write = |sql: &str| {
+        _ = run(Command::new("sqlite3").arg(&file).args([".timeout 5000", sql])).succeeds()
+    };
+    write(PRODUCTS);
+    let url = format!("sqlite://{}", file.display());
+    let init = run(snowshed(&["init", "--follow"]).env("DATABASE_URL", &url));
+    let config = folder.write("snowshed.toml", init.succeeds());
+    write(&format!("\n{}", with_config("setup", &config, &url).succeeds()));
+    with_config("check", &config, &url).succeeds();
+    writes_show_by_themselves(&Node::serve(&config, &[("DATABASE_URL", &url)]), write);
+}
+
+#[test]
+fn the_demo_shows_the_write_that_its_banner_suggests() {
+    let demo =
+        Process::spawn(&mut snowshed(&["serve", "--demo", "--resp-port", "0", "--http-port", "0"]));
+    demo.wait_for_output("Ctrl-C");
+    let banner = demo.stdout();
+    let try_line = |part: &str| {
+        let line = banner.lines().find(|line| line.contains(part)).unwrap();
+        run(Command::new("sh").args(["-c", line])).succeeds().to_owned()
+    };
+    assert!(!try_line("GET product:42").contains(r#""price":1.0,"#));
+    try_line("sqlite3 ");
+    assert_eq!(try_line("SHED.SYNC").trim(), "OK");
+    assert!(try_line("GET product:42").contains(r#""price":1.0,"#));
+    demo.signal(Signal::TERM);
+    demo.wait();
 }
 
 #[test]

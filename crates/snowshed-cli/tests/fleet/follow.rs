@@ -1,4 +1,4 @@
-//! A fleet that follows PostgreSQL, through faults and restarts, while an application writes and reads.
+//! A fleet that follows PostgreSQL or MariaDB, through faults and restarts, while an application writes and reads.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use testkit::{Database, Postgres, Proxy, Redis, Signal, SqlServer, eventually};
+use testkit::{Database, MariaDb, Postgres, Proxy, Redis, Signal, SqlServer, eventually};
 
 use crate::client::Reply;
 use crate::node::{Node, wait_until_whole};
@@ -16,7 +16,15 @@ const MAX_LAG: Duration = Duration::from_secs(2);
 /// How long each fault lasts.
 const FAULT: Duration = Duration::from_secs(3);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Make {
+    Postgres,
+    MariaDb,
+}
+
 struct Shop {
+    make: Make,
+    max_lag: Duration,
     server: SqlServer,
     /// The primary. Holding it keeps the application from writing.
     database: Mutex<Database>,
@@ -37,8 +45,16 @@ struct Shop {
 fn no_read_is_older_than_max_lag_through_any_fault_and_following_resumes_unaided() {
     thread::scope(|scope| {
         for faults in [faults_of_the_leader, faults_of_links, faults_of_the_database] {
-            scope.spawn(move || Shop::run(faults));
+            scope.spawn(move || Shop::run(Make::Postgres, MAX_LAG, faults));
         }
+        // What Redis and the leader do is the same for any database.
+        scope.spawn(|| {
+            Shop::run(Make::MariaDb, MAX_LAG, |shop| {
+                [cut_off_from_the_log, faults_of_the_database]
+                    .iter()
+                    .for_each(|faults| faults(shop))
+            })
+        });
     });
 }
 
@@ -56,11 +72,15 @@ fn faults_of_the_leader(shop: &Shop) {
     shop.recover();
 }
 
-fn faults_of_links(shop: &Shop) {
+fn cut_off_from_the_log(shop: &Shop) {
     let leader = shop.leader();
     shop.withstand("a leader cut off from the log", || shop.log_links[leader].silence());
     shop.log_links[leader].release();
     shop.recover();
+}
+
+fn faults_of_links(shop: &Shop) {
+    cut_off_from_the_log(shop);
 
     shop.withstand("FLUSHALL", || drop(shop.redis.command(&["FLUSHALL"])));
     shop.recover();
@@ -80,16 +100,17 @@ fn faults_of_the_database(shop: &Shop) {
     });
     shop.recover();
 
-    let standby = Postgres::replica_of(shop.server.port());
-    eventually("the standby is sent each write", || {
-        let streaming = "SELECT 1 FROM pg_stat_replication WHERE application_name = 'walreceiver' AND state = 'streaming'";
-        shop.database.lock().unwrap().query(streaming).len() == 1
-    });
+    let standby =
+        shop.make.pick::<fn(_) -> _>(Postgres::replica_of, MariaDb::replica_of)(shop.server.port());
     {
         let mut database = shop.database.lock().unwrap();
+        let (copy, price) = (standby.copy_of(&database), "SELECT price FROM items");
+        eventually("the standby has every write", || {
+            copy.try_query(price) == database.try_query(price)
+        });
         shop.server.stop();
-        *database = standby.copy_of(&database);
-        database.execute("SELECT pg_promote()");
+        *database = copy;
+        database.execute(shop.make.pick("SELECT pg_promote()", "STOP REPLICA; RESET REPLICA ALL"));
         shop.log_links
             .iter()
             .chain([&shop.pool_link])
@@ -101,7 +122,16 @@ fn faults_of_the_database(shop: &Shop) {
 
 #[test]
 fn a_rolling_restart_causes_no_cutover_and_the_last_node_leaves_no_slot() {
-    let shop = Shop::run(|shop| {
+    thread::scope(|scope| {
+        for make in [Make::Postgres, Make::MariaDb] {
+            scope.spawn(move || restart_each_leader(make));
+        }
+    });
+}
+
+fn restart_each_leader(make: Make) {
+    // On a busy machine, a short `max_lag` would cause loads of its own.
+    let shop = Shop::run(make, Duration::from_secs(60), |shop| {
         let loads = shop.quiet_loads();
         for _ in 0..3 {
             let leader = &shop.nodes[shop.leader()];
@@ -119,10 +149,16 @@ fn a_rolling_restart_causes_no_cutover_and_the_last_node_leaves_no_slot() {
     eventually("no slot is left", || shop.slots().is_empty());
 }
 
+impl Make {
+    fn pick<T>(self, postgres: T, mariadb: T) -> T {
+        if self == Self::Postgres { postgres } else { mariadb }
+    }
+}
+
 impl Shop {
     /// Runs `faults` under traffic. Each write must succeed, and each answer be fresh enough.
-    fn run(faults: impl FnOnce(&Self)) -> Self {
-        let shop = Self::open();
+    fn run(make: Make, max_lag: Duration, faults: impl FnOnce(&Self)) -> Self {
+        let shop = Self::open(make, max_lag);
         shop.recover();
         let write: Box<dyn FnMut() + Send> = Box::new(|| _ = shop.write());
         let readers = shop.nodes.iter().map(|node| Box::new(|| shop.read(node)) as _);
@@ -130,20 +166,23 @@ impl Shop {
         shop
     }
 
-    fn open() -> Self {
-        let (server, redis) = (Postgres::start(), Redis::start());
+    fn open(make: Make, max_lag: Duration) -> Self {
+        let (server, redis) =
+            (make.pick::<fn() -> _>(Postgres::start, MariaDb::start)(), Redis::start());
         let database = server.database();
         database.execute(
             "CREATE TABLE items (id int PRIMARY KEY, price int); INSERT INTO items VALUES (1, 0);
-             CREATE TABLE quiet (id int PRIMARY KEY); INSERT INTO quiet VALUES (1);
-             ALTER TABLE items REPLICA IDENTITY FULL; CREATE PUBLICATION snowshed FOR TABLE items, quiet",
+             CREATE TABLE quiet (id int PRIMARY KEY); INSERT INTO quiet VALUES (1)",
         );
+        if make == Make::Postgres {
+            database.execute("ALTER TABLE items REPLICA IDENTITY FULL; CREATE PUBLICATION snowshed FOR TABLE items, quiet");
+        }
         let pool_link = Proxy::to(server.port());
         let log_links = [(); 3].map(|()| Proxy::to(server.port()));
         let redis_links = [(); 3].map(|()| Proxy::to(redis.port()));
         let nodes = std::array::from_fn(|node| {
             let config = format!(
-                "origin.shop = {{ url = '{}', follow = '{}', max_lag = '{MAX_LAG:?}' }}
+                "origin.shop = {{ url = '{}', follow = '{}', max_lag = '{max_lag:?}' }}
                  [cache.item]
                  origin = 'shop'
                  key.type = 'int'
@@ -160,19 +199,31 @@ impl Shop {
             Node::start(&redis.url_through(redis_links[node].port()), &config)
         });
         let (database, (commits, answers)) = (database.into(), Default::default());
-        Self { server, database, redis, pool_link, log_links, redis_links, nodes, commits, answers }
+        Self {
+            make,
+            max_lag,
+            server,
+            database,
+            redis,
+            pool_link,
+            log_links,
+            redis_links,
+            nodes,
+            commits,
+            answers,
+        }
     }
 
     fn write(&self) -> u64 {
         let database = self.database.lock().unwrap();
-        let price = database.value("UPDATE items SET price = price + 1 RETURNING price");
+        let price = database.value("UPDATE items SET price = price + 1; SELECT price FROM items");
         self.commits.lock().unwrap().push(Instant::now());
         price.parse().unwrap()
     }
 
     /// A node that is down, or that answers with an error, gives nothing old.
     fn read(&self, node: &Node) {
-        let old_enough = |commit: &Instant| commit.elapsed() > MAX_LAG;
+        let old_enough = |commit: &Instant| commit.elapsed() > self.max_lag;
         let due = self.commits.lock().unwrap().partition_point(old_enough) as u64;
         let Ok(mut client) = crate::client::Client::connect(node.port) else { return };
         if let Ok(answer @ (Reply::Text(_) | Reply::Nil)) = client.try_call("GET item:1") {
@@ -231,12 +282,20 @@ impl Shop {
         leader.unwrap()
     }
 
+    /// MariaDB has none, so there these are the sessions that read its log.
     fn slots(&self) -> Vec<Vec<String>> {
-        self.database.lock().unwrap().query("SELECT slot_name FROM pg_replication_slots")
+        self.database.lock().unwrap().query(self.make.pick(
+            "SELECT slot_name FROM pg_replication_slots",
+            "SELECT ID FROM information_schema.PROCESSLIST WHERE COMMAND = 'Binlog Dump'",
+        ))
     }
 
     fn quiet_loads(&self) -> u64 {
-        self.database.lock().unwrap().usage("AS next").rows
+        let database = self.database.lock().unwrap();
+        match self.make {
+            Make::Postgres => database.usage("AS next").rows,
+            Make::MariaDb => database.rows_read("quiet"),
+        }
     }
 }
 

@@ -29,11 +29,9 @@ impl Pair {
         primary.execute("CREATE TABLE t (k int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0)");
         let replica_server = replica_of(server.port());
         let replica = replica_server.copy_of(&primary);
-        let origin = Origin::from_url(&replica.url()).unwrap();
-        let runtime = || tokio::runtime::Runtime::new().unwrap();
-        let has_row =
-            || runtime().block_on(origin.rows("SELECT k FROM t")).is_ok_and(|it| it.len() == 1);
-        std::thread::scope(|scope| drop(scope.spawn(|| eventually("it has the row", has_row))));
+        eventually("it has the row", || {
+            replica.try_query("SELECT k FROM t").is_ok_and(|rows| rows.len() == 1)
+        });
         Self { primary, replica }
     }
 

@@ -72,7 +72,11 @@ impl Prerequisites {
         let run = (!self.settings.is_empty()).then(|| format!("run `{}`", self.settings.join(" ")));
         let steps: Vec<_> = run.iter().chain(&self.manual_steps).map(String::as_str).collect();
         if !steps.is_empty() {
-            bail!("the server's binary log can't be followed yet: {}", steps.join("; and "));
+            bail!(
+                "the server's binary log can't be followed yet: {}; the user also needs `{}`",
+                steps.join("; and "),
+                self.grant
+            );
         }
         Ok(())
     }
