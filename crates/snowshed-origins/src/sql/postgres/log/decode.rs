@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use postgres_protocol::Oid;
 
@@ -24,6 +25,8 @@ pub(super) struct Decoder {
     /// The end of the last whole transaction.
     place: Place,
     transaction: Option<Transaction>,
+    /// How long after its commit the server sent the last transaction, in microseconds.
+    delay: u64,
     output: Output,
 }
 
@@ -61,6 +64,7 @@ impl Decoder {
             relations,
             place,
             transaction: None,
+            delay: 0,
             output: Output::default(),
         }
     }
@@ -72,6 +76,10 @@ impl Decoder {
     /// The memory that its events hold.
     pub(super) fn bytes(&self) -> usize {
         self.output.bytes
+    }
+
+    pub(super) fn delay(&self) -> Duration {
+        Duration::from_micros(self.delay)
     }
 
     pub(super) fn lsn(&self) -> u64 {
@@ -97,9 +105,11 @@ impl Decoder {
     }
 
     fn read(&mut self, fields: &mut Fields) -> Option<()> {
+        let (_end_of_log, sent) = (fields.u64()?, fields.u64()?);
         match fields.byte()? {
             b'B' => {
-                let _lsn_and_time = fields.take(16)?;
+                let (_lsn, committed) = (fields.u64()?, fields.u64()?);
+                self.delay = sent.saturating_sub(committed);
                 self.transaction = Some(Transaction { id: fields.u32()?, marker: None });
             }
             b'C' => {
@@ -248,7 +258,7 @@ impl Output {
 pub(super) struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
-    pub(super) fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+    fn take(&mut self, count: usize) -> Option<&'a [u8]> {
         self.0.split_off(..count)
     }
 

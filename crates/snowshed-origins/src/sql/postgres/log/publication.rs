@@ -19,8 +19,8 @@ use crate::follow::stream::Watched;
 pub(super) const PUBLICATION: &str = "snowshed";
 
 /// Whether the publication `p` has every change. By its root, a partition's `TRUNCATE` would be left out.
-const IS_COMPLETE: &str = "pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot \
-    AND to_jsonb(p) ->> 'pubgencols' IS DISTINCT FROM 'n'";
+const IS_COMPLETE: &str =
+    "pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot";
 
 pub(super) struct Survey {
     settings: Settings,
@@ -164,16 +164,15 @@ impl Survey {
         let mut options =
             "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
                 .to_owned();
+        let ours = format!("SELECT FROM pg_publication p WHERE pubname = '{PUBLICATION}'");
+        let mut complete = format!("{ours} AND {IS_COMPLETE}");
         if self.settings.has_generated_option {
+            complete += " AND pubgencols = 's'";
             options += ", publish_generated_columns = stored";
         }
-        let ours = format!("SELECT FROM pg_publication p WHERE pubname = '{PUBLICATION}'");
         sql += &block(&[
             unless(&ours, &format!("CREATE PUBLICATION {PUBLICATION}")),
-            unless(
-                &format!("{ours} AND {IS_COMPLETE}"),
-                &format!("ALTER PUBLICATION {PUBLICATION} SET ({options})"),
-            ),
+            unless(&complete, &format!("ALTER PUBLICATION {PUBLICATION} SET ({options})")),
         ]);
         let tables = self.tables()?;
         for family in tables.chunk_by(|one, other| one.place == other.place) {

@@ -20,6 +20,10 @@ use crate::Error;
 use crate::follow::stream::{Batch, Control, Pending, Reader};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
+/// A server that sends commits this late is working through a backlog. Each batch costs it a query, and
+/// the fleet a round, so the reader then lets batches grow for a moment.
+const BACKLOG_DELAY: Duration = Duration::from_millis(20);
+const BACKLOG_PAUSE: Duration = Duration::from_millis(5);
 const TICK: Duration = Duration::from_secs(1);
 /// A busy server answers only after half of its `wal_sender_timeout`.
 const MAX_SILENT_TICKS: u32 = 12;
@@ -65,6 +69,9 @@ impl Reader for LogReader {
         let Self { shared, visibility, task } = self;
         let next = async {
             shared.has_more.notified().await;
+            if shared.decoder.lock().delay() > BACKLOG_DELAY {
+                sleep(BACKLOG_PAUSE).await;
+            }
             let (batch, transactions) = shared.decoder.lock().take();
             shared.has_room.notify_one();
             visibility.wait_for(transactions).await?;
@@ -122,10 +129,7 @@ impl Shared {
         while let Some(data) = wire.take_copy_data()? {
             let mut fields = Fields(&data);
             match (fields.byte(), fields.u64()) {
-                (Some(b'w'), _) => {
-                    let _end_and_time = fields.take(16);
-                    decoder.decode(fields.0)?;
-                }
+                (Some(b'w'), _) => decoder.decode(fields.0)?,
                 (Some(b'k'), Some(lsn)) => decoder.skip_to(lsn),
                 _ => return Err(unexpected()),
             }

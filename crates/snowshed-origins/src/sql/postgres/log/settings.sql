@@ -9,5 +9,9 @@ SELECT json_build_object(
         OR coalesce(pg_has_role(session_user, to_regrole('rds_replication')::oid, 'member'), false),
     'free_slots', current_setting('max_replication_slots')::int
         - (SELECT count(*) FROM pg_replication_slots WHERE slot_name NOT LIKE 'snowshed\_%'),
-    'has_publication', EXISTS (SELECT FROM pg_publication p WHERE pubname = '{publication}' AND {complete}),
+    'has_publication', EXISTS (SELECT FROM pg_publication p WHERE pubname = '{publication}' AND {complete}
+        -- From PostgreSQL 18 on, a table's updates fail if its identity has generated columns that are left out.
+        AND NOT (to_jsonb(p) ->> 'pubgencols' IS NOT DISTINCT FROM 'n' AND EXISTS (
+            SELECT FROM pg_publication_rel JOIN pg_attribute ON attrelid = prrelid
+            WHERE prpubid = p.oid AND attgenerated = 's'))),
     'tables', ARRAY(SELECT oid::bigint FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence = 'p'))
