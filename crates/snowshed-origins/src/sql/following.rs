@@ -20,6 +20,8 @@ pub(crate) struct Parameter {
     pub(crate) part: usize,
     pub(crate) scalar: Scalar,
     pub(crate) type_name: String,
+    /// Whether loads know of a comparison here, and so look at how loosely it matches.
+    pub(crate) is_compared: bool,
 }
 
 impl Lookup {
@@ -35,12 +37,13 @@ impl Lookup {
     /// One for each slot. It fails if the database refuses the query.
     pub(crate) async fn parameters(&self, call: &Call) -> Result<Vec<Parameter>, Error> {
         let description = self.describe_anew(call).await?;
-        let parameter = |Slot { part, column, .. }: &Slot| Parameter {
+        let parameter = |(slot, Slot { part, column, .. }): (usize, &Slot)| Parameter {
             part: *part,
             scalar: column.scalar,
             type_name: column.type_name.clone(),
+            is_compared: self.query.comparisons.iter().any(|comparison| comparison.slot == slot),
         };
-        Ok(description.slots.iter().map(parameter).collect())
+        Ok(description.slots.iter().enumerate().map(parameter).collect())
     }
 
     /// The query for PostgreSQL, with a null of the right type in place of each parameter.

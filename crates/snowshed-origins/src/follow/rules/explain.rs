@@ -40,6 +40,12 @@ impl Rules {
                 }
             }
         }
+        rules.extend(self.plan.materialized.iter().map(|view| TableRule {
+            table: view.to_string(),
+            cuts_over: true,
+            rule: "a refresh cuts the cache over".into(),
+            advice: None,
+        }));
         rules
     }
 

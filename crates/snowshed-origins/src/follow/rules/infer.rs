@@ -85,13 +85,20 @@ pub(super) async fn infer(lookup: &Lookup, has_tags: bool, call: &Call) -> Resul
         let used = reads.get(number).and_then(|read| used_columns(read, &texts, kind));
         trigger::add(&mut triggers, &catalog, &lookup.rule, (number, route), table, used)?;
     }
+    let materialized = found.views.values().filter(|view| view.is_materialized);
+    let materialized = materialized.map(|view| view.id.clone()).collect();
     let tables = triggers.keys().cloned().collect();
     let watched = Watched {
         tables,
         views: found.views.into_keys().collect(),
         functions: Vec::from_iter(functions),
     };
-    Ok(Plan { watched, triggers, routes: found.routes.into_iter().map(|it| it.1).collect() })
+    Ok(Plan {
+        watched,
+        triggers,
+        materialized,
+        routes: found.routes.into_iter().map(|it| it.1).collect(),
+    })
 }
 
 fn declared_name(text: &str, kind: Kind) -> Result<Name, Error> {
@@ -159,8 +166,7 @@ impl Found<'_> {
 /// The columns of a read that the query may use, which are those named anywhere in it. `None` if it may
 /// use others.
 fn used_columns(read: &Read, texts: &[&Text], kind: Kind) -> Option<Vec<String>> {
-    const UNDECLARED: [&str; 8] =
-        ["ctid", "xmin", "xmax", "cmin", "cmax", "tableoid", "_rowid", "row_start"];
+    const UNDECLARED: [&str; 7] = ["ctid", "xmin", "xmax", "cmin", "cmax", "tableoid", "_rowid"];
     let columns = &read.table.columns;
     let is_column = |name: &str| columns.iter().any(|it| it.name == column_name(name, kind));
     let is_table = |name: &str| name.to_lowercase() == read.alias.to_lowercase();

@@ -42,6 +42,7 @@ struct Plan {
     watched: Watched,
     routes: Vec<Route>,
     triggers: BTreeMap<TableId, Vec<Trigger>>,
+    materialized: Vec<TableId>,
 }
 
 impl Rules {

@@ -285,6 +285,7 @@ async fn postgres_shows_what_a_query_reads_in_its_own_ways() {
         SELECT score FROM member JOIN post ON plain = name WHERE name = :key => member:key post:all
         SELECT n FROM (SELECT author, count(*) n FROM post GROUP BY 1) p WHERE author = :key => post:all
         SELECT name FROM member WHERE score = :key => member:all
+        SELECT plain FROM post WHERE plain = :key AND :key IN (SELECT name FROM member) => member:all post:key
         SELECT name FROM member WHERE seen = :key => member:all
     ").await;
     let rules = db.infer(INT, "SELECT to_jsonb(f) AS j FROM film f WHERE id = :key", None).await;

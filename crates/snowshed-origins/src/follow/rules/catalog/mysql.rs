@@ -64,6 +64,9 @@ pub(super) async fn relation(
             let text = Text::plain(definition, Kind::Mysql);
             relation.view = Some(View { text, sees_all_rows: true });
         }
+    } else if kind != "BASE TABLE" {
+        // A delete from a system-versioned table is logged as an update of a hidden column.
+        relation.refusal = Some(format!("is of the type {kind}, not a plain table"));
     } else if !ENGINES.iter().any(|known| known.eq_ignore_ascii_case(engine)) {
         relation.refusal =
             Some(format!("has the engine {engine}, so the log may not show its changes"));

@@ -125,16 +125,18 @@ impl Prover<'_> {
     }
 
     /// Whether the text of a column that equals a slot leads to each key that is cached for it. Under
-    /// a loose collation, loads [see to that](crate::sql) by keeping only the spellings that it does.
+    /// a loose collation, loads see to that by keeping only the spellings that it leads to.
     fn spells_part(&self, node: Node, slot: usize) -> bool {
         use Scalar::*;
-        let (scalar, parameter) = (self.graph.equality(node).scalar, &self.parameters[slot]);
+        let (equality, parameter) = (self.graph.equality(node), &self.parameters[slot]);
+        let scalar = equality.scalar;
         parameter.scalar == scalar
             && match self.rule.parts()[parameter.part] {
                 KeyPart::Int(_) => matches!(scalar, Int | Decimal | Text | Padded),
                 KeyPart::Uuid => matches!(scalar, Uuid | Bytes | Text | Padded),
                 KeyPart::Text { .. } => {
                     matches!(scalar, Text | Padded | Label | Bytes | Int | Uuid | Date)
+                        && (equality.loose_collation.is_none() || parameter.is_compared)
                 }
             }
     }
