@@ -118,7 +118,7 @@ impl Tables {
     }
 
     /// The items that may have this name. MySQL may or may not ignore its case.
-    fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Item> {
+    pub(super) fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Item> {
         let may_be = move |item: &&Item| {
             item.name.as_ref().is_none_or(|own| own.to_lowercase() == name.to_lowercase())
         };

@@ -95,8 +95,19 @@ fn summary(rules: &Rules) -> String {
     Vec::from_iter(all).join(" ")
 }
 
-/// `rows` has the old and the new row of each update, with `?` for what is unknown.
+/// It tries again if a busy machine makes a query back run out of time.
 async fn after_updates(rules: &Rules, table: &str, columns: &str, rows: &[[&str; 2]]) -> String {
+    let mut effects = String::new();
+    testkit::eventually_async("a query back is in time", async || {
+        effects = try_updates(rules, table, columns, rows).await;
+        effects != "slow_join"
+    })
+    .await;
+    effects
+}
+
+/// `rows` has the old and the new row of each update, with `?` for what is unknown.
+async fn try_updates(rules: &Rules, table: &str, columns: &str, rows: &[[&str; 2]]) -> String {
     let cell = |text| if text == "?" { Logged::Unknown } else { Logged::Text(str::as_bytes(text)) };
     let row = |cells| Some(str::split(cells, ' ').map(cell).collect());
     let rows = Rows {
@@ -162,6 +173,71 @@ async fn equalities_give_keys_and_joins_and_nothing_else_does() {
 }
 
 #[tokio::test]
+async fn a_view_is_understood_in_the_words_in_which_the_database_gives_it_back() {
+    let common = [
+        "CASE WHEN plays > 1 THEN 'a' ELSE 'b' END",
+        "coalesce(slug, 'x')",
+        "plays % 2",
+        "slug LIKE 'a%'",
+        "slug NOT IN ('a', 'b')",
+        "plays BETWEEN 1 AND 2",
+        "trim(slug)",
+        "substring(slug FROM 1 FOR 2)",
+        "position('a' IN slug)",
+        "left(slug, 1)",
+        "extract(year FROM current_date)",
+        "current_timestamp + INTERVAL '1' DAY",
+        "CAST(plays AS char(9))",
+        "CAST(plays AS decimal(9, 2))",
+        "sequel_of IS NOT NULL",
+        "NOT EXISTS (SELECT 1 FROM film o WHERE o.id = f.id)",
+    ];
+    let postgres = [
+        "now() AT TIME ZONE 'UTC'",
+        "'{}'::jsonb ->> 'a'",
+        "ARRAY[plays, genre]",
+        "(ARRAY[plays])[1]",
+        "slug ~* 'a'",
+        "slug ILIKE 'a'",
+        "slug || 'a'",
+        "plays IS DISTINCT FROM 1",
+        "plays::float8",
+        "now()::timestamp(0)",
+        "slug COLLATE \"C\"",
+        "to_tsvector('simple', slug) @@ 'a'",
+        "(SELECT json_agg(json_build_object('a', o.slug) ORDER BY o.id) FILTER (WHERE o.plays > 0)
+          FROM film o WHERE o.id = f.id)",
+        "ARRAY(SELECT n FROM unnest(ARRAY[1]) WITH ORDINALITY u(x, n))",
+        "(SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM generate_series(1, 2) n)",
+    ];
+    let mysql = [
+        "if(plays, 1, 2)",
+        "plays DIV 2",
+        "slug REGEXP 'a'",
+        "CAST(slug AS unsigned)",
+        "date(now())",
+        "CONVERT(slug USING latin1)",
+        "slug COLLATE utf8mb4_bin",
+        "timestampdiff(day, now(), now())",
+        "json_unquote(json_extract('{}', '$.a'))",
+        "plays <=> 1",
+        "concat(slug, 'é')",
+        "(SELECT group_concat(DISTINCT o.slug ORDER BY o.slug SEPARATOR ', ') FROM film o WHERE o.id = f.id)",
+    ];
+    for (db, own) in Db::both(FILMS).into_iter().zip([&postgres[..], &mysql]) {
+        let (mut views, mut cases) = (String::new(), String::new());
+        for (number, value) in common.iter().chain(own).enumerate() {
+            views += &format!("CREATE VIEW v{number} AS SELECT id, {value} AS x FROM film f;");
+            let value = value.replace('\n', " ");
+            let query = format!("SELECT id FROM v{number} WHERE id = :key /* {value} */");
+            cases += &format!("{query} => film:key\n");
+        }
+        db.database.execute(&views);
+        db.expect(INT, &cases).await;
+    }
+}
+
+#[tokio::test]
 async fn a_changed_row_gives_its_old_and_new_keys_unless_no_used_column_changed() {
     for db in Db::both(FILMS) {
         let query = "SELECT name FROM film f JOIN billing b ON b.film = f.id WHERE slug = :key";
@@ -218,7 +294,7 @@ async fn a_query_back_that_finds_too_much_or_waits_is_a_cutover() {
         db.database.value("SELECT count(*) FROM pg_locks WHERE relation = 'part'::regclass AND mode = 'AccessExclusiveLock'") == "1"
     })
     .await;
-    assert_eq!(after_updates(&rules, "actor", "id name", &[["10 A", "10 B"]]).await, "slow_join");
+    assert_eq!(try_updates(&rules, "actor", "id name", &[["10 A", "10 B"]]).await, "slow_join");
     holder.abort();
 }
 

@@ -154,10 +154,26 @@ pub(super) fn each_table(syntax: &impl Visit, visit: impl FnMut(&TableFactor)) {
 }
 
 /// Whether any expression, at any depth, meets `test`.
-pub(super) fn any_expr(syntax: &impl Visit, mut test: impl FnMut(&Expr) -> bool) -> bool {
-    let visit = |expr: &Expr| match test(expr) {
-        true => ControlFlow::Break(()),
-        false => ControlFlow::Continue(()),
-    };
-    ast::visit_expressions(syntax, visit).is_break()
+pub(super) fn any_expr(syntax: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    any_expr_by_depth(syntax, |expr, _| test(expr))
+}
+
+/// The same, where `test` is also told how many queries of `syntax` are around the expression.
+pub(super) fn any_expr_by_depth(syntax: &impl Visit, test: impl Fn(&Expr, usize) -> bool) -> bool {
+    struct Search<F>(usize, F);
+    impl<F: Fn(&Expr, usize) -> bool> Visitor for Search<F> {
+        type Break = ();
+        fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+            self.0 += 1;
+            ControlFlow::Continue(())
+        }
+        fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+            self.0 -= 1;
+            ControlFlow::Continue(())
+        }
+        fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+            if (self.1)(expr, self.0) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        }
+    }
+    syntax.visit(&mut Search(0, test)).is_break()
 }

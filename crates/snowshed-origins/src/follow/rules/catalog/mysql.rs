@@ -13,6 +13,7 @@ use crate::follow::change::TableId;
 use crate::follow::rules::text::{Name, Text, Token, column_name, tokenize};
 use crate::sql::Database;
 use crate::sql::row::Scalar;
+use crate::sql::template::tokens;
 use crate::{Error, Kind};
 
 /// Each write to a table in one of these is in the log, under that table's name.
@@ -61,7 +62,7 @@ pub(super) async fn relation(
                     .into(),
             );
         } else {
-            let text = Text::plain(definition, Kind::Mysql);
+            let text = Text::plain(parsable(&definition), Kind::Mysql);
             relation.view = Some(View { text, sees_all_rows: true });
         }
     } else if kind != "BASE TABLE" {
@@ -78,6 +79,26 @@ pub(super) async fn relation(
         }
     }
     Ok(Some(relation))
+}
+
+/// A view's text, without the few things that the server writes there and the parser doesn't know.
+/// Each becomes something that binds as tightly, and proves as little.
+fn parsable(definition: &str) -> String {
+    let Ok(words) = tokens(definition, Kind::Mysql).collect::<Result<Vec<_>, _>>() else {
+        return definition.into();
+    };
+    let (mut text, mut rest) = (String::new(), &words[..]);
+    loop {
+        let (written, length) = match rest {
+            [] => return text,
+            ["!", next, ..] if *next != "=" => ("+", 1),
+            ["MOD", " ", ..] => ("%", 1),
+            ["charset", " ", _, ")", ..] => ("", 3),
+            [word, ..] => (*word, 1),
+        };
+        text += written;
+        rest = &rest[length..];
+    }
 }
 
 fn unless_denied<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {

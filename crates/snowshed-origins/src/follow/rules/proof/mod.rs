@@ -17,7 +17,7 @@ use self::conditions::Term;
 use super::catalog::{Catalog, Relation};
 use super::graph::{Graph, Link, Node};
 use super::scope::{Columns, Field, Scope, Tables};
-use super::text::{Text, Token, any_expr, column_name, each_table, spelt};
+use super::text::{Text, Token, any_expr, any_expr_by_depth, column_name, each_table, spelt};
 use crate::sql::following::Parameter;
 use crate::sql::query::is_named;
 use crate::sql::simple::ROW_FUNCTIONS;
@@ -208,8 +208,8 @@ impl Prover<'_> {
             });
         let is_grouped = !groups.is_empty()
             || select.having.is_some()
-            || self.may_aggregate(&select.projection)
-            || order.is_some_and(|order| self.may_aggregate(order));
+            || self.may_aggregate(&select.projection, &tables)
+            || order.is_some_and(|order| self.may_aggregate(order, &tables));
         // PostgreSQL returns a plain column only if it is the same in all the rows of a group.
         let constant = (is_grouped && self.kind == Kind::Mysql)
             .then(|| self.grouping_nodes(groups, &columns, aliases, &scope));
@@ -323,17 +323,25 @@ impl Prover<'_> {
         doubt.map_or(Ok(outputs), Err)
     }
 
-    /// An aggregate in a subquery can belong to the query around it, so those count too.
-    fn may_aggregate(&self, syntax: &impl Visit) -> bool {
+    /// Whether `syntax` may have an aggregate over `tables`. One in a subquery is theirs too, if it
+    /// names their columns.
+    fn may_aggregate(&self, syntax: &impl Visit, tables: &Tables) -> bool {
         const MYSQL_AGGREGATES: &str = "avg bit_and bit_or bit_xor count group_concat json_arrayagg \
             json_objectagg max min st_collect std stddev stddev_pop stddev_samp sum var_pop var_samp \
             variance";
-        any_expr(syntax, |expr| match expr {
+        let is_aggregate = |expr: &Expr| match expr {
             Expr::Function(call) if call.over.is_none() => match self.kind {
                 Kind::Mysql if !self.catalog.has_functions => is_named(call, MYSQL_AGGREGATES),
                 _ => !is_named(call, ROW_FUNCTIONS),
             },
             _ => false,
+        };
+        let may_be_theirs = |expr: &Expr| match path_of(expr) {
+            Some([.., table, _]) => tables.named(&table.value).next().is_some(),
+            path => path.is_some(),
+        };
+        any_expr_by_depth(syntax, |expr, depth| {
+            is_aggregate(expr) && (depth == 0 || any_expr(expr, may_be_theirs))
         })
     }
 
@@ -348,7 +356,9 @@ impl Prover<'_> {
 }
 
 fn has_window(syntax: &impl Visit) -> bool {
-    any_expr(syntax, |expr| matches!(expr, Expr::Function(call) if call.over.is_some()))
+    any_expr_by_depth(syntax, |expr, depth| {
+        depth == 0 && matches!(expr, Expr::Function(call) if call.over.is_some())
+    })
 }
 
 /// The name of a column, with those of its table and schema if it has them.
