@@ -21,6 +21,7 @@ mod certificates;
 mod connect;
 mod feeds;
 mod fixture;
+mod following;
 mod http;
 mod http_answers;
 mod keys;
