@@ -18,14 +18,15 @@ fn lags_and_catches_up(server: SqlServer, replica_of: fn(u16) -> SqlServer, port
     ));
     let replication = Proxy::to(server.port());
     let replica = replica_of(replication.port()).copy_of(&primary);
+    let link = Proxy::to(replica.port());
     let config = format!(
-        "origin.db = {{ url = '{}', replicas = ['{}'] }}
+        "origin.db = {{ url = '{}', replicas = ['{}?sslmode=disable'], max_concurrency = 1, queue_wait = '8s' }}
          [cache.stock]
          origin = 'db'
          key.type = 'int'
          query = 'SELECT units, {port} AS port FROM stock WHERE id = :key'",
         primary.url(),
-        replica.url()
+        replica.url_through(link.port())
     );
     let nodes = fleet::<2>(&redis.url(), &config);
     let mut clients = [nodes[0].client(), nodes[1].client()];
@@ -49,6 +50,10 @@ fn lags_and_catches_up(server: SqlServer, replica_of: fn(u16) -> SqlServer, port
         assert_eq!(reload(units + 1), 0);
         replication.release();
     }
+    // A replica that stops answering must not keep the origin's only permit.
+    eventually("the replica takes the loads", || reload(3) == 10);
+    let question = link.hold_next("the database ");
+    assert!(reload(3) < 10 && question.tripped());
 }
 
 #[test]

@@ -33,7 +33,7 @@ pub(super) struct Pool {
     errand: tokio::sync::Mutex<()>,
     waiting_sessions: silence::WaitingSessions,
     seating: Arc<Seating>,
-    /// Its number in the seating.
+    /// Its number in the seating. The primary's is 0.
     number: usize,
 }
 
@@ -71,8 +71,8 @@ impl Pool {
         Self::with_seating(name, driver, Arc::default())
     }
 
-    /// A pool for another server of the same origin.
-    pub(super) fn beside(&self, name: String, driver: Arc<dyn Driver>) -> Arc<Self> {
+    /// A pool for one of this server's replicas.
+    pub(super) fn for_replica(&self, name: String, driver: Arc<dyn Driver>) -> Arc<Self> {
         Self::with_seating(name, driver, self.seating.clone())
     }
 

@@ -14,6 +14,9 @@ use crate::sql::Cancel;
 
 /// How long past its timeout a query gets to stop, before its connection is closed regardless.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+/// The same from the cancel, on a replica. The primary's loads need the permit, and a replica that
+/// doesn't answer gets no more work for a while.
+const REPLICA_STOP_TIMEOUT: Duration = Duration::from_millis(300);
 
 impl Pool {
     /// Cancels until the work ends: a cancel that overtakes its query does nothing. If no cancel
@@ -32,7 +35,10 @@ impl Pool {
                 pause *= 2;
             }
         };
-        let patience = STOP_TIMEOUT.saturating_add(call.time_left().unwrap_or_default());
+        let patience = match self.number {
+            0 => STOP_TIMEOUT.saturating_add(call.time_left().unwrap_or_default()),
+            _ => REPLICA_STOP_TIMEOUT,
+        };
         if timeout(patience, stopping).await.is_err() {
             let cause = failure.map(tracing::field::display);
             tracing::warn!(origin = self.name, cause, "a cancelled query may still be running");

@@ -7,14 +7,13 @@
 mod reader;
 mod standing;
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use snowshed::Call;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use self::reader::Needs;
 pub(super) use self::reader::Reader;
@@ -27,8 +26,9 @@ use crate::source::unbudgeted;
 use crate::{Error, Kind};
 
 const MAX_REPLICAS: usize = 16;
-/// How long a load looks for a replica, at most.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long the replicas have before the primary gets a load. It is well below the default `queue_wait`,
+/// so that the loads which wait for this one's permit don't fail.
+const HEAD_START: Duration = Duration::from_secs(1);
 /// How long a replica that has failed is left alone.
 const REST: Duration = Duration::from_secs(5);
 
@@ -63,7 +63,7 @@ impl Database {
             bail!("an origin can have at most {MAX_REPLICAS} replicas");
         }
         for Database { name, driver, .. } in replicas {
-            let pool = self.pool.beside(name.clone(), driver);
+            let pool = self.pool.for_replica(name.clone(), driver);
             self.replicas.list.push(Replica { name, pool, rests_until: Mutex::default() });
         }
         self.replicas.is_lagging = is_lagging;
@@ -74,34 +74,42 @@ impl Database {
         self.replicas.is_lagging
     }
 
-    /// Does `load` on a replica that has caught up, or else on the primary. If the replica has used
-    /// a quarter of the call's time, the primary starts too, and the first answer counts.
+    /// Does `load` on a replica that has caught up, or else on the primary. If the replica is slow, the
+    /// primary starts too, and the first answer counts.
     pub(super) async fn load_from_any<T, F: Future<Output = Result<T, Error>>>(
         &self,
         call: &Call,
         load: impl Fn(Reader) -> F,
     ) -> Result<T, Error> {
-        let head_start = call.time_left().map_or(PATIENCE, |left| left / 4);
-        let head_start_ends = pin!(sleep(head_start));
-        let Some((replica, reader)) = self.caught_up(head_start.min(PATIENCE), call).await else {
+        let head_start = call.time_left().map_or(HEAD_START, |left| HEAD_START.min(left / 4));
+        let head_start_ends = Instant::now() + head_start;
+        let Some((replica, reader)) = self.caught_up(head_start_ends, call).await else {
             return load(self.reader()).await;
         };
         let mut on_replica = Box::pin(load(reader));
-        let failure = tokio::select! {
-            outcome = &mut on_replica => match outcome {
-                Ok(loaded) => return Ok(loaded),
-                Err(error) => Some(error),
-            },
-            () = head_start_ends => None,
+        let failure = match timeout_at(head_start_ends, &mut on_replica).await {
+            Ok(Ok(loaded)) => return Ok(loaded),
+            Ok(Err(error)) => Some(error),
+            Err(_) => None,
         };
+        // At once, or more and more of the origin's permits would be waiting for it.
+        replica.rest();
         let on_primary = Box::pin(load(self.reader()));
-        let loaded = tokio::select! {
-            Ok(loaded) = on_replica, if failure.is_none() => return Ok(loaded),
-            outcome = on_primary => outcome?,
+        let outcome = tokio::select! {
+            Ok(loaded) = on_replica, if failure.is_none() => {
+                replica.end_rest();
+                return Ok(loaded);
+            }
+            outcome = on_primary => outcome,
         };
-        // Only now is it plain that the fault was the replica's, and not the query's.
-        replica.rest(&failure.unwrap_or_else(|| Error::new("the primary was quicker")));
-        Ok(loaded)
+        match outcome {
+            Ok(_) => {
+                replica.blame(&failure.unwrap_or_else(|| Error::new("the primary was quicker")))
+            }
+            // The fault was the query's.
+            Err(_) => replica.end_rest(),
+        }
+        outcome
     }
 
     /// Runs a scan or a poll. What a replica leaves out of one would stay unseen, so there it fails.
@@ -158,7 +166,7 @@ impl Database {
     }
 
     /// The replicas take turns.
-    async fn caught_up(&self, patience: Duration, call: &Call) -> Option<(&Replica, Reader)> {
+    async fn caught_up(&self, give_up: Instant, call: &Call) -> Option<(&Replica, Reader)> {
         let Replicas { list, turn, .. } = &self.replicas;
         let first = turn.fetch_add(1, Relaxed).checked_rem(list.len())?;
         let mut ready = list[first..].iter().chain(&list[..first]).filter(|it| it.may_be_tried());
@@ -166,27 +174,26 @@ impl Database {
         let primary = match self.primary_standing(call).await {
             Ok(primary) => primary,
             Err(error) => {
-                replica.rest(&error);
+                replica.blame(&error);
                 return None;
             }
         };
-        let give_up = Instant::now() + patience;
-        loop {
+        while Instant::now() < give_up {
             let reader = Reader::new(&replica.pool, Needs::CommitsOf(primary.clone()));
-            let left = give_up.saturating_duration_since(Instant::now());
-            let standing = timeout(left, self.standing_of(&reader, &primary, call)).await;
+            let standing = timeout_at(give_up, self.standing_of(&reader, &primary, call)).await;
             let standing = standing.unwrap_or_else(|_| bail!("it was slow to answer"));
             match standing.and_then(|standing| standing.has_caught_up_with(&primary)) {
                 Ok(has_caught_up) => {
-                    *replica.rests_until.lock() = None;
+                    replica.end_rest();
                     if has_caught_up {
                         return Some((replica, reader));
                     }
                 }
-                Err(error) => replica.rest(&error),
+                Err(error) => replica.blame(&error),
             }
-            replica = (Instant::now() < give_up).then(|| ready.next())??;
+            replica = ready.next()?;
         }
+        None
     }
 
     async fn primary_standing(&self, call: &Call) -> Result<Arc<Standing>, Error> {
@@ -227,9 +234,16 @@ impl Replica {
         true
     }
 
-    fn rest(&self, cause: &Error) {
-        if self.rests_until.lock().replace(Instant::now() + REST).is_none() {
-            tracing::warn!(replica = self.name, %cause, "loads go elsewhere until the replica is fit");
-        }
+    fn rest(&self) {
+        *self.rests_until.lock() = Some(Instant::now() + REST);
+    }
+
+    fn end_rest(&self) {
+        *self.rests_until.lock() = None;
+    }
+
+    fn blame(&self, cause: &Error) {
+        self.rest();
+        tracing::warn!(replica = self.name, %cause, "a replica is left alone for {REST:?}");
     }
 }
