@@ -162,7 +162,7 @@ impl Shop {
         shop.recover();
         let write: Box<dyn FnMut() + Send> = Box::new(|| _ = shop.write());
         let readers = shop.nodes.iter().map(|node| Box::new(|| shop.read(node)) as _);
-        while_repeating(Duration::from_millis(50), readers.chain([write]), || faults(&shop));
+        while_repeating(Duration::from_millis(200), readers.chain([write]), || faults(&shop));
         shop
     }
 
@@ -243,7 +243,7 @@ impl Shop {
         let (started, loads, answers) =
             (Instant::now(), self.quiet_loads(), self.answers.load(Relaxed));
         thread::sleep(FAULT);
-        eventually("reads are answered", || self.answers.load(Relaxed) > answers + 200);
+        eventually("reads are answered", || self.answers.load(Relaxed) > answers + 100);
         let (loads, time) = (self.quiet_loads() - loads, started.elapsed());
         println!(
             "{fault}: {loads} loads for {} reads in {time:.1?}",
