@@ -61,9 +61,11 @@ async fn read_row(member: &Member, key: u64) -> Result<Page, BoxError> {
 }
 
 /// Reads the row on this node, which records it. Or it reads through any node as a client would, and names
-/// the tags itself; those say nothing of periods.
+/// the tags itself.
 async fn render(fleet: &Arc<Fleet>, node: usize, key: u64) -> Result<Loaded<Page>, BoxError> {
-    let page = if fleet.plan.schedule.is_some() || fleet.dice.chance(0.4) {
+    let page = if fleet.dice.chance(0.4)
+        || fleet.members()[node].cache.get().is_none() && fleet.plan.schedule.is_some()
+    {
         Loaded::Row(read_row(&fleet.members()[node], key).await?)
     } else {
         let (other, (reply, replied)) = (fleet.any_node(), oneshot::channel());

@@ -207,7 +207,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             (&version, budget.identity.clone()),
             (local.clone(), node.memory.clone(), fleet.purges.clone()),
             filter.clone(),
-            schedule.is_some(),
+            schedule.as_ref().map(|schedule| &schedule.cutover),
             fleet.host.random.next(),
         ));
         let periods = Arc::new(Periods::new(schedule, fleet, contents.clone()));

@@ -22,6 +22,8 @@ type Ready = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<bool, BoxError>> + Se
 #[derive(Clone)]
 #[must_use]
 pub struct Cutover {
+    /// The schedule and the time zone, as they were given.
+    pub(crate) text: (String, String),
     cron: Cron,
     zone: TimeZone,
     pub(crate) hold: Option<Duration>,
@@ -48,7 +50,8 @@ impl Cutover {
                     "the time zone {timezone:?} is unknown; use an IANA name such as Europe/Berlin"
                 ))
             })?;
-        let cutover = Self { cron, zone, hold: None, ready: None };
+        let cutover =
+            Self { text: (schedule.into(), timezone.into()), cron, zone, hold: None, ready: None };
         cutover.next_after(Timestamp::now()).ok_or_else(|| bad(&"never fires"))?;
         Ok(cutover)
     }

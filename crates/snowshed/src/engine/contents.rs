@@ -19,7 +19,7 @@ use super::pins::Pins;
 use super::stamp::{Stamp, Stamps};
 use super::sweep_request::SweepRequest;
 use super::value_sizes::ValueSizes;
-use crate::base::{Clock, Error, KeyBuf, KeyRule, Latch, Time};
+use crate::base::{Clock, Cutover, Error, KeyBuf, KeyRule, Latch, Time};
 use crate::filter::KeyFilter;
 use crate::fleet::{Change, Declaration, PinMark, Purges, Subscriber};
 use crate::local::{AnyLocalTier, Memory, Put, Row, StampId};
@@ -71,9 +71,10 @@ impl Contents {
         (version, origin): (&str, Arc<OriginIdentity>),
         (local, memory, purges): (Arc<dyn AnyLocalTier>, Arc<Memory>, Arc<Purges>),
         filter: Option<Arc<KeyFilter>>,
-        has_schedule: bool,
+        cutover: Option<&Cutover>,
         seed: u64,
     ) -> Self {
+        let has_schedule = cutover.is_some();
         let (known, identified) = (origin.best_known(), Latch::default());
         if known.is_some() {
             identified.set();
@@ -86,7 +87,7 @@ impl Contents {
             lag_ends: AtomicU64::new(Time::MAX),
             lag_extended: Notify::new(),
             name: name.into(),
-            declaration: Declaration::new(name, key_rule),
+            declaration: Declaration::new(name, key_rule, cutover),
             has_schedule,
             flights: Mutex::new(Flights::new(stamps, seed)),
             pins: Mutex::new(pins),

@@ -120,6 +120,10 @@ impl Flight {
         lenders.batch.iter().for_each(|batch| batch.notify_one());
     }
 
+    pub(super) fn has_lender(&self) -> bool {
+        self.lenders.lock().loans.iter().any(|loan| loan.is_open())
+    }
+
     /// Whether it gives way to callers' loads.
     pub(super) fn is_in_background(&self) -> bool {
         self.purpose != Purpose::Caller && self.handoff.is_none()

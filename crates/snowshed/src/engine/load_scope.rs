@@ -68,17 +68,25 @@ impl LoadScope {
 
     /// Whether this load, or any load that waits for it, is loading `flight`.
     pub(super) fn includes(&self, flight: &Arc<Flight>) -> bool {
+        self.flights.iter().any(|own| Arc::ptr_eq(own, flight))
+            || self.parents().into_iter().any(|parent| parent.includes(flight))
+    }
+
+    /// The permit, for a load that draws on this budget, of this load or the nearest that waits for it.
+    pub(super) fn loan_for(&self, budget: &Arc<Budget>) -> Option<Arc<Loan>> {
+        if Arc::ptr_eq(budget, &self.budget) {
+            return Some(
+                self.loan.get_or_init(|| Arc::new(Loan::new(self.permit.clone()))).clone(),
+            );
+        }
+        self.parents().into_iter().find_map(|parent| parent.loan_for(budget))
+    }
+
+    fn parents(&self) -> Vec<&Arc<Self>> {
         let mut parents: Vec<_> =
             self.flights.iter().filter_map(|own| own.parent.as_ref()).collect();
         parents.dedup_by(|one, other| Arc::ptr_eq(one, other));
-        self.flights.iter().any(|own| Arc::ptr_eq(own, flight))
-            || parents.into_iter().any(|parent| parent.includes(flight))
-    }
-
-    /// Its permit, for a load that draws on this budget.
-    pub(super) fn loan_for(&self, budget: &Arc<Budget>) -> Option<Arc<Loan>> {
-        let loan = || self.loan.get_or_init(|| Arc::new(Loan::new(self.permit.clone()))).clone();
-        Arc::ptr_eq(budget, &self.budget).then(loan)
+        parents
     }
 
     /// Each of these reads keeps the value from being stored, until [`LoadScope::add_source`].

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tracing::Instrument;
 
 use super::contents::Contents;
@@ -16,6 +17,7 @@ use super::tagging::Tagging;
 use super::ticket::Ticket;
 use super::typed::{AnyLoader, FreshRow};
 use crate::base::{Call, Clock, Error, RetryAfter};
+use crate::fleet::StoreClock;
 use crate::local::ValueTags;
 use crate::origin::{Breaker, Budget, Permit};
 use crate::store::Position;
@@ -26,12 +28,13 @@ const MAX_SHARED_TAGS: usize = 20_000;
 
 pub(crate) struct Loads {
     pub(super) clock: Clock,
+    pub(super) store_clock: Arc<StoreClock>,
     pub(super) loader: Arc<dyn AnyLoader>,
     pub(super) breaker: Arc<Breaker>,
     pub(super) suspects: Suspects,
     pub(super) budget: Arc<Budget>,
     pub(super) tagging: Arc<Tagging>,
-    /// The most keys in a batch, once one has had too many tags.
+    /// The most keys in a batch, going by the tags that the last one took on.
     pub(super) most_keys: AtomicUsize,
     pub(super) contents: Arc<Contents>,
     pub(super) periods: Arc<Periods>,
@@ -107,6 +110,7 @@ impl Loads {
         let timeout = if suspicion.is_doubtful() { self.doubtful_timeout() } else { whole_timeout };
         let epoch = tickets.iter().filter_map(|ticket| ticket.stamp).next_back().map(|it| it.epoch);
         let since = self.tagging.position_in(epoch.unwrap_or_default());
+        let began = self.store_clock.now();
         let (rows, sources) = self.call_loader(tickets, permit, timeout).await;
         let room = tickets[0].room.clone().expect("a batch with a permit has room");
         room.record(rows.iter().flatten().flatten().map(FreshRow::size).sum());
@@ -118,10 +122,14 @@ impl Loads {
             return BatchEnd::Split;
         }
         self.report(suspicion, count, rows.as_ref().err());
-        if rows.is_ok() && count > 1 && count * sources.tags.len() > MAX_SHARED_TAGS {
-            let fitting = (MAX_SHARED_TAGS * count / sources.tags.len()).isqrt();
-            self.most_keys.fetch_min((fitting * 3 / 4).max(1), Relaxed);
-            return BatchEnd::Split;
+        if let (Ok(_), tags @ 1..) = (&rows, sources.tags.len()) {
+            // Both the keys and their tags grow with the batch.
+            let fitting = (MAX_SHARED_TAGS * count / tags).isqrt();
+            self.most_keys.store((fitting * 3 / 4).max(1), Relaxed);
+            if count > 1 && count * tags > MAX_SHARED_TAGS {
+                tickets.iter_mut().for_each(|ticket| ticket.most_keys = (fitting * 3 / 4).max(1));
+                return BatchEnd::Split;
+            }
         }
         self.periods.wait_out_early_change().await;
         match rows {
@@ -132,7 +140,7 @@ impl Loads {
                     let epoch = ticket.stamp.map_or(since.epoch, |stamp| stamp.epoch);
                     let since =
                         if epoch == since.epoch { since } else { Position { epoch, index: 0 } };
-                    row.and_then(|row| self.with_sources(row, &sources, since))
+                    row.and_then(|row| self.with_sources(row, &sources, since, began))
                         .unwrap_or_else(LoadOutcome::Failed)
                 };
                 BatchEnd::Outcomes(rows.into_iter().zip(&*tickets).map(outcome).collect())
@@ -161,8 +169,10 @@ impl Loads {
         mut row: FreshRow,
         sources: &Sources,
         since: Position,
+        began: Timestamp,
     ) -> Result<LoadOutcome, Error> {
-        row.until = row.until.into_iter().chain(sources.end()).min();
+        let ends = [row.until, sources.end(), self.tagging.scheduled_end(&row.tags, began)];
+        row.until = ends.into_iter().flatten().min();
         let tags = self.tagging.tags_for(std::mem::take(&mut row.tags), sources, since)?;
         Ok(LoadOutcome::Loaded(row, tags))
     }

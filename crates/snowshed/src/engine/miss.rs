@@ -248,6 +248,7 @@ impl MissesSetup<'_> {
             )),
             loads: Loads {
                 clock: fleet.host.clock,
+                store_clock: fleet.store_clock.clone(),
                 loader: loader.clone(),
                 breaker,
                 suspects: Suspects::new(fleet.host.random.next()),

@@ -215,8 +215,9 @@ impl SharedTier {
             }
             Ok(Claimed::Failed(error)) => match shared_error::decode(&error) {
                 // The other node had no permit, perhaps because the loads that wait for this one have them all.
-                Error::Overloaded if !ticket.flight.lenders.lock().loans.is_empty() => {
-                    NextStep::Load
+                Error::Overloaded if ticket.flight.has_lender() => {
+                    ticket.claims.failures_seen = None;
+                    NextStep::Wait(Duration::from_millis(20))
                 }
                 error => NextStep::Answer(Err(error)),
             },

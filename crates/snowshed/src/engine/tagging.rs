@@ -6,9 +6,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use jiff::Timestamp;
+
 use super::load_scope::Sources;
 use crate::base::{Error, check_tags, until};
-use crate::fleet::{Confirmations, Fleet, Presence, Purges, Watch};
+use crate::fleet::{Catalog, Confirmations, Fleet, Presence, Purges, Watch};
 use crate::local::ValueTags;
 use crate::store::Position;
 
@@ -17,6 +19,7 @@ pub(super) struct Tagging {
     presence: Arc<Presence>,
     confirmations: Arc<Confirmations>,
     purges: Arc<Purges>,
+    catalog: Arc<Catalog>,
     watch: Watch,
     /// Whether the cache has had any value with tags, and any without.
     has_had_tagged: AtomicBool,
@@ -30,6 +33,7 @@ impl Tagging {
             presence: fleet.presence.clone(),
             confirmations: fleet.confirmations.clone(),
             purges: fleet.purges.clone(),
+            catalog: fleet.catalog.clone(),
             watch: fleet.watch(),
             has_had_tagged: AtomicBool::new(false),
             has_had_untagged: AtomicBool::new(false),
@@ -62,6 +66,12 @@ impl Tagging {
         if !seen.load(Relaxed) {
             seen.store(true, Relaxed);
         }
+    }
+
+    /// When a value with these tags must end, if one of them names a key of a cache that has a schedule.
+    /// Its load began at `began`, by the store's clock.
+    pub fn scheduled_end(&self, own: &[Vec<u8>], began: Timestamp) -> Option<Timestamp> {
+        if own.is_empty() { None } else { self.catalog.next_cutover(own, began) }
     }
 
     /// The tags of a value whose loader gave it `own`, and read `sources`.

@@ -1,4 +1,4 @@
-//! The catalog lists every cache that any node has had in this epoch, with its key rule. Rules differ
+//! The catalog lists every cache that any node has had in this epoch, with its key rule and schedule. Rules differ
 //! between nodes in every rollout, and `Bob` on one may be `bob` on another. So a writer invalidates a key
 //! as it was given, and as each rule in the catalog spells it.
 //!
@@ -12,17 +12,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Record};
-use crate::base::{Case, KeyBuf, KeyBytes, KeyRule, KeySettings, MAX_NAME_BYTES, TagId};
+use super::{Change, FollowMessage, Record};
+use crate::base::{Case, Cutover, KeyBuf, KeyBytes, KeyRule, KeySettings, MAX_NAME_BYTES, TagId};
 use crate::store::fields::{self, REQUIRED, Unreadable};
 use crate::store::{CATALOG_SIZE, CatalogPage, Position};
 
 const CACHE: u8 = REQUIRED | 1;
 /// Its content is the rule's settings as JSON, and whether the origin matches keys loosely.
 const KEY_RULE: u8 = REQUIRED | 2;
+/// Its content is the cron line and the time zone of the cache's cutovers.
+const SCHEDULE: u8 = 5;
 /// A declaration of its own, whose content is a family of tags.
 const WATCH: u8 = 3;
 /// A declaration of its own, whose content is a [`FollowGroup`].
@@ -46,13 +49,14 @@ pub(crate) struct Declaration {
 }
 
 impl Declaration {
-    pub fn new(cache: &str, rule: Option<&KeyRule>) -> Self {
+    pub fn new(cache: &str, rule: Option<&KeyRule>, cutover: Option<&Cutover>) -> Self {
         let mut bytes = Vec::new();
         fields::push(&mut bytes, CACHE, &cache);
         if let Some(rule) = rule {
             let settings = serde_json::to_string(rule.settings()).expect("settings are plain data");
             fields::push(&mut bytes, KEY_RULE, &(settings, rule.is_loosely_matched()));
         }
+        cutover.inspect(|cutover| fields::push(&mut bytes, SCHEDULE, &cutover.text));
         Self { bytes }
     }
 
@@ -117,6 +121,8 @@ struct KnownCaches {
     families: BTreeSet<TagId>,
     watched: BTreeSet<TagId>,
     groups: BTreeSet<FollowGroup>,
+    /// The schedules of the caches of each family.
+    schedules: BTreeMap<TagId, Vec<Cutover>>,
 }
 
 impl KnownCaches {
@@ -129,11 +135,15 @@ impl KnownCaches {
             return self.groups.extend(first.read::<FollowGroup>());
         }
         let (CACHE, Ok(name)) = (first.kind, first.read::<String>()) else { return };
-        self.families.insert(TagId::of_family(name.as_bytes()));
+        let family = TagId::of_family(name.as_bytes());
+        self.families.insert(family);
         let declarations = self.by_name.entry(name).or_default();
         if !declarations.contains_key(declaration) {
             declarations.insert(declaration.into(), OnceLock::new());
             self.count += 1;
+            if let Some(cutover) = schedule_in(declaration) {
+                self.schedules.entry(family).or_default().push(cutover);
+            }
         }
     }
 
@@ -173,6 +183,9 @@ impl KnownCaches {
     fn add_change(&self, record: &mut Record, cache: &str, change: &Change) {
         match change {
             Change::Purge(tags) => return self.add_purge(record, cache, tags),
+            Change::Follow(FollowMessage::Window { marks, .. }) => {
+                record.family_marks.extend(marks)
+            }
             Change::MarkFamily(family) => return record.family_marks.push(*family),
             Change::Cutover if cache == ALL_CACHES => {
                 return self
@@ -218,6 +231,12 @@ impl KnownCaches {
     }
 }
 
+fn schedule_in(declaration: &[u8]) -> Option<Cutover> {
+    let field = fields::split(declaration).flatten().find(|field| field.kind == SCHEDULE)?;
+    let (schedule, timezone) = field.read().ok()?;
+    Cutover::new(schedule, timezone).ok()
+}
+
 /// Adds the other spellings under which a cache with this rule may hold the key's row.
 fn add_spellings(rule: &KeyRule, key: &KeyBuf, others: &mut Vec<KeyBuf>) {
     key.bytes().with_slice(|given| {
@@ -248,6 +267,17 @@ impl Catalog {
     pub fn is_keyless(&self, cache: &str) -> bool {
         let is_keyless = |it: &Spelling| matches!(it, Spelling::Rule(rule) if rule.is_keyless());
         self.0.read().spellings(cache).any(is_keyless)
+    }
+
+    /// The first scheduled cutover after `time` of any cache whose keys these tags may name.
+    pub fn next_cutover(&self, tags: &[Vec<u8>], time: Timestamp) -> Option<Timestamp> {
+        let schedules = &self.0.read().schedules;
+        if schedules.is_empty() {
+            return None;
+        }
+        let families: BTreeSet<_> = tags.iter().map(|tag| TagId::of_family(tag)).collect();
+        let named = families.iter().filter_map(|family| schedules.get(family)).flatten();
+        named.filter_map(|cutover| cutover.next_after(time)).min()
     }
 
     /// The groups that follow this origin, or any.
@@ -310,7 +340,7 @@ fn a_rule_that_only_a_later_release_can_read_makes_an_invalidation_a_cutover() {
     for (kind, expected) in
         [(0x7f, &change), (0xff, &Change::Cutover), (KEY_RULE, &Change::Cutover)]
     {
-        let mut declaration = Declaration::new("c", None);
+        let mut declaration = Declaration::new("c", None, None);
         fields::push(&mut declaration.bytes, kind, &(r#"{"type":"ulid"}"#, false));
         let catalog = Catalog::default();
         catalog.add_own(&declaration);

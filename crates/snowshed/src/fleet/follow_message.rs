@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Declaration;
+use crate::base::TagId;
 use crate::store::Position;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,7 +15,9 @@ pub(crate) enum FollowMessage {
     /// `covers`. Times are in microseconds by the store's clock.
     Heartbeat { group: u64, time: i64, covers: Position, leader: String },
     /// Heartbeats are overdue. Members that have no recent one serve only what is loaded after this record.
-    Window { group: u64, time: i64 },
+    /// Its `marks` end the values that were built from the group's caches. A member that has just joined
+    /// gives none, since its leader may well be working.
+    Window { group: u64, time: i64, marks: Vec<TagId> },
     /// The leader is closing, and another can go on from here.
     Handover { group: u64, position: Vec<u8> },
     /// A new leader is about to do that, or has done it.

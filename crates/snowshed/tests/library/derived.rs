@@ -170,3 +170,16 @@ async fn large_batches_of_pages_are_split_and_a_page_with_too_many_sources_fails
     let error = sums.get(&(0, 41_000)).await.unwrap_err().to_string();
     assert!(error.contains("over 10000 tags"), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_is_lent_through_a_cache_of_another_origin() {
+    let (fleet, renders) = (Fleet::new(), CountingOrigin::new());
+    let shed = fleet.shed();
+    let db = shed.origin("db").max_concurrency(1).build();
+    let rows = one_by_one(shed.cache("rows").origin(&db), &fleet.origin);
+    let fragments = pages(shed.cache("fragments"), &rows, &renders);
+    assert_eq!(
+        read(&pages(shed.cache("pages").origin(&db), &fragments, &renders), "k").await,
+        "v1"
+    );
+}

@@ -168,12 +168,14 @@ async fn a_value_that_was_built_from_a_followed_row_lags_no_more_than_the_row() 
         let rows = rows.clone();
         async move { try_read(&rows, &key).await }
     });
+    // As for a cache whose only key has no parts.
+    let named = one_by_one(shed.cache("named").tags(|_, _| ["rows"]), &it.fleet.origin);
     it.log.is_stuck.store(true, SeqCst);
     for value in ["a", "b", "c"] {
-        read(&pages, "k").await;
+        tokio::join!(read(&pages, "k"), read(&named, "k"));
         it.write("k", value);
         sleep(MAX_LAG).await;
-        assert_eq!(read(&pages, "k").await, value);
+        assert_eq!([read(&pages, "k").await, read(&named, "k").await], [value; 2]);
     }
 }
 

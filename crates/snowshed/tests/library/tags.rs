@@ -186,3 +186,18 @@ async fn tags_count_towards_memory() {
     assert_eq!(held(0).await, 500);
     assert!((50..100).contains(&held(100).await));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_names_a_key_ends_at_that_caches_scheduled_cutover_on_any_node() {
+    let fleet = Fleet::new();
+    let (other, daily) = (fleet.shed(), snowshed::Cutover::new("0 0 * * *", "UTC").unwrap());
+    let _actor =
+        ready(&other, in_batches(other.cache("actor").cutover(daily), &fleet.origin)).await;
+    let (_shed, rows) = fleet.batching(tagged).await;
+    read(&rows, "k").await;
+    fleet.origin.set("k", "v2");
+    fleet.sleep_until(midnight() - millis(100)).await;
+    assert_eq!(read(&rows, "k").await, "v1");
+    fleet.sleep_until(midnight()).await;
+    assert_eq!(read(&rows, "k").await, "v2");
+}

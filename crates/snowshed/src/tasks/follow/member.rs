@@ -40,6 +40,8 @@ pub(super) struct MemberState {
     /// When the caches must stop answering, and the window that they are in.
     until: Time,
     window: Option<u64>,
+    /// Whether they have been allowed to answer in this epoch, so that other values may be built from theirs.
+    has_answered: bool,
     /// A `sync` may have returned without waiting for this group, if it had no right to answer at that place in
     /// the log. So only a heartbeat that covers it counts.
     must_cover: Position,
@@ -120,7 +122,7 @@ impl Member {
     }
 
     async fn write_windows(&self, group: u64) {
-        let Fleet { host, presence, store_clock, writer, .. } = &self.fleet;
+        let Fleet { host, presence, store_clock, .. } = &self.fleet;
         loop {
             presence.attached().await;
             // Members take different times, so that usually only one writes.
@@ -131,12 +133,15 @@ impl Member {
                 until(changed, host.clock.sleep_until(until_then - margin)).await;
                 continue;
             }
-            // Values in other caches may have been built from what the caches held until now.
-            for cache in self.caches.iter().filter(|_| until_then > 0) {
-                let family = TagId::of_family(cache.name().as_bytes());
-                drop(writer.write(cache.name(), Change::MarkFamily(family)));
-            }
-            self.send(FollowMessage::Window { group, time: store_clock.now().as_microsecond() });
+            let names = self.caches.iter().map(|cache| cache.name().as_bytes());
+            let marks = names.flat_map(|name| [TagId::of_family(name), TagId::of(name)]);
+            let has_answered = self.state.lock().has_answered;
+            let marks = marks.filter(|_| has_answered).collect();
+            self.send(FollowMessage::Window {
+                group,
+                time: store_clock.now().as_microsecond(),
+                marks,
+            });
             let moved =
                 when(&self.changed, || (self.state.lock().until != until_then).then_some(()));
             until(sleep(presence.liveness() / 6), moved).await;
@@ -171,8 +176,8 @@ impl Member {
                     }
                 }
             }
-            FollowMessage::Window { group, time } if Some(*group) == own => {
-                if !is_ample(state.until) {
+            FollowMessage::Window { group, time, marks } if Some(*group) == own => {
+                if !is_ample(state.until) && !(state.has_answered && marks.is_empty()) {
                     self.allow(state, on_own_clock(*time) + max_lag, Some(at.index));
                 }
                 state.wants_heartbeat = true;
@@ -191,6 +196,7 @@ impl Member {
 
     pub(super) fn reset(&self, at: Position) {
         let state = &mut *self.state.lock();
+        state.has_answered &= state.must_cover.epoch == at.epoch;
         (state.must_cover, state.wants_heartbeat) = (at, true);
         self.allow(state, 0, state.window);
         self.changed.notify_waiters();
@@ -202,6 +208,7 @@ impl Member {
             tracing::warn!(origin, "following is behind, so values are kept only for max_lag");
         }
         (state.until, state.window) = (until, window);
+        state.has_answered |= until > 0;
         self.caches.iter().for_each(|cache| cache.allow_until(until, window));
     }
 

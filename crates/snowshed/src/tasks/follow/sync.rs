@@ -47,6 +47,9 @@ impl Syncs {
         let (heard, now) = (&mut *self.heard.lock(), self.fleet.host.clock.now());
         match *message {
             FollowMessage::Sync { node, number } if node == self.fleet.node => {
+                if origin != ALL_ORIGINS && self.fleet.catalog.groups(Some(origin)).is_empty() {
+                    return;
+                }
                 let last = heard.requests.entry(origin.into()).or_default();
                 *last = (number.max(last.0), at);
             }
