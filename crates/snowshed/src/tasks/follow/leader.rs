@@ -229,6 +229,11 @@ async fn take_turn(
     member.state.lock().is_leading = false;
     match ended {
         Ok(Some(Some(Err(error)))) => Err(error),
+        Ok(None) if lead.get().is_some() => {
+            let cause = "this node stalled, or Redis lost its data";
+            tracing::warn!(origin = &*member.budget.name, "stopped leading, since {cause}");
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
