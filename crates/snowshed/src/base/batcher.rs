@@ -47,7 +47,7 @@ pub(crate) trait SendsBatches: Send + Sync + Sized + 'static {
             state.waiting.push_back((weight, item));
         }
         drop(state);
-        start_if_needed(self, Start::AfterReadyTasks);
+        start_if_needed(self, BatchStart::AfterReadyTasks);
     }
 }
 
@@ -112,7 +112,7 @@ impl<T> QueueState<T> {
 }
 
 #[derive(PartialEq)]
-enum Start {
+enum BatchStart {
     /// The items have already waited.
     AtOnce,
     /// Tasks that are ready to run get to add their items first.
@@ -120,7 +120,7 @@ enum Start {
 }
 
 /// Spawns a task for the next batch, if items wait and a turn is free.
-fn start_if_needed<S: SendsBatches>(sender: &Arc<S>, start: Start) {
+fn start_if_needed<S: SendsBatches>(sender: &Arc<S>, start: BatchStart) {
     let queue = sender.queue();
     {
         let mut state = queue.state.lock();
@@ -132,13 +132,13 @@ fn start_if_needed<S: SendsBatches>(sender: &Arc<S>, start: Start) {
     }
     let mut turn = Turn { sender: sender.clone(), weight: None };
     queue.host.spawn(async move {
-        if start == Start::AfterReadyTasks {
+        if start == BatchStart::AfterReadyTasks {
             tokio::task::yield_now().await;
         }
         let sender = turn.sender.clone();
         let (batch, weight) = sender.queue().state.lock().take_batch();
         turn.weight = Some(weight);
-        start_if_needed(&sender, Start::AtOnce);
+        start_if_needed(&sender, BatchStart::AtOnce);
         sender.send(batch, turn).await;
     });
 }
@@ -157,7 +157,7 @@ impl<S: SendsBatches> Drop for Turn<S> {
         if let Some(weight) = self.weight {
             state.sending_weight -= weight;
             drop(state);
-            start_if_needed(&self.sender, Start::AtOnce);
+            start_if_needed(&self.sender, BatchStart::AtOnce);
         } else {
             // The task never ran, so the runtime is gone. Dropping the items tells those who wait.
             state.starting = false;
