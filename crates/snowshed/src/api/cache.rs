@@ -41,10 +41,8 @@ impl<K: Key, V: Value> Cache<K, V> {
     }
 
     pub(super) async fn get_missed(&self, key: &K::Ref) -> Result<Option<Cached<V>>, Error> {
-        let key = [self.hits.spelling.held_as(key)];
-        let mut outcome = Err(Error::Closed);
-        self.running.parts.misses.read(&key, None, |_, only| outcome = only).await;
-        Ok(typed(outcome)?.value)
+        let key = self.hits.spelling.held_as(key);
+        Ok(typed(self.running.parts.misses.read(&key).await)?.value)
     }
 
     /// The rows with these keys, in their order. The misses load together, and one that fails is the
@@ -82,7 +80,7 @@ impl<K: Key, V: Value> Cache<K, V> {
                 .map(|&index| self.hits.spelling.held_as(keys[index].borrow()))
                 .collect();
             let deliver = |at: usize, outcome| answers[indexes[at]] = Some(map(typed(outcome)));
-            self.running.parts.misses.read(&keys, allowance, deliver).await;
+            self.running.parts.misses.read_many(&keys, allowance, deliver).await;
         }
         answers.into_iter().flatten().collect()
     }

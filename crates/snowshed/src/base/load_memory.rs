@@ -57,19 +57,22 @@ impl LoadAccount {
         Arc::new(Self { node, used: AtomicUsize::new(0), first_in_line: Default::default() })
     }
 
+    /// Room for this many values of this size, if they are so small that they need no reservation.
+    pub fn free_room(self: &Arc<Self>, keys: usize, value_size: usize) -> Option<Arc<Room>> {
+        let is_free = value_size <= FREE_BYTES_PER_KEY || keys * value_size <= FREE_BYTES;
+        let state = RoomState { keys, ..RoomState::default() };
+        is_free.then(|| Arc::new(Room { account: self.clone(), state: Mutex::new(state) }))
+    }
+
     /// Waits for room for this many values of this size, or for one if the cache has no other room.
     pub async fn room(self: &Arc<Self>, keys: usize, value_size: usize) -> Arc<Room> {
         let room = Room { account: self.clone(), state: Mutex::default() };
-        if value_size <= FREE_BYTES_PER_KEY || keys * value_size <= FREE_BYTES {
-            room.try_for(keys, 0);
-        } else {
-            let _first = self.first_in_line.lock().await;
-            let fits = || {
-                room.try_for(keys, value_size)
-                    || self.used.load(Relaxed) == 0 && room.try_for(1, value_size)
-            };
-            when(&self.node.freed, || fits().then_some(())).await;
-        }
+        let _first = self.first_in_line.lock().await;
+        let fits = || {
+            room.try_for(keys, value_size)
+                || self.used.load(Relaxed) == 0 && room.try_for(1, value_size)
+        };
+        when(&self.node.freed, || fits().then_some(())).await;
         Arc::new(room)
     }
 }

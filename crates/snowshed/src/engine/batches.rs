@@ -105,8 +105,11 @@ impl Batches {
                 most_keys: ticket.most_keys,
             };
             let index = open.iter().position(|batch| batch.kind == kind).unwrap_or_else(|| {
-                let gathered =
-                    Arc::new(Gathered { kind, tickets: Mutex::default(), lent: Arc::default() });
+                let gathered = Arc::new(Gathered {
+                    kind,
+                    tickets: Mutex::new(Vec::with_capacity(1)),
+                    lent: Arc::default(),
+                });
                 new_batches.push(Batch {
                     batches: self.clone(),
                     gathered: gathered.clone(),
@@ -184,18 +187,25 @@ impl Batch {
             let waited = Duration::from_micros(lane.budget.queue_time().saturating_sub(since));
             limits.queue_wait.saturating_sub(waited)
         };
+        // The rare waits are boxed, since a loader of one key at a time has a task for each.
         if let (Some(turns), None) = (self.batches.turns(kind.suspicion), &self.turn) {
             // A healthy key must not fail for the time that it takes to find the slow ones.
             let is_doubtful = kind.suspicion.is_doubtful();
             let patience = if is_doubtful { limits.timeout } else { time_left(since) };
-            let turn = timeout(patience, turns.acquire_owned()).await;
+            let turn = Box::pin(timeout(patience, turns.acquire_owned())).await;
             self.turn = turn.map_err(|_| Error::Overloaded)?.ok();
             if is_doubtful {
                 since = lane.budget.queue_time();
             }
         }
-        let room = timeout(time_left(since), memory.room(self.len(), contents.sizes.mean())).await;
-        let room = room.map_err(|_| Error::Overloaded)?;
+        let (keys, size) = (self.len(), contents.sizes.mean());
+        let room = match memory.free_room(keys, size) {
+            Some(room) => room,
+            None => {
+                let room = Box::pin(timeout(time_left(since), memory.room(keys, size))).await;
+                room.map_err(|_| Error::Overloaded)?
+            }
+        };
         let priority = if kind.background {
             Priority::Background(awaited_in_background.clone())
         } else {
@@ -205,7 +215,7 @@ impl Batch {
             Either::Left((borrowed, _)) => lane.budget.check_pause().map(|()| borrowed),
             // The lender's permit is in use by another load that it waits for, and this one is next.
             Either::Right((Err(Error::Overloaded), borrowed)) if !self.loans().is_empty() => {
-                timeout(limits.timeout, borrowed).await.map_err(|_| Error::Overloaded)
+                Box::pin(timeout(limits.timeout, borrowed)).await.map_err(|_| Error::Overloaded)
             }
             Either::Right((own, _)) => own,
         };
@@ -215,14 +225,14 @@ impl Batch {
     /// Waits for the permit of any load that waits for one of these flights.
     async fn borrow(&self) -> Permit {
         loop {
-            let (loans, lent) = (self.loans(), self.gathered.lent.notified());
+            let loans = self.loans();
             if loans.is_empty() {
-                lent.await;
+                self.gathered.lent.notified().await;
                 continue;
             }
             let any =
                 select_all(loans.iter().map(|loan| Box::pin(loan.borrow(&self.batches.lane))));
-            if let Some((permit, ..)) = until(lent, any).await {
+            if let Some((permit, ..)) = Box::pin(until(self.gathered.lent.notified(), any)).await {
                 return permit;
             }
         }
@@ -247,8 +257,9 @@ impl Batch {
     fn take(&self, time: Time, most: usize) -> Vec<Ticket> {
         let mut open = self.batches.open.lock();
         let mut tickets = self.gathered.tickets.lock();
-        let taken = tickets.extract_if(.., |(_, since)| *since <= time).take(most);
-        let taken = taken.map(|(ticket, _)| ticket).collect();
+        let mut taken = Vec::with_capacity(tickets.len().min(most));
+        let due = tickets.extract_if(.., |(_, since)| *since <= time).take(most);
+        taken.extend(due.map(|(ticket, _)| ticket));
         if tickets.is_empty() {
             open.retain(|batch| !Arc::ptr_eq(batch, &self.gathered));
         }

@@ -8,11 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::{Either, select};
 
 use super::answer::{Found, Outcome, Source};
-use super::flight::Purpose;
 use super::handoff::Job;
 use super::miss::Misses;
 use super::miss_budget::Allowance;
-use super::reading::{Pending, PlaceInFlight, Reading};
+use super::reading::{Intent, Pending, PlaceInFlight, Reading};
 use crate::base::{Error, KeyBuf};
 
 pub(crate) enum ClaimEnd {
@@ -33,17 +32,14 @@ impl Misses {
         key: &KeyBuf,
         mut allowance: Option<&Allowance>,
     ) -> ClaimEnd {
-        let mut reading = self.begin_reading(1, Purpose::Caller, true);
+        let mut reading = self.begin_reading(1, Intent::Claim);
         let mut is_first_flight = true;
         let found = loop {
-            let attached = match self.pass_gate(&reading).await {
-                Ok(attached) => attached,
-                Err(error) => break Err(error),
-            };
+            let passed = self.pass_gate(&reading).await;
             let keys = std::slice::from_ref(key);
             let place =
-                match self.join_flights(keys, &mut reading, attached, allowance.take()).remove(0) {
-                    Pending::Known(found) => break found,
+                match self.join_flights(keys, &mut reading, passed, allowance.take()).remove(0) {
+                    Pending::Known(found) => break *found,
                     Pending::InFlight(place) => place,
                 };
             let found = match self.answer_or_job(&place, &reading).await {
@@ -80,7 +76,7 @@ impl Misses {
     fn or_held(&self, found: Found, place: &PlaceInFlight, reading: &Reading) -> Found {
         match (found, &place.held) {
             (Err(_), Some(held)) if self.host.clock.now() < held.expires => {
-                Ok((held.clone(), Source::Local))
+                Ok(((**held).clone(), Source::Local))
             }
             (found, _) => self.or_stale(found, &place.flight.key, reading),
         }

@@ -34,27 +34,30 @@ impl Gate {
     /// Waits out a lapse of presence, a cutover, the first moments in which the origin's identity is
     /// unknown, and the start of a sweep. Says whether the cache may then use its tiers.
     pub async fn pass(&self) -> Result<bool, Error> {
+        if self.is_open() {
+            return Ok(true);
+        }
         if self.host.closing.is_set() {
             return Err(Error::Closed);
         }
-        let is_open = self.open_stamp(self.host.clock.upper_bound()).is_some();
-        if is_open && self.contents.identified.is_set() && !self.contents.sweep.is_due() {
-            return Ok(true);
+        let attached = self.presence.wait_out_lapse().await;
+        let opened = until(self.host.closing.wait(), self.periods.wait_until_open());
+        opened.await.ok_or(Error::Closed)??;
+        if attached {
+            let gone = until(self.host.closing.wait(), self.presence.detached());
+            until(gone, self.contents.identified.wait()).await;
+            self.wait_out_lag().await;
+            self.contents.sweep.wait_for_start().await;
         }
-        // Boxed, so that this rare wait doesn't make every miss's future larger.
-        Box::pin(async {
-            let attached = self.presence.wait_out_lapse().await;
-            let opened = until(self.host.closing.wait(), self.periods.wait_until_open());
-            opened.await.ok_or(Error::Closed)??;
-            if attached {
-                let gone = until(self.host.closing.wait(), self.presence.detached());
-                until(gone, self.contents.identified.wait()).await;
-                self.wait_out_lag().await;
-                self.contents.sweep.wait_for_start().await;
-            }
-            Ok(self.may_use_tiers())
-        })
-        .await
+        Ok(self.may_use_tiers())
+    }
+
+    /// Whether there is nothing to wait for.
+    pub fn is_open(&self) -> bool {
+        self.open_stamp(self.host.clock.upper_bound()).is_some()
+            && self.contents.identified.is_set()
+            && !self.contents.sweep.is_due()
+            && !self.host.closing.is_set()
     }
 
     pub fn may_use_tiers(&self) -> bool {

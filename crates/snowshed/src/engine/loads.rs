@@ -131,7 +131,9 @@ impl Loads {
                 return BatchEnd::Split;
             }
         }
-        self.periods.wait_out_early_change().await;
+        if self.periods.schedule().is_some() {
+            Box::pin(self.periods.wait_out_early_change()).await;
+        }
         match rows {
             Ok(rows) => {
                 self.set_suspicion(tickets, Suspicion::None);

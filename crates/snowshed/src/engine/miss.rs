@@ -2,6 +2,7 @@
 //! key's flight, or starts one, and waits. [`Misses::fetch`] is the flights' side: it gets their values
 //! from the shared tier or the origin. That runs in tasks of its own, so no caller can cancel a load.
 
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use super::gate::Gate;
 use super::loads::{BatchEnd, Loads};
 use super::miss_budget::Allowance;
 use super::periods::Periods;
-use super::reading::Pending;
+use super::reading::{Intent, Pending};
 use super::shared_tier::SharedTier;
 use super::suspects::Suspects;
 use super::tagging::Tagging;
@@ -58,45 +59,48 @@ pub(crate) struct Misses {
 }
 
 impl Misses {
-    /// Delivers each key's index and outcome. All their flights start before any is waited for.
-    /// `reading.rs` has each step.
-    pub async fn read(
+    /// Gets one key's outcome. `reading.rs` has each step.
+    pub async fn read(self: &Arc<Self>, key: &KeyBuf) -> Outcome {
+        let mut reading = self.begin_reading(1, Intent::Read);
+
+        // 1. Wait while presence is being renewed, or a cutover is under way.
+        let passed = self.pass_gate(&reading).await;
+
+        // 2. Answer the key from memory after all, or join its flight, or start one.
+        let pending = self.join_flights(slice::from_ref(key), &mut reading, passed, None).remove(0);
+
+        // 3. Wait for the flight. If it is slow or fails, `stale_for` may have an answer.
+        let found = match pending {
+            Pending::Known(found) => *found,
+            Pending::InFlight(ref place) => {
+                self.or_stale(self.wait(place, &reading).await, key, &reading)
+            }
+        };
+        self.end_reading(key, found, &reading)
+    }
+
+    /// The same for many keys, whose flights all start before any is waited for. Each key's index and outcome
+    /// is delivered as soon as it is known, so that large values don't pile up behind a slow key.
+    pub async fn read_many(
         self: &Arc<Self>,
         keys: &[KeyBuf],
         allowance: Option<&Allowance>,
         mut deliver: impl FnMut(usize, Outcome),
     ) {
-        let purpose = if self.has_loader { Purpose::Caller } else { Purpose::ReadOnly };
-        let mut reading = self.begin_reading(keys.len(), purpose, false);
-
-        // 1. Wait while presence is being renewed, or a cutover is under way.
+        let mut reading = self.begin_reading(keys.len(), Intent::Read);
         let passed = self.pass_gate(&reading).await;
-
-        // 2. Answer each key from memory after all, or join its flight, or start one.
-        let mut pending = match passed {
-            Ok(attached) => self.join_flights(keys, &mut reading, attached, allowance),
-            Err(error) => keys.iter().map(|_| Pending::Known(Err(error.clone()))).collect(),
-        };
-
-        // 3. Wait for the flights. If one is slow or fails, `stale_for` may have an answer.
-        //    Each is delivered as it ends, so that large values don't pile up behind a slow key.
-        let reading = &reading;
-        let wait = |(index, pending): (usize, Pending)| async move {
-            let key = &keys[index];
-            let found = match pending {
-                Pending::Known(found) => found,
-                Pending::InFlight(place) => {
-                    self.or_stale(self.wait(&place, reading).await, key, reading)
-                }
-            };
-            (index, self.end_reading(key, found, reading))
-        };
-        if keys.len() == 1 {
-            return deliver(0, wait((0, pending.remove(0))).await.1);
+        let pending = self.join_flights(keys, &mut reading, passed, allowance);
+        let (reading, mut waits) = (&reading, FuturesUnordered::new());
+        for (index, (key, pending)) in keys.iter().zip(pending).enumerate() {
+            match pending {
+                Pending::Known(found) => deliver(index, self.end_reading(key, *found, reading)),
+                Pending::InFlight(place) => waits.push(async move {
+                    (index, self.or_stale(self.wait(&place, reading).await, key, reading))
+                }),
+            }
         }
-        let mut waits: FuturesUnordered<_> = pending.into_iter().enumerate().map(wait).collect();
-        while let Some((index, outcome)) = waits.next().await {
-            deliver(index, outcome);
+        while let Some((index, found)) = waits.next().await {
+            deliver(index, self.end_reading(&keys[index], found, reading));
         }
     }
 

@@ -31,9 +31,17 @@ pub(super) struct Reading {
     stale_at: Option<Time>,
 }
 
+#[derive(PartialEq)]
+pub(super) enum Intent {
+    Read,
+    /// The caller would load the key itself.
+    Claim,
+}
+
 /// How one key of a read will get its outcome.
 pub(super) enum Pending {
-    Known(Found),
+    /// Boxed, since this is rare and every miss would otherwise carry its size.
+    Known(Box<Found>),
     InFlight(PlaceInFlight),
 }
 
@@ -42,7 +50,7 @@ pub(super) struct PlaceInFlight {
     pub flight: Arc<Flight>,
     pub claimer: Option<Claimer>,
     /// What the node still holds, if this caller is to refresh it.
-    pub held: Option<Row>,
+    pub held: Option<Box<Row>>,
     is_merged: bool,
     is_spot_check: bool,
 }
@@ -56,7 +64,9 @@ impl PlaceInFlight {
 }
 
 impl Misses {
-    pub(super) fn begin_reading(&self, keys: usize, purpose: Purpose, is_claim: bool) -> Reading {
+    pub(super) fn begin_reading(&self, keys: usize, intent: Intent) -> Reading {
+        let is_claim = intent == Intent::Claim;
+        let purpose = if is_claim || self.has_loader { Purpose::Caller } else { Purpose::ReadOnly };
         let from_now = |wait| self.host.clock.now() + wait;
         let parent = LoadScope::current();
         parent.iter().for_each(|parent| parent.begin_reads(keys));
@@ -73,7 +83,11 @@ impl Misses {
 
     /// Waits at the gate, and says whether the node is then attached.
     pub(super) async fn pass_gate(&self, reading: &Reading) -> Result<bool, Error> {
-        let passed = until(self.timeout(reading.deadline), self.gate.pass()).await;
+        if self.gate.is_open() {
+            return Ok(true);
+        }
+        // Boxed, so that this rare wait doesn't make every miss's future larger.
+        let passed = Box::pin(until(self.timeout(reading.deadline), self.gate.pass())).await;
         passed.unwrap_or(Err(Error::Timeout))
     }
 
@@ -81,9 +95,15 @@ impl Misses {
         self: &Arc<Self>,
         keys: &[KeyBuf],
         reading: &mut Reading,
-        attached: bool,
+        passed: Result<bool, Error>,
         allowance: Option<&Allowance>,
     ) -> Few<Pending> {
+        let attached = match passed {
+            Ok(attached) => attached,
+            Err(error) => {
+                return keys.iter().map(|_| Pending::Known(Err(error.clone()).into())).collect();
+            }
+        };
         let mut new_flights = Few::new();
         let mut flights = self.contents.flights();
         (reading.stamp_id, reading.origin) = (flights.stamps.id, flights.stamps.origin);
@@ -93,7 +113,7 @@ impl Misses {
         reading.request.arrival = Arrival { last_mark, time };
         let join = |key| {
             self.join_flight(&mut flights, key, &reading.request, allowance, &mut new_flights)
-                .unwrap_or_else(|error| Pending::Known(Err(error)))
+                .unwrap_or_else(|error| Pending::Known(Err(error).into()))
         };
         let pending = keys.iter().map(join).collect();
         drop(flights);
@@ -122,7 +142,7 @@ impl Misses {
             let must_refresh =
                 |row: &mut Row| request.is_claim && self.begin_refresh(key, stamp_id, row);
             if let Some(row) = held.take_if(|row| !must_refresh(row)) {
-                return Ok(Pending::Known(Ok((row, Source::Local))));
+                return Ok(Pending::Known(Ok((row, Source::Local)).into()));
             }
             if let (None, Some(filter)) = (&held, &self.contents.filter) {
                 verdict = filter.admit(key.bytes(), clock);
@@ -130,10 +150,10 @@ impl Misses {
             if verdict == Verdict::Refused {
                 let expires = clock.now() + micros(self.expiry.lifetimes.absent_ttl);
                 let absence = Row { value: None, size: 0, expires, fixed_end: false, tags: None };
-                return Ok(Pending::Known(Ok((absence, Source::Filter))));
+                return Ok(Pending::Known(Ok((absence, Source::Filter)).into()));
             }
         } else if let Some(stale) = self.stale(key, stamp_id) {
-            return Ok(Pending::Known(stale));
+            return Ok(Pending::Known(stale.into()));
         }
         let joined = match &held {
             Some(row) => {
@@ -155,7 +175,13 @@ impl Misses {
             Joined::Shared(flight) => (flight, true),
         };
         let (claimer, is_spot_check) = (Claimer::of(&flight), verdict == Verdict::SpotCheck);
-        Ok(Pending::InFlight(PlaceInFlight { flight, claimer, held, is_merged, is_spot_check }))
+        Ok(Pending::InFlight(PlaceInFlight {
+            flight,
+            claimer,
+            held: held.map(Box::new),
+            is_merged,
+            is_spot_check,
+        }))
     }
 
     /// What the node holds for a key. Only a loader needs its tags, which take a lock.
@@ -175,13 +201,21 @@ impl Misses {
 
     /// Waits for a caller's flight and, if its value ended before the caller came, for the next.
     pub(super) async fn wait(&self, place: &PlaceInFlight, reading: &Reading) -> Found {
-        let mut found = self.wait_for_flight(&place.flight, reading).await;
-        if let Some(next) = place.flight.voided.get().and_then(|voided| voided.next.as_ref())
-            && place.came_too_late(reading)
-        {
-            found = self.wait_for_flight(next, reading).await;
-        }
-        let (row, source) = found?;
+        let mut flight = &place.flight;
+        let (row, source) = loop {
+            let found = match (reading.deadline, reading.stale_at) {
+                (None, None) => flight.outcome.wait().await.clone(),
+                _ => Box::pin(self.wait_in_time(flight, reading)).await,
+            };
+            match flight.voided.get().and_then(|voided| voided.next.as_ref()) {
+                Some(next)
+                    if Arc::ptr_eq(flight, &place.flight) && place.came_too_late(reading) =>
+                {
+                    flight = next
+                }
+                _ => break found?,
+            }
+        };
         if source == Source::Stale {
             return Ok((row, source));
         }
@@ -191,8 +225,8 @@ impl Misses {
         Ok((row, if place.is_merged { Source::Merged } else { source }))
     }
 
-    /// A flight's outcome, or else the key's stale value if the flight is slow.
-    async fn wait_for_flight(&self, flight: &Flight, reading: &Reading) -> Found {
+    /// A flight's outcome, or else the key's stale value if the flight is slow, or a timeout.
+    async fn wait_in_time(&self, flight: &Flight, reading: &Reading) -> Found {
         let outcome = async {
             // Once one caller has waited in vain, the others needn't.
             let stale_at =

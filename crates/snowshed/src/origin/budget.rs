@@ -222,7 +222,9 @@ impl Permit {
         budget.state.lock().calls += 1;
         let held = Call::new(as_of, self).within(budget.clone(), timeout);
         let work = async {
-            budget.identity.confirm(&held).await?;
+            if !budget.identity.confirmed.initialized() {
+                Box::pin(budget.identity.confirm(&held)).await?;
+            }
             call(held.clone()).await
         };
         let work = AssertUnwindSafe(work).catch_unwind();

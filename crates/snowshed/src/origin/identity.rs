@@ -55,9 +55,9 @@ impl OriginIdentity {
         self.confirmed.get() == Some(&identity)
     }
 
-    /// Asks the origin what it is, unless it has told already. Every call starts with this.
+    /// Asks the origin what it is. Every call starts with this until it has told.
     pub(super) async fn confirm(&self, call: &Call) -> Result<(), BoxError> {
-        if let Some(ask) = self.question.as_ref().filter(|_| !self.confirmed.initialized()) {
+        if let Some(ask) = &self.question {
             self.sent.set();
             let answer = ask(call.clone()).await.inspect_err(|_| self.failed.set())?;
             let _ = self.confirmed.set(xxh3_64_with_seed(answer.as_bytes(), self.address));
