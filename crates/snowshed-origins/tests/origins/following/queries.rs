@@ -87,6 +87,7 @@ impl<'a> Queries<'a> {
     pub fn cache(mut self) -> (Key, String) {
         use Key::*;
         self.key = self.pick(&[Int, Int, Int, Int, Text, Text, Text, Pair, Pair, Pair, None]);
+        self.room = self.rng.usize(1..=2);
         let mut with = String::new();
         if self.one_in(5) {
             let has_key = self.one_in(2);
@@ -94,15 +95,15 @@ impl<'a> Queries<'a> {
             let cte = Item { name: "w".into(), columns: COLUMNS.into() };
             self.relations.extend([cte.clone(), cte.clone(), cte]);
         }
-        let has_key = !self.one_in(8);
+        let has_key = !self.one_in(4);
         (self.key, with + &self.query(&COLUMNS[..4], &[], has_key))
     }
 
     fn query(&mut self, columns: &[&'static str], outer: &[Item], has_key: bool) -> String {
         let select = self.select(columns, outer, has_key);
         let order: Vec<_> = (1..=columns.len()).map(|at| at.to_string()).collect();
-        match self.rng.u8(..14) {
-            0 | 1 => format!("{select} ORDER BY {} LIMIT {}", order.join(", "), self.rng.u8(1..4)),
+        match self.rng.u8(..10) {
+            0 | 1 => format!("{select} ORDER BY {} LIMIT {}", order.join(", "), self.rng.u8(2..5)),
             2 => {
                 let operation = self.pick(&["UNION", "UNION ALL", "EXCEPT", "INTERSECT"]);
                 format!("{select} {operation} {}", self.select(columns, outer, has_key))
@@ -134,7 +135,7 @@ impl<'a> Queries<'a> {
         let mut values: Vec<_> = columns.iter().map(|it| self.column(&own, *it == "s")).collect();
         let last = columns.iter().rposition(|column| *column != "s");
         let (mut distinct, mut groups) = ("", String::new());
-        match (self.rng.u8(..14), last) {
+        match (self.rng.u8(..10), last) {
             (0, _) => distinct = "DISTINCT ",
             (1 | 2, Some(last)) => {
                 let summed = values.remove(last);
@@ -176,7 +177,10 @@ impl<'a> Queries<'a> {
             }
             let mut on = format!("ON {}", self.equality(&added, &items));
             items.extend(added);
-            if self.one_in(3) {
+            if self.key != Key::None && self.one_in(5) {
+                let parameter = self.pick(self.key.parameters());
+                on += &format!(" AND {} = {parameter}", self.column(&items, self.key == Key::Text));
+            } else if self.one_in(5) {
                 on += &format!(" AND {}", self.condition(Scope { own: &items, outer }));
             } else if items.len() == 2 && self.one_in(6) {
                 on = format!("USING ({})", self.pick(&COLUMNS));
@@ -190,7 +194,7 @@ impl<'a> Queries<'a> {
     fn item(&mut self, before: &[Item]) -> (String, Item) {
         self.aliases += 1;
         let name = format!("r{}", self.aliases);
-        if self.room == 0 || !self.one_in(if before.is_empty() { 5 } else { 1 }) {
+        if self.room == 0 || !self.one_in(if before.is_empty() { 3 } else { 1 }) {
             let relation = self.relations[self.rng.usize(..self.relations.len())].clone();
             return (format!("{} {name}", relation.name), Item { name, ..relation });
         }

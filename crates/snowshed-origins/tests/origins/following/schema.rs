@@ -71,7 +71,7 @@ impl Schema {
             0..=3 => format!("INSERT INTO t{table} (id, a, b, v, s) VALUES {}", self.row(id)),
             4 => format!("DELETE FROM t{table} WHERE id = {id}"),
             5 => format!("UPDATE t{table} SET {column} = {value} WHERE b <> {id}"),
-            6 => format!("UPDATE t{table} SET v = 5 - v"),
+            6 => format!("UPDATE t{table} SET v = 4 - v"),
             _ => format!("UPDATE t{table} SET {column} = {value} WHERE id = {id}"),
         }
     }
@@ -89,12 +89,12 @@ impl Schema {
         match (self.rng.u8(..4), self.is_postgres) {
             (0, _) => format!("TRUNCATE {parent}; INSERT INTO {parent} VALUES {row}"),
             (1, true) => format!(
-                "ALTER TABLE {parent} DETACH PARTITION low; UPDATE low SET v = 5 - v, a = b;
+                "ALTER TABLE {parent} DETACH PARTITION low; UPDATE low SET v = 4 - v, a = b;
                  ALTER TABLE {parent} ATTACH PARTITION low FOR VALUES FROM (0) TO (4)"
             ),
             (1, false) => format!("ALTER TABLE {parent} TRUNCATE PARTITION low"),
             // A view holds on to its columns' types, so this may be refused.
-            (2, true) => format!("ALTER TABLE t{table} ALTER v TYPE int USING 5 - v"),
+            (2, true) => format!("ALTER TABLE t{table} ALTER v TYPE int USING 4 - v"),
             (2, false) => {
                 format!(
                     "ALTER TABLE t{table} CHANGE v b0 int, CHANGE b v bigint; \
@@ -118,7 +118,7 @@ impl Schema {
             "id" => self.rng.u8(1..=6).to_string(),
             _ if self.rng.u8(..8) == 0 => "NULL".into(),
             "s" => format!("'{}'", self.pick(&TEXTS)),
-            _ => self.rng.u8(1..=4).to_string(),
+            _ => self.rng.u8(1..=3).to_string(),
         }
     }
 
