@@ -138,7 +138,9 @@ fn start_if_needed<S: SendsBatches>(sender: &Arc<S>, start: BatchStart) {
         let sender = turn.sender.clone();
         let (batch, weight) = sender.queue().state.lock().take_batch();
         turn.weight = Some(weight);
-        start_if_needed(&sender, BatchStart::AtOnce);
+        // If the next batch went out in the same write, both replies would come together, and the store
+        // and this node would take turns at being idle.
+        start_if_needed(&sender, BatchStart::AfterReadyTasks);
         sender.send(batch, turn).await;
     });
 }
