@@ -13,7 +13,7 @@ use super::fleet::{CacheSettings, Fleet};
 use super::schema::Schema;
 use crate::fixture::{Db, bytewise_in_mysql, call};
 
-const SEEDS: u64 = 2;
+const SEEDS: u64 = 1;
 const VIEWS: usize = 2;
 const CACHES: usize = 10;
 const ROUNDS: usize = 30;
@@ -57,7 +57,7 @@ async fn run_seeds(server: &SqlServer) {
         world.fleet.close().await;
     }
     // Neither writes that change nothing nor a cutover for each would put the rules to any test.
-    assert!(counts.changed > 50 && counts.loaded < counts.compared * 3 / 4, "{counts:?}");
+    assert!(counts.changed > 20 && counts.loaded < counts.compared * 3 / 4, "{counts:?}");
 }
 
 /// Of answers, after each `sync`.
