@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::callers::{start_change, start_read};
 use crate::fleet::{Fleet, Member};
 use crate::link::{Step, Trouble, at_once};
+use crate::pages;
 use crate::process::Pause;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +34,8 @@ pub enum Fault {
     Flush,
     /// A failover to a replica that is behind.
     Rollback,
+    /// A flush that one node doesn't hear of, while rows change and others build pages through it.
+    Strand,
 }
 
 impl Fault {
@@ -60,6 +63,7 @@ impl Fault {
         Self::Flush,
         Self::Rollback,
         Self::Rollback,
+        Self::Strand,
     ];
 }
 
@@ -131,6 +135,7 @@ async fn strike(fleet: &Arc<Fleet>, fault: Fault, victim: Arc<Member>) {
             members.for_each(|member| member.link.suffer(trouble, span));
             sleep(span).await;
         }
+        Fault::Strand => strand(fleet, &victim).await,
         Fault::Evict => at_once(store.delete(&some_keys(fleet))).expect("the store works"),
         Fault::Damage => some_keys(fleet).iter().for_each(|key| damage(fleet, key)),
         Fault::EvictControl | Fault::Flush | Fault::Rollback => {
@@ -157,6 +162,27 @@ async fn forget(fleet: &Fleet, fault: Fault, lag: Duration) {
             store.restore(backup);
         }
     }
+}
+
+async fn strand(fleet: &Arc<Fleet>, victim: &Member) {
+    let (plan, dice) = (&fleet.plan, &fleet.dice);
+    victim.link.suffer(Trouble::Silent, 2 * plan.liveness);
+    let is_flushed_first = dice.chance(0.5);
+    if is_flushed_first {
+        fleet.network.store.flush();
+    }
+    if plan.changes > 0.0 {
+        (0..3).for_each(|_| start_change(fleet, fleet.any_node()));
+    }
+    sleep(6 * plan.latency).await;
+    if !is_flushed_first {
+        fleet.network.store.flush();
+    }
+    for _ in 0..4 {
+        sleep(plan.liveness / 8).await;
+        pages::start_read(fleet, &fleet.any_node(), &fleet.any_keys());
+    }
+    sleep(2 * plan.liveness).await;
 }
 
 fn replace(fleet: &Arc<Fleet>, fault: Fault, victim: &Member) {

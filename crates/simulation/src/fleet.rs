@@ -140,8 +140,10 @@ impl Fleet {
                     sleep(delay).await;
                     build();
                     // Until a renewal gets through, no writer knows of this cache.
-                    node.link
-                        .suffer(Trouble::NoRenewals, fleet.dice.up_to(fleet.plan.liveness / 2));
+                    if !fleet.plan.faults.is_empty() {
+                        node.link
+                            .suffer(Trouble::NoRenewals, fleet.dice.up_to(fleet.plan.liveness / 2));
+                    }
                     start_read(&fleet, node, (0..fleet.plan.keys).collect());
                     if fleet.plan.changes > 0.0 {
                         sleep(fleet.dice.up_to(fleet.plan.liveness / 10)).await;

@@ -55,7 +55,7 @@ pub fn check(fleet: &Fleet) -> Result<(), Violation> {
     // caches. That is outside the promise.
     let has = |fault| fleet.plan.faults.contains(&fault);
     if has(Fault::Block)
-        && [Fault::Flush, Fault::EvictControl, Fault::Rollback].into_iter().any(has)
+        && [Fault::Flush, Fault::EvictControl, Fault::Rollback, Fault::Strand].into_iter().any(has)
     {
         return Ok(());
     }

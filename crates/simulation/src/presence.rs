@@ -75,7 +75,7 @@ impl Presences {
             (presence.id, presence.epoch) = (renewal.node, page.head.epoch);
             if presence.lapse.is_some() {
                 // A call that was let through before presence came back may have its first poll put off.
-                presence.informed = presence.informed.max(now + Duration::from_millis(5));
+                presence.informed = presence.informed.max(now + Duration::from_millis(6));
             }
             if is_whole {
                 presence.until.0 = sent + renewal.liveness * 99 / 100;

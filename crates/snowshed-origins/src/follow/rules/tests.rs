@@ -156,6 +156,7 @@ async fn equalities_give_keys_and_joins_and_nothing_else_does() {
             SELECT name FROM actor a WHERE EXISTS (SELECT count(*) FROM part WHERE actor = a.id AND film = :key) => actor:all part:key
             SELECT slug FROM film f WHERE id = :key AND NOT EXISTS (SELECT 1 FROM part WHERE film = f.id) => film:key part:key
             SELECT slug FROM film WHERE id = :key AND genre NOT IN (SELECT id FROM genre) => film:key genre:all
+            SELECT name FROM actor a WHERE NOT EXISTS (SELECT 1 FROM part WHERE actor = a.id AND film = :key) => actor:all part:key
             SELECT x FROM (SELECT id, name AS x FROM genre UNION SELECT id, slug FROM film) u WHERE id = :key => film:key genre:key
             WITH film AS (SELECT id, name FROM genre) SELECT name FROM film WHERE id = :key => genre:key
             WITH f AS (SELECT * FROM film) SELECT a.slug FROM f a, f b WHERE a.id = :key => film:all film:key
