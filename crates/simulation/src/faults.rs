@@ -34,7 +34,7 @@ pub enum Fault {
     Flush,
     /// A failover to a replica that is behind.
     Rollback,
-    /// A flush that one node doesn't hear of, while rows change and others build pages through it.
+    /// A flush that one node doesn't hear of, while rows change and a new node builds pages through it.
     Strand,
 }
 
@@ -69,7 +69,7 @@ impl Fault {
 
 /// A node that has never heard from the store takes its schedule from the machine's clock, which no seed decides and
 /// no promise covers. So it is spared until then.
-fn is_spared(fleet: &Fleet, member: &Member) -> bool {
+pub fn is_spared(fleet: &Fleet, member: &Member) -> bool {
     fleet.plan.schedule.is_some() && member.takes_presence() && member.shed.status().nodes == 0
 }
 
@@ -178,9 +178,11 @@ async fn strand(fleet: &Arc<Fleet>, victim: &Member) {
     if !is_flushed_first {
         fleet.network.store.flush();
     }
+    // Nodes that knew the victim load nothing until its permits have run out.
+    let newcomer = fleet.join(true);
     for _ in 0..4 {
         sleep(plan.liveness / 8).await;
-        pages::start_read(fleet, &fleet.any_node(), &fleet.any_keys());
+        pages::start_read(fleet, &newcomer, &fleet.any_keys());
     }
     sleep(2 * plan.liveness).await;
 }

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use crate::callers::{start_change, start_read};
 use crate::dice::Dice;
+use crate::faults::is_spared;
 use crate::follower::LogReader;
 use crate::link::{Link, Network, Trouble};
 use crate::neighbour;
@@ -19,7 +20,7 @@ use crate::origin::{Connection, Origin, Row};
 use crate::pages::{self, PAGES, Page};
 use crate::plan::{HOLD, Plan, SCHEDULE, Schedule};
 use crate::pool::{Census, Pool};
-use crate::presence::Presences;
+use crate::presence::{FOLLOWING, Presences};
 use crate::process::Process;
 use crate::spelling::Rule;
 
@@ -140,7 +141,7 @@ impl Fleet {
                     sleep(delay).await;
                     build();
                     // Until a renewal gets through, no writer knows of this cache.
-                    if !fleet.plan.faults.is_empty() {
+                    if !fleet.plan.faults.is_empty() && !is_spared(&fleet, &node) {
                         node.link
                             .suffer(Trouble::NoRenewals, fleet.dice.up_to(fleet.plan.liveness / 2));
                     }
@@ -204,8 +205,9 @@ impl Fleet {
                 Schedule::Hold => cutover.hold(HOLD),
             });
         }
-        let cache = cache.build_with(connection);
+        let (node, cache) = (connection.node, cache.build_with(connection));
         if let Some(max_lag) = plan.max_lag {
+            self.network.presences.must_declare(node, FOLLOWING);
             let follow =
                 Follow::new(budget, self.dice.pick(&["old", "old", "new"])).max_lag(max_lag);
             shed.follow(

@@ -51,12 +51,10 @@ pub async fn call(fleet: &Arc<Fleet>) {
 
 /// Contained. It leaves a quarter of the permits to its neighbour, or one if there are two or three.
 pub fn check(fleet: &Fleet) -> Result<(), Violation> {
-    // A node whose runtime is blocked can tell a new epoch how many permits it holds, but not for which
-    // caches. That is outside the promise.
-    let has = |fault| fleet.plan.faults.contains(&fault);
-    if has(Fault::Block)
-        && [Fault::Flush, Fault::EvictControl, Fault::Rollback, Fault::Strand].into_iter().any(has)
-    {
+    // A node tells a new epoch how many permits it holds as it joins, and only later for which caches. If
+    // that is held up, as these faults can do to their victim, it is outside the promise.
+    let losses = [Fault::Flush, Fault::EvictControl, Fault::Rollback, Fault::Strand];
+    if losses.iter().any(|fault| fleet.plan.faults.contains(fault)) {
         return Ok(());
     }
     let limit = fleet.plan.max_concurrency;

@@ -75,18 +75,19 @@ impl Plan {
         let filters = [FilterKind::Bloom, FilterKind::Counting, FilterKind::Cuckoo];
         let year = dice.pick(&[1_000_000_000_000, 4_000_000_000_000]);
         let max_lag = dice.chance(0.2).then(|| liveness * dice.pick(&[1, 2, 4]) / 2);
+        let has_tags = max_lag.is_none() && dice.chance(0.45);
         Self {
             nodes: dice.number(2..=4),
             keys: dice.pick(&[1, 2, 4, 8, 16]),
             liveness,
-            memory: dice.pick(&[1000, 1 << 20, 1 << 20]),
+            memory: dice.pick(&[if has_tags { 4000 } else { 1000 }, 1 << 20, 1 << 20]),
             ttl: millis(&[600, 2000, 60_000, 60_000]),
             batch_size: dice.pick(&[1, 1, 3, 1000]),
             max_concurrency: dice.pick(&[1, 2, 4, 16]),
             has_stuck_cache: dice.chance(0.2),
             has_mixed_configs: dice.chance(0.3),
             max_lag,
-            has_tags: max_lag.is_none() && dice.chance(0.45),
+            has_tags,
             pages_are_claimed: dice.chance(0.4),
             is_forgetful: dice.chance(0.4),
             queue_wait: millis(&[100, 500, 2000]),

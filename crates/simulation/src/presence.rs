@@ -8,6 +8,10 @@ use parking_lot::Mutex;
 use snowshed::testing::{Page, Records, Renewal};
 use testkit::history::{Action, History, Span};
 
+/// Stands for the node's group among its caches, and the first byte of that declaration.
+pub const FOLLOWING: &str = "following";
+const FOLLOW_KIND: u8 = 4;
+
 pub struct Presences {
     history: History,
     max_concurrency: usize,
@@ -52,8 +56,10 @@ impl Presences {
         self.change(node, |presence| {
             let Some(page) = page else { return presence.failing = true };
             for (cache, epoch) in &mut presence.declared_in {
-                let names_it =
-                    |bytes: &Vec<u8>| bytes.windows(cache.len()).any(|it| it == cache.as_bytes());
+                let names_it = |bytes: &Vec<u8>| match bytes[0] {
+                    FOLLOW_KIND => *cache == FOLLOWING,
+                    _ => bytes.windows(cache.len()).any(|it| it == cache.as_bytes()),
+                };
                 if renewal.declare.iter().any(names_it) {
                     *epoch = page.head.epoch;
                 }

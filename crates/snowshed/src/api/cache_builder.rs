@@ -187,6 +187,9 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
     fn assemble(self, loader: impl Loader<K, V>, has_loader: bool) -> Result<Cache<K, V>, Error> {
         self.check()?;
         let Self { shed, name, version, spelling, valid_until, tags, .. } = self;
+        // Until a rule is declared, invalidating `Bob` leaves `bob`. A node with that rule must not find it.
+        let version =
+            version + &spelling.rule.as_ref().map(|it| it.name_of_spelling()).unwrap_or_default();
         let (node, fleet) = (shed.node(), &shed.node().fleet);
         let budget = self.origin.unwrap_or_else(|| shed.origin(&name).build()).0;
         let lane = Lane::new(&budget, &name);

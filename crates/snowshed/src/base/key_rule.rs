@@ -111,6 +111,19 @@ impl KeyRule {
             || self.parts.iter().any(|part| !matches!(part, KeyPart::Text { caseless: false, .. }))
     }
 
+    /// Rules with the same name give every key that they both take the same spellings. It is empty if they
+    /// respell nothing.
+    pub(crate) fn name_of_spelling(&self) -> String {
+        let name = |part: &KeyPart| match part {
+            KeyPart::Int(_) => " int",
+            KeyPart::Uuid => " uuid",
+            KeyPart::Text { caseless: true, .. } => " caseless",
+            KeyPart::Text { caseless: false, .. } => " text",
+        };
+        let parts = self.parts.iter().map(name).chain(self.loose.then_some(" loose"));
+        if self.respells() { parts.collect() } else { String::new() }
+    }
+
     /// The canonical form of `key`, or `None` if it breaks the rule.
     #[inline]
     pub fn canonical<'a>(&self, key: &'a [u8]) -> Option<Cow<'a, [u8]>> {

@@ -31,6 +31,14 @@ struct Report {
     waiting: bool,
 }
 
+/// The lanes that the store last gave more permits, and so may use theirs again until a time. Any other may
+/// hold more than it would be given now.
+#[derive(Default)]
+struct Reusable {
+    lanes: Vec<LaneId>,
+    until: Time,
+}
+
 impl Report {
     /// What the store knows once it has `granted` that many in the first lanes of a request.
     fn after(lanes: &[LaneRequest], granted: &[u32], kept: u32, arrivals: u64) -> Self {
@@ -54,11 +62,11 @@ impl Budget {
     /// Runs while anybody waits for or holds a permit.
     pub(super) async fn dispatch(self: Arc<Self>) {
         let mut reported = None;
-        let (mut not_before, mut reuse_until) = (0, 0);
+        let (mut not_before, mut reusable) = (0, Reusable::default());
         loop {
             // Tasks that are ready to run join the line, or give their permits back, first.
             tokio::task::yield_now().await;
-            let rest_until = match self.next_step(reported.as_ref(), not_before, reuse_until) {
+            let rest_until = match self.next_step(reported.as_ref(), not_before, &reusable) {
                 DispatchStep::Done => return,
                 DispatchStep::Again => continue,
                 DispatchStep::Rest(time) => time,
@@ -69,9 +77,11 @@ impl Budget {
                     });
                     let now = self.host.clock.now();
                     // With a rate, the store counts every call.
-                    let got_some = granted.iter().flatten().any(|count| *count > 0);
-                    if got_some && self.limits.max_per_second.is_none() {
-                        reuse_until = now + REUSE;
+                    let outcomes = request.lanes.iter().zip(granted.iter().flatten());
+                    let lanes: Vec<_> =
+                        outcomes.filter(|(_, count)| **count > 0).map(|(it, _)| it.lane).collect();
+                    if !lanes.is_empty() && self.limits.max_per_second.is_none() {
+                        reusable = Reusable { lanes, until: now + REUSE };
                     }
                     if reported.as_ref().is_some_and(|report| !report.waiting) {
                         continue;
@@ -89,7 +99,7 @@ impl Budget {
         self: &Arc<Self>,
         reported: Option<&Report>,
         not_before: Time,
-        reuse_until: Time,
+        reusable: &Reusable,
     ) -> DispatchStep {
         let Members { epoch, arrivals, count: nodes, regrouping_until } = self.roster.members();
         let (standing, now) = (self.presence.standing(), self.host.clock.now());
@@ -112,8 +122,8 @@ impl Budget {
             return DispatchStep::Rest(now + POLL);
         }
         let recent = reported
-            .filter(|report| report.arrivals == arrivals && !regrouping && now < reuse_until);
-        if let Some(step) = recent.and_then(|report| self.reuse(&mut state, report, reuse_until)) {
+            .filter(|report| report.arrivals == arrivals && !regrouping && now < reusable.until);
+        if let Some(step) = recent.and_then(|report| self.reuse(&mut state, report, reusable)) {
             return step;
         }
         let (running, kept) = (state.lines.running(), state.seats.kept());
@@ -157,10 +167,10 @@ impl Budget {
         self: &Arc<Self>,
         state: &mut MutexGuard<'_, BudgetState>,
         report: &Report,
-        reuse_until: Time,
+        reusable: &Reusable,
     ) -> Option<DispatchStep> {
         let (mut permits, mut has_spare) = (Vec::new(), false);
-        for (&lane, held) in &report.held {
+        for (&lane, held) in report.held.iter().filter(|(lane, _)| reusable.lanes.contains(lane)) {
             let spare = held.saturating_sub(state.lines.running_in(lane));
             has_spare |= spare > 0;
             permits.extend(self.grant(state, lane, spare));
@@ -169,7 +179,7 @@ impl Budget {
             MutexGuard::unlocked(state, || hand_over(permits));
             return Some(DispatchStep::Again);
         }
-        (has_spare && state.lines.queued() == 0).then_some(DispatchStep::Rest(reuse_until))
+        (has_spare && state.lines.queued() == 0).then_some(DispatchStep::Rest(reusable.until))
     }
 
     /// Hands out this node's share of a fleet of `nodes`, without asking the store.

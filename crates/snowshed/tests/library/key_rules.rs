@@ -79,3 +79,18 @@ async fn a_pin_holds_under_another_nodes_rule_and_key_type() {
     assert_eq!(lowered.peek("k", |_, _| ()), None);
     assert_eq!(as_given.peek("K", |_, _| ()), None, "the spelling that was pinned still is");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_a_new_rule_does_not_find_what_an_earlier_invalidation_could_not_reach() {
+    let fleet = Fleet::new();
+    fleet.origin.set("7", "old");
+    let plain = fleet.node().await;
+    assert_eq!(read(&plain, "7").await, "old");
+    fleet.origin.set("7", "new");
+    plain.invalidate("07").await.unwrap();
+
+    let settings =
+        snowshed::KeySettings { kind: Some(snowshed::KeyType::Int), ..Default::default() };
+    let rule = snowshed::KeyRule::new(&settings).unwrap();
+    assert_eq!(read(&fleet.node_with(|rows| rows.key(rule)).await, "07").await, "new");
+}
