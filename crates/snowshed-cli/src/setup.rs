@@ -14,7 +14,7 @@ use crate::output::{one_line, print};
 /// again when a cache starts to read another table.
 #[derive(clap::Args)]
 #[command(after_help = r#"Example:
-  snowshed setup --config snowshed.toml | psql "$ADMIN_URL"
+  snowshed setup --config snowshed.toml | psql -v ON_ERROR_STOP=1 "$ADMIN_URL"
   snowshed setup --config snowshed.toml | mysql -u root -p"#)]
 pub struct SetupArgs {
     /// The config file

@@ -34,7 +34,13 @@ pub(super) async fn infer(lookup: &Lookup, has_tags: bool, call: &Call) -> Resul
     let declared = declared.collect::<Result<Vec<_>, _>>()?;
 
     let mut catalog = Catalog::new(&lookup.database);
-    let named = Vec::from_iter(catalog.names_in(&query));
+    let mut named = Vec::from_iter(query.relations(kind));
+    if kind == Kind::Postgres && query.syntax.is_none() {
+        // There is no need to guess: `locked` has all that the query itself names, but for system tables.
+        named.retain(|it| {
+            it.name.starts_with("pg_") || it.schema.as_deref() == Some("information_schema")
+        });
+    }
     catalog.learn([&named[..], &declared, &locked].concat(), call).await?;
     if let Some(missing) = declared.iter().find(|name| catalog.get(name).is_none()) {
         bail!("`reads` has `{}`, but the role sees no such table or view", missing.name);
@@ -86,7 +92,11 @@ pub(super) async fn infer(lookup: &Lookup, has_tags: bool, call: &Call) -> Resul
         trigger::add(&mut triggers, &catalog, &lookup.rule, (number, route), table, used)?;
     }
     let materialized = found.views.values().filter(|view| view.is_materialized);
-    let materialized = materialized.map(|view| view.id.clone()).collect();
+    let materialized: Vec<_> = materialized.map(|view| view.id.clone()).collect();
+    // A stream tells of a changed function or type only as a change to what is watched.
+    if triggers.is_empty() && materialized.is_empty() {
+        bail!("the query reads no table, so it can't be followed; give the cache `follow = false`");
+    }
     let tables = triggers.keys().cloned().collect();
     let watched = Watched {
         tables,
@@ -131,7 +141,9 @@ impl Found<'_> {
                 continue;
             };
             if relation.view.is_some() || relation.is_materialized {
-                names.extend(relation.view.iter().flat_map(|it| self.catalog.names_in(&it.text)));
+                names.extend(
+                    relation.view.iter().flat_map(|it| it.text.relations(self.catalog.kind)),
+                );
                 self.views.insert(relation.id.clone(), relation.clone());
                 continue;
             }
@@ -152,7 +164,7 @@ impl Found<'_> {
             if let Some(security) = &table.security
                 && (security.is_active || views.any(|view| !view.sees_all_rows))
             {
-                for name in self.catalog.names_in(&security.policies) {
+                for name in security.policies.relations(self.catalog.kind) {
                     self.cut_over(&name, &Reason::Policy(table.id.clone()));
                 }
                 secured.push(table);

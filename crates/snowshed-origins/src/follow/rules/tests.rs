@@ -325,6 +325,63 @@ async fn a_function_needs_reads() {
 }
 
 #[tokio::test]
+async fn a_query_that_reads_no_table_is_refused() {
+    for db in Db::both("CREATE FUNCTION tax(n int) RETURNS int RETURN n * 2") {
+        let refusal = db.infer(INT, "SELECT tax(:key) AS n", Some(&[])).await.err().unwrap();
+        assert!(refusal.contains("no table") && refusal.contains("`follow = false`"), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn a_view_or_policy_that_cannot_be_parsed_hides_no_table() {
+    let db = Db::with(Postgres::shared(), FILMS);
+    db.database.execute(
+        "CREATE TYPE label AS (x int);
+         CREATE VIEW odd AS SELECT concat(VARIADIC ARRAY[name]) AS label FROM actor;
+         CREATE VIEW one AS SELECT id FROM genre;
+         ALTER TABLE genre ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY named ON genre USING (EXISTS (SELECT FROM film WHERE concat(VARIADIC ARRAY[slug]) = 'up'))",
+    );
+    let rules = db.infer(INT, "SELECT slug FROM film WHERE id = :key", Some(&["odd"])).await;
+    assert_eq!(summary(&rules.unwrap()), "actor:all film:key");
+
+    let role = format!("{}_owner", db.database.name());
+    db.database.execute(&format!(
+        "CREATE ROLE {role}; GRANT SELECT ON genre, film TO {role}; ALTER VIEW one OWNER TO {role}"
+    ));
+    db.expect(
+        INT,
+        "
+        SELECT slug FROM film JOIN one USING (id) WHERE id = :key => film:all film:key genre:key
+        SELECT slug FROM film, (TABLE pg_am) a WHERE id = :key => is a system table
+    ",
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn an_update_counts_however_the_query_spells_its_column() {
+    let long = "n".repeat(63);
+    let db = Db::with(
+        Postgres::shared(),
+        &format!("CREATE TABLE t (id int, list int[], n int, {long} int)"),
+    );
+    for (value, column, effect) in [
+        ("list[1:N]", "n", "1"),
+        (&long, &long, "1"),
+        (&format!("{long}_more"), &long, "no_rule"),
+        (&format!("\"{long}_more\""), &long, "no_rule"),
+        (r#"U&"\006e""#, "n", "no_rule"),
+    ] {
+        let query = format!("SELECT {value} AS x FROM t WHERE id = :key");
+        let rules = db.infer(INT, &query, None).await.unwrap();
+        let found =
+            after_updates(&rules, "t", &format!("id list {column}"), &[["1 {} 0", "1 {} 1"]]).await;
+        assert_eq!(found, effect, "{value}");
+    }
+}
+
+#[tokio::test]
 async fn postgres_shows_what_a_query_reads_in_its_own_ways() {
     let db = Db::with(Postgres::shared(), FILMS);
     db.database.execute("

@@ -12,6 +12,9 @@ use crate::Kind;
 use crate::sql::following::parse_plain;
 use crate::sql::template::tokens;
 
+/// PostgreSQL cuts a longer name short, at a place that depends on the database's encoding.
+const MAX_POSTGRES_NAME: usize = 63;
+
 /// A table or view as some SQL names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Name {
@@ -45,7 +48,7 @@ pub(super) enum Token {
     Word(String),
     Quoted(String),
     Sign(char),
-    /// A string or a parameter.
+    /// A string, or the `::` of a cast.
     Value,
 }
 
@@ -74,7 +77,10 @@ pub(super) fn tokenize(sql: &str, kind: Kind) -> Vec<Token> {
                 Token::Quoted(text[1..text.len() - 1].replace(&mark.repeat(2), mark))
             }
             '-' | '/' | '#' if text.len() > 1 => return None,
-            _ if text.ends_with('\'') || text.len() > 1 && first == ':' => Token::Value,
+            '$' if kind == Kind::Postgres && text.ends_with('$') => Token::Value,
+            _ if text.ends_with('\'') || text == "::" => Token::Value,
+            // It may be no parameter, but the column that ends a slice, as in `list[1:n]`.
+            ':' if text.len() > 1 => Token::Word(spelt(&Ident::new(&text[1..]), kind)),
             _ if first.is_alphanumeric() || first == '_' || text.len() > 1 => {
                 Token::Word(spelt(&Ident::new(text), kind))
             }
@@ -95,6 +101,7 @@ impl Text {
         let tokens = tokenize(&sql, kind);
         // The syntax of `TABLE name` doesn't show it as a table.
         let syntax = syntax.filter(|_| !tokens.iter().any(|token| token.is("table")));
+        let syntax = syntax.filter(|_| kind != Kind::Postgres || !respells_a_name(&tokens));
         Self { sql, tokens, syntax }
     }
 
@@ -138,6 +145,14 @@ impl Text {
         let calls = self.tokens.windows(2).filter(|tokens| tokens[1] == Token::Sign('('));
         calls.filter_map(|tokens| tokens[0].name())
     }
+}
+
+/// Whether PostgreSQL takes a name for another: one that is too long, or has escapes as in `U&"\0061"`.
+fn respells_a_name(tokens: &[Token]) -> bool {
+    let has_escapes =
+        |it: &[Token]| matches!(it, [first, Token::Sign('&'), Token::Quoted(_)] if first.is("u"));
+    tokens.iter().filter_map(Token::name).any(|name| name.len() > MAX_POSTGRES_NAME)
+        || tokens.windows(3).any(has_escapes)
 }
 
 /// Visits each item of each `FROM`, at any depth.

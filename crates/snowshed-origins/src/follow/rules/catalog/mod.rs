@@ -114,15 +114,6 @@ impl Catalog {
         self.relations.get(name)?.as_ref()
     }
 
-    /// The names in `text` that may be relations. PostgreSQL [lists](locked_by) them by itself, so
-    /// there is no need to guess.
-    pub(super) fn names_in(&self, text: &Text) -> BTreeSet<Name> {
-        match (&text.syntax, self.kind) {
-            (None, Kind::Postgres) => BTreeSet::new(),
-            _ => text.relations(self.kind),
-        }
-    }
-
     pub(super) async fn learn(&mut self, mut names: Vec<Name>, call: &Call) -> Result<(), Error> {
         while let Some(name) = names.pop() {
             if self.relations.contains_key(&name) {
@@ -136,8 +127,8 @@ impl Catalog {
                 _ => mysql::relation(&self.database, &name, call).await?,
             };
             if let Some(Relation { view, security, foreign_keys, .. }) = &relation {
-                names.extend(view.iter().flat_map(|view| self.names_in(&view.text)));
-                names.extend(security.iter().flat_map(|it| self.names_in(&it.policies)));
+                names.extend(view.iter().flat_map(|view| view.text.relations(self.kind)));
+                names.extend(security.iter().flat_map(|it| it.policies.relations(self.kind)));
                 names.extend(foreign_keys.iter().map(|key| key.parent.clone()));
             }
             self.relations.insert(name, relation.map(Arc::new));

@@ -52,7 +52,11 @@ pub(super) async fn relation(
         Some(schema) => format!("n.nspname = {}", literal(schema)),
         None => "pg_table_is_visible(c.oid)".into(),
     };
-    let sql = format!("{RELATION} WHERE c.relname = {} AND {place}", literal(&name.name));
+    // The name may be a guess, and no query can read an index or a type.
+    let sql = format!(
+        "{RELATION} WHERE c.relname = {} AND {place} AND c.relkind NOT IN ('i', 'I', 'c')",
+        literal(&name.name)
+    );
     let found = database.texts(&sql, call).await?.pop().unwrap_or_default();
     let [id, schema, kind, definition, sees_all_rows, is_active, policies, unlogged] = &found[..]
     else {

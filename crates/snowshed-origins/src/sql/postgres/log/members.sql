@@ -33,6 +33,10 @@ SELECT json_build_object(
                 WHEN c.relkind = 'p' OR c.relreplident = 'd' THEN indisprimary
                 ELSE c.relreplident = 'i' AND indisreplident END) THEN 'key'
         ELSE 'none' END,
+    'identity_clause', CASE c.relreplident WHEN 'f' THEN NULL WHEN 'd' THEN 'DEFAULT' ELSE coalesce(
+        (SELECT 'USING INDEX ' || quote_ident(i.relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+            WHERE indrelid = c.oid AND indisreplident),
+        'NOTHING') END,
     'obstacle', coalesce(
         (SELECT format('the publication %I lists its columns', pubname)
             FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid

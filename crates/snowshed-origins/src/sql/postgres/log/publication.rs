@@ -55,6 +55,8 @@ struct Member {
     is_published: bool,
     is_narrowed: bool,
     identity: Identity,
+    /// What follows `REPLICA IDENTITY` to give it the one that it has, unless that is `FULL`.
+    identity_clause: Option<String>,
     /// Why `REPLICA IDENTITY FULL` would make its updates fail.
     obstacle: Option<String>,
 }
@@ -158,9 +160,10 @@ impl Survey {
     pub(super) fn setup(&self) -> Result<String, Error> {
         let Settings { role, is_rds, .. } = &self.settings;
         let mut sql = String::from(
-            "-- A statement that can't get its lock fails, and holds nobody up. Run this again then.\n",
+            "-- Queries on a table queue behind a statement that waits for its lock, so it soon gives up.\n\
+             -- Use `psql -v ON_ERROR_STOP=1` to see that in the exit status, and run this again then.\n",
         );
-        sql += "SET lock_timeout = '2s';\n\n";
+        sql += "SET lock_timeout = '100ms';\n\n";
         let mut options =
             "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
                 .to_owned();
@@ -212,10 +215,15 @@ impl Survey {
                     "{name} can't be given REPLICA IDENTITY FULL, since {obstacle}: PostgreSQL would \
                      refuse its updates. Set `follow = false` on the caches that read it"
                 ),
-                (_, None) => steps.push(unless(
-                    &format!("SELECT FROM pg_class WHERE oid = {oid} AND relreplident = 'f'"),
-                    &format!("ALTER TABLE ONLY {name} REPLICA IDENTITY FULL"),
-                )),
+                (_, None) => {
+                    let alter = format!("ALTER TABLE ONLY {name} REPLICA IDENTITY");
+                    let undo = member.identity_clause.as_ref();
+                    steps.extend(undo.map(|it| comment(&format!("To undo: {alter} {it};"))));
+                    steps.push(unless(
+                        &format!("SELECT FROM pg_class WHERE oid = {oid} AND relreplident = 'f'"),
+                        &format!("{alter} FULL"),
+                    ));
+                }
             }
             if !member.is_published_by_parent {
                 steps.push(unless(
@@ -285,6 +293,11 @@ async fn ask<T: DeserializeOwned>(
         .replace("{watched}", &as_table(watched.tables.iter()));
     let rows = session.table(&sql, CATALOG_TIMEOUT).await?;
     rows.iter().map(|row| serde_json::from_str(&row.concat()).map_err(Error::new)).collect()
+}
+
+/// A line break in a name would end the comment, and make SQL of the rest.
+fn comment(text: &str) -> String {
+    format!("  -- {}\n", text.replace('\n', "\\n").replace('\r', "\\r"))
 }
 
 fn unless(query: &str, statement: &str) -> String {

@@ -132,6 +132,7 @@ async fn a_marker_shows_each_change_of_definition_and_no_upkeep() {
     log.run(
         "CREATE VIEW w AS SELECT id FROM t; CREATE MATERIALIZED VIEW m AS SELECT id FROM t;
          CREATE UNIQUE INDEX ON m (id); CREATE TYPE mood AS ENUM ('sad');
+         CREATE TYPE address AS (street text); CREATE TABLE stop (city text); CREATE TABLE tour (stops stop[]);
          CREATE FUNCTION f() RETURNS int RETURN 1",
     );
     log.watched.views = ids(&["m", "w"]);
@@ -147,6 +148,8 @@ async fn a_marker_shows_each_change_of_definition_and_no_upkeep() {
         ("REFRESH MATERIALIZED VIEW CONCURRENTLY m", "m"),
         ("CREATE POLICY few ON t USING (id > 1)", "t"),
         ("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'", "m t w"),
+        ("ALTER TYPE address RENAME ATTRIBUTE street TO road", "m t w"),
+        ("ALTER TABLE stop RENAME city TO town", "m t w"),
         ("CREATE OR REPLACE FUNCTION f() RETURNS int RETURN 2", "m t w"),
         ("CREATE SCHEMA AUTHORIZATION CURRENT_USER CREATE TABLE t (id int)", "t"),
         ("ALTER PUBLICATION snowshed DROP TABLE public.t", "t"),
@@ -154,6 +157,26 @@ async fn a_marker_shows_each_change_of_definition_and_no_upkeep() {
         log.run(change);
         let expected: Vec<_> = changed.split(' ').map(|name| format!("{name} schema")).collect();
         assert_eq!(open.sync().await, expected, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn a_change_of_roles_redefines_the_tables_that_have_row_level_security() {
+    let schema = "CREATE TABLE open (id int); CREATE TABLE secret (id int);
+        ALTER TABLE secret ENABLE ROW LEVEL SECURITY; CREATE ROLE staff; CREATE ROLE app IN ROLE staff";
+    let log = Log::on(Postgres::start().database(), schema, &["open", "secret"]);
+    let mut open = log.start().await;
+    log.run("CREATE ROLE other; ALTER ROLE app PASSWORD 'new'");
+    assert_eq!(open.sync().await, [""; 0]);
+    for change in [
+        "REVOKE staff FROM app",
+        "GRANT staff TO app",
+        "ALTER ROLE app NOINHERIT",
+        "ALTER ROLE app BYPASSRLS",
+        "ALTER ROLE app SUPERUSER",
+    ] {
+        log.run(change);
+        assert_eq!(open.sync().await, ["secret schema"], "{change}");
     }
 }
 
@@ -339,6 +362,33 @@ async fn setup_never_makes_an_update_fail() {
     log.watched.tables = ids(&["whole"]);
     log.set_up().await;
     log.run("UPDATE whole SET id = 2");
+}
+
+#[tokio::test]
+async fn setup_says_how_to_restore_each_replica_identity() {
+    let schema = "CREATE TABLE t (id int NOT NULL); CREATE UNIQUE INDEX \"By id\" ON t (id);
+        ALTER TABLE t REPLICA IDENTITY USING INDEX \"By id\"; CREATE PUBLICATION theirs FOR TABLE t;
+        INSERT INTO t VALUES (1); CREATE TABLE \"a\nb\rc\" (id int)";
+    let log = Log::shared(schema, &["a\nb\rc", "t"]);
+    let setup = log.log.setup(&log.watched).await.unwrap();
+    log.run(&setup);
+    let undo: Vec<_> = setup.lines().filter_map(|it| it.strip_prefix("  -- To undo: ")).collect();
+    assert_eq!(undo[0], r#"ALTER TABLE ONLY public."a\nb\rc" REPLICA IDENTITY DEFAULT;"#);
+    log.run(&format!("DROP PUBLICATION snowshed; {} UPDATE t SET id = 2", undo[1]));
+    assert_eq!(log.database.value("SELECT relreplident FROM pg_class WHERE relname = 't'"), "i");
+}
+
+#[tokio::test]
+async fn setup_gives_up_on_a_table_that_is_in_use() {
+    let log = Log::on(Postgres::start().database(), ONE_TABLE, &["t"]);
+    let setup = log.log.setup(&log.watched).await.unwrap();
+    let reader = Origin::from_url(&log.database.url()).unwrap();
+    let _read = tokio::spawn(async move { reader.execute("SELECT pg_sleep(100) FROM t").await });
+    let sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    eventually_async("it reads", async || log.database.value(sleeping) == "1").await;
+    // The server reports whichever limit was due first, however late it notices.
+    let failure = log.database.try_query(&format!("SET statement_timeout = '1900ms';\n{setup}"));
+    assert_says(&failure.unwrap_err(), "due to lock timeout");
 }
 
 #[tokio::test]
