@@ -1,5 +1,6 @@
 //! Tags, and purges of them.
 
+use snowshed::testing::{Control, Renewal};
 use snowshed::{BoxError, Error, MAX_TAG_BYTES, MAX_TAGS, Shed};
 use tokio::time::sleep;
 
@@ -200,4 +201,35 @@ async fn a_value_that_names_a_key_ends_at_that_caches_scheduled_cutover_on_any_n
     assert_eq!(read(&rows, "k").await, "v1");
     fleet.sleep_until(midnight()).await;
     assert_eq!(read(&rows, "k").await, "v2");
+}
+
+/// Until the purge returns, the origin stands for a node of the old epoch that still has the old row.
+#[tokio::test(start_paused = true)]
+async fn a_purge_ends_what_was_loaded_through_a_node_that_a_flush_left_behind() {
+    for is_flushed_first in [true, false] {
+        let fleet = Fleet::new();
+        let left_behind =
+            Renewal { node: 1, liveness: LIVENESS, longest: LIVENESS, ..Renewal::default() };
+        fleet.store.renew(&left_behind).await.unwrap();
+        let writer = fleet.shed();
+        if is_flushed_first {
+            fleet.store.flush();
+        }
+        let meanwhile = async {
+            sleep(millis(100)).await;
+            if !is_flushed_first {
+                fleet.store.flush();
+            }
+            let (_, rows) = fleet.batching(tagged).await;
+            assert_eq!(read(&rows, "k").await, "v1");
+            fleet.origin.set("k", "v2");
+            rows
+        };
+        let (purged, rows) = tokio::join!(writer.purge(["actor:k"]), meanwhile);
+        assert_eq!(
+            (purged.is_ok(), read(&rows, "k").await),
+            (true, "v2".into()),
+            "{is_flushed_first}"
+        );
+    }
 }
