@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::callers::{change, read};
 use crate::fleet::{Fleet, NAME};
 use crate::link::at_once;
-use crate::plan::PERIOD;
+use crate::plan::{PERIOD, Plan};
 
 /// How long each stage may take, in multiples of `liveness`, beyond a fixed time for the library's own pauses.
 const PATIENCE: u32 = 10;
@@ -37,7 +37,11 @@ pub async fn check(fleet: &Arc<Fleet>) -> Result<(), Violation> {
         // Apart from the change, since `max_wait` may be shorter than any load of a changed row.
         let reads =
             async || require(read(fleet, &member, &keys).await, "reads fail", member.number);
-        eventually(fleet, reads).await?;
+        // If the rows don't all fit in memory, some need a round trip, which may be longer than that too.
+        let Plan { max_wait, latency, memory, .. } = fleet.plan;
+        if memory >= 1 << 20 || max_wait.is_none_or(|wait| wait > 2 * latency) {
+            eventually(fleet, reads).await?;
+        }
     }
     eventually(fleet, async || nodes_are_idle(fleet).and_then(|()| store_is_idle(fleet))).await
 }
