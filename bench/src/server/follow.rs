@@ -50,6 +50,8 @@ pub async fn huge_transaction(millions: String) {
     let (mut client, rows) = (node.client().await, millions * 1_000_000);
     assert_eq!(client::get_all(&mut client, &[rows]).await, [None]);
 
+    // PostgreSQL takes about ten seconds to decode each million.
+    client.set_response_timeout(std::time::Duration::from_secs(600));
     let before = node.pid().reset_peak_rss();
     database
         .postgres

@@ -177,7 +177,8 @@ impl Member {
                 }
             }
             FollowMessage::Window { group, time, marks } if Some(*group) == own => {
-                if !is_ample(state.until) && !(state.has_answered && marks.is_empty()) {
+                let has_the_marks_needed = !marks.is_empty() || !state.has_answered;
+                if has_the_marks_needed && !is_ample(state.until) {
                     self.allow(state, on_own_clock(*time) + max_lag, Some(at.index));
                 }
                 state.wants_heartbeat = true;
