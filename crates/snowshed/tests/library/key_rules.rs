@@ -85,12 +85,13 @@ async fn a_node_with_a_new_rule_does_not_find_what_an_earlier_invalidation_could
     let fleet = Fleet::new();
     fleet.origin.set("7", "old");
     let plain = fleet.node().await;
-    assert_eq!(read(&plain, "7").await, "old");
+    assert_eq!(try_read(&plain, "7").await.unwrap().unwrap(), "old");
     fleet.origin.set("7", "new");
     plain.invalidate("07").await.unwrap();
 
     let settings =
         snowshed::KeySettings { kind: Some(snowshed::KeyType::Int), ..Default::default() };
     let rule = snowshed::KeyRule::new(&settings).unwrap();
-    assert_eq!(read(&fleet.node_with(|rows| rows.key(rule)).await, "07").await, "new");
+    let with_rule = fleet.node_with(|rows| rows.key(rule)).await;
+    assert_eq!(try_read(&with_rule, "07").await.unwrap().unwrap(), "new");
 }
