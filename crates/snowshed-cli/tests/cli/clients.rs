@@ -93,7 +93,8 @@ fn redis_benchmark() {
         assert!(ran.succeeds().contains("requests completed") && ran.stderr.is_empty(), "{ran:?}");
     }
     let status = run(&mut shop.node.command(&["status", "--json", "--token", TOKEN])).json();
-    let reads = status["caches"][0]["reads"].as_object().unwrap();
+    let product = status["caches"].as_array().unwrap().iter().find(|it| it["name"] == "product");
+    let reads = product.unwrap()["reads"].as_object().unwrap();
     assert!(reads.values().filter_map(|count| count.as_u64()).sum::<u64>() >= 8000, "{reads:?}");
     assert_eq!(reads["failed"], 0);
 }

@@ -11,7 +11,8 @@ use super::Host;
 /// The total weight of one batch, unless a single item is heavier.
 const BATCH_WEIGHT: usize = 1000;
 
-/// A batch of at least this weight is split in two if no other is under way.
+/// A batch of at least this weight is split in two if no other is under way, unless its items all came
+/// together. Those stay together, since they may share a query too.
 const SPLIT_WEIGHT: usize = 200;
 
 /// Bytes that weigh as much as one small item.
@@ -41,6 +42,7 @@ pub(crate) trait SendsBatches: Send + Sync + Sized + 'static {
 
     fn submit(self: &Arc<Self>, items: impl IntoIterator<Item = Self::Item>) {
         let mut state = self.queue().state.lock();
+        state.came_together = state.waiting.is_empty();
         for item in items {
             let weight = self.weight(&item);
             state.waiting_weight += weight;
@@ -59,6 +61,8 @@ pub(crate) struct BatchQueue<T> {
 struct QueueState<T> {
     waiting: VecDeque<(usize, T)>,
     waiting_weight: usize,
+    /// Whether all that waits was submitted at once.
+    came_together: bool,
     sending_weight: usize,
     /// The turns in use, counting a task that is starting.
     turns: usize,
@@ -71,6 +75,7 @@ impl<T> BatchQueue<T> {
         let state = QueueState {
             waiting: VecDeque::new(),
             waiting_weight: 0,
+            came_together: true,
             sending_weight: 0,
             turns: 0,
             starting: false,
@@ -94,7 +99,7 @@ impl<T> QueueState<T> {
     /// A batch, and its weight.
     fn take_batch(&mut self) -> (Vec<T>, usize) {
         // With two halves, the store works on one while this node works on the other.
-        let split = self.turns == 1 && self.waiting_weight >= SPLIT_WEIGHT;
+        let split = self.turns == 1 && !self.came_together && self.waiting_weight >= SPLIT_WEIGHT;
         let limit = if split { BATCH_WEIGHT.min(self.waiting_weight / 2) } else { BATCH_WEIGHT };
         let mut batch = Vec::with_capacity(self.waiting.len().min(BATCH_WEIGHT));
         let mut taken = 0;

@@ -17,21 +17,21 @@ use crate::store::Position;
 pub(super) struct Syncs {
     fleet: Fleet,
     requests: AtomicU64,
-    heard: Mutex<Heard>,
+    heard: Mutex<FollowNews>,
     changed: Notify,
 }
 
 /// What this node has heard since it last had a gap in the log.
 #[derive(Default)]
-struct Heard {
+struct FollowNews {
     since: Time,
     /// For each origin, the number and the place of this node's last request.
     requests: BTreeMap<String, (u64, Position)>,
-    groups: BTreeMap<u64, HeardOfGroup>,
+    groups: BTreeMap<u64, GroupNews>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct HeardOfGroup {
+struct GroupNews {
     /// When its last heartbeat or window came.
     allowed: Time,
     covered: Position,
@@ -69,7 +69,8 @@ impl Syncs {
     }
 
     pub fn reset(&self) {
-        *self.heard.lock() = Heard { since: self.fleet.host.clock.now(), ..Heard::default() };
+        *self.heard.lock() =
+            FollowNews { since: self.fleet.host.clock.now(), ..FollowNews::default() };
     }
 
     pub async fn sync(&self, origin: Option<&str>, members: &[Arc<Member>]) -> Result<(), Error> {
