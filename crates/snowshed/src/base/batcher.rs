@@ -11,8 +11,8 @@ use super::Host;
 /// The total weight of one batch, unless a single item is heavier.
 const BATCH_WEIGHT: usize = 1000;
 
-/// A batch of at least this weight is split in two if no other is under way, unless its items all came
-/// together. Those stay together, since they may share a query too.
+/// A batch of at least this weight is split in two if no other is under way, unless this many of its items
+/// came together. Those stay together, since they may share a query too.
 const SPLIT_WEIGHT: usize = 200;
 
 /// Bytes that weigh as much as one small item.
@@ -42,12 +42,14 @@ pub(crate) trait SendsBatches: Send + Sync + Sized + 'static {
 
     fn submit(self: &Arc<Self>, items: impl IntoIterator<Item = Self::Item>) {
         let mut state = self.queue().state.lock();
-        state.came_together = state.waiting.is_empty();
+        let before = state.waiting_weight;
         for item in items {
             let weight = self.weight(&item);
             state.waiting_weight += weight;
             state.waiting.push_back((weight, item));
         }
+        let is_large = state.waiting_weight - before >= SPLIT_WEIGHT;
+        state.came_together = is_large || state.came_together && before > 0;
         drop(state);
         start_if_needed(self, BatchStart::AfterReadyTasks);
     }
@@ -61,7 +63,7 @@ pub(crate) struct BatchQueue<T> {
 struct QueueState<T> {
     waiting: VecDeque<(usize, T)>,
     waiting_weight: usize,
-    /// Whether all that waits was submitted at once.
+    /// Whether many of the items that wait were submitted at once.
     came_together: bool,
     sending_weight: usize,
     /// The turns in use, counting a task that is starting.
@@ -75,7 +77,7 @@ impl<T> BatchQueue<T> {
         let state = QueueState {
             waiting: VecDeque::new(),
             waiting_weight: 0,
-            came_together: true,
+            came_together: false,
             sending_weight: 0,
             turns: 0,
             starting: false,
