@@ -86,7 +86,8 @@ fn every_operation_in_the_openapi_document_answers_with_a_status_that_it_lists()
         for (method, operation) in
             methods.as_object().unwrap().iter().filter(|(m, _)| *m != "parameters")
         {
-            let line = format!("{} {path}?key=a", method.to_uppercase());
+            let query = if path == "/admin/sync" { "" } else { "?key=a" };
+            let line = format!("{} {path}{query}", method.to_uppercase());
             let reply = crate::client::request(node.http_addr, &line, r#"["a"]"#);
             assert!(
                 reply.status < 300 || reply.problem() == "404 absent",
@@ -97,7 +98,7 @@ fn every_operation_in_the_openapi_document_answers_with_a_status_that_it_lists()
             operations += 1;
         }
     }
-    assert_eq!(operations, 16);
+    assert_eq!(operations, 18);
 }
 
 #[test]

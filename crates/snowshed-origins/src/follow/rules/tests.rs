@@ -283,7 +283,8 @@ async fn a_row_with_some_parts_of_the_key_gives_a_tag_that_their_values_carry() 
 
 #[tokio::test]
 async fn a_query_back_that_finds_too_much_or_waits_is_a_cutover() {
-    let db = Db::with(Postgres::shared(), FILMS);
+    // On a shared server, the lock would hold up other tests' new slots.
+    let db = Db::with(&Postgres::start(), FILMS);
     let rules = db.infer(INT, "SELECT name FROM billing WHERE film = :key", None).await.unwrap();
     db.database.execute("INSERT INTO part SELECT n, 12 FROM generate_series(1, 10002) n");
     assert_eq!(after_updates(&rules, "actor", "id name", &[["12 A", "12 B"]]).await, "wide_join");

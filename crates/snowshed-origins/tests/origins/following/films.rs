@@ -85,7 +85,7 @@ async fn renaming_an_actor_reloads_that_actor_s_films_and_no_others(database: Da
 
 #[tokio::test]
 async fn renaming_an_actor_on_postgres() {
-    let database = Postgres::shared().database();
+    let database = Postgres::start().database();
     renaming_an_actor_reloads_that_actor_s_films_and_no_others(database).await;
 }
 
@@ -100,7 +100,7 @@ async fn renaming_an_actor_on_mariadb() {
 /// link's own is still waiting when the first marker is through.
 #[tokio::test]
 async fn sync_covers_a_link_that_goes_before_the_query_back_can_find_it() {
-    let (redis, database) = (Redis::start(), Postgres::shared().database());
+    let (redis, database) = (Redis::start(), Postgres::start().database());
     database.execute(
         "CREATE TABLE shop (id int PRIMARY KEY, town int); CREATE TABLE gate ();
          CREATE TABLE town (id int PRIMARY KEY, name text); INSERT INTO town VALUES (1, 'A')",
