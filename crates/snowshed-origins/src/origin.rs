@@ -141,7 +141,7 @@ impl Origin {
 
     /// Runs plain statements on a connection of their own. A missing SQLite file is created.
     pub async fn execute(&self, sql: &str) -> Result<(), Error> {
-        self.database()?.execute(sql).await
+        self.database()?.execute(sql).await.map(drop)
     }
 
     /// Runs one plain query and returns all of its cells as text.

@@ -25,8 +25,8 @@ pub use api::{
 };
 pub use base::{
     BadKey, BoxError, Call, Case, Cause, Cutover, Error, Key, KeyBytes, KeyPart, KeyRule,
-    KeySettings, KeyType, Loaded, Loader, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS, MAX_VALUE_BYTES,
-    NoRoom, RetryAfter, Seat, Value, check_name, check_tags,
+    KeySettings, KeyType, Letters, Loaded, Loader, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS,
+    MAX_VALUE_BYTES, NoRoom, RetryAfter, Seat, Value, check_name, check_tags,
 };
 pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
 pub use filter::{Filter, FilterStatus, Scan};

@@ -7,7 +7,7 @@ use snowshed::{BoxError, Follower, Lead};
 
 use super::rules::{Rules, TableRule};
 use super::stream::{ChangeLog, Stream, Watched};
-use super::term;
+use super::{place, term};
 use crate::error::{Fault, bail};
 use crate::source::unbudgeted;
 use crate::{Error, Kind, Origin, Source};
@@ -168,13 +168,7 @@ impl DatabaseFollower {
     /// Another database's log would seem to be followed, and never tell of a change.
     async fn check_same_database(&self) -> Result<(), Error> {
         let Some(direct) = &self.direct else { return Ok(()) };
-        let query = match direct.kind() {
-            Kind::Postgres => {
-                "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), current_schemas(false)"
-            }
-            _ => "SELECT @@hostname, @@port, @@server_id, database()",
-        };
-        if self.origin.rows(query).await? != direct.rows(query).await? {
+        if place::of(&self.origin).await? != place::of(direct).await? {
             bail!("{direct} must be the same server, database and search path as {}", self.origin);
         }
         Ok(())
@@ -190,7 +184,19 @@ impl FollowedCache {
 
 impl Follower for DatabaseFollower {
     async fn lead(&self, lead: &Lead) -> Result<Infallible, BoxError> {
-        term::run(self, lead).await
+        // A leader that starts afresh may be there because the database has moved.
+        if lead.handover().is_none() {
+            self.reconnect();
+        }
+        let first = place::of(&self.origin).await?;
+        tokio::select! {
+            ended = term::run(self, lead) => ended,
+            moved = place::until_moved(&self.origin, first) => Err(moved.into()),
+        }
+    }
+
+    fn reconnect(&self) {
+        self.origin.database().iter().for_each(|database| database.reconnect());
     }
 }
 

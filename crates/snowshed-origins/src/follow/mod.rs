@@ -3,6 +3,7 @@
 
 pub(crate) mod change;
 pub(crate) mod follower;
+mod place;
 #[cfg(test)]
 pub(crate) mod probe;
 pub(crate) mod rules;

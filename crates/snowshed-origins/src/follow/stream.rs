@@ -1,9 +1,9 @@
 //! What the follower needs from each kind of database.
 //!
-//! The follower drops one of these futures only when it drops the whole stream. After any error it
-//! does that, and the next leader starts with a cutover.
+//! Once the follower has dropped one of these futures, it asks that stream for nothing but
+//! [`Control::versions`]. After any error it drops the stream, and the next leader starts with a cutover.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,9 @@ use super::change::{Event, TableId};
 use crate::Error;
 
 pub(crate) type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
+
+/// For each table that can change without a trace in the log, a text that changes when it does.
+pub(crate) type Versions = BTreeMap<TableId, String>;
 
 /// What the followed caches read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +62,11 @@ pub(crate) trait Reader: Send {
 pub(crate) trait Control: Send + Sync {
     /// Has an [`Event::Marker`] come through the reader. Numbers rise, and calls don't overlap.
     fn mark(&self, number: u64) -> Pending<'_, ()>;
+
+    /// They mean nothing to another stream, so one that takes over must overlap with this one.
+    fn versions(&self) -> Pending<'_, Versions> {
+        Box::pin(async { Ok(Versions::new()) })
+    }
 
     /// The fleet has everything up to this [`Batch::position`], so the database may forget it.
     fn acknowledge(&self, _position: &[u8]) {}

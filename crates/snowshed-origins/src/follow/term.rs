@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use super::change::{Cause, Event, TableId};
 use super::follower::{DatabaseFollower, FollowedCache};
 use super::rules::{Effects, Pending, Rules};
-use super::stream::{Batch, Control, Reader, Stream, Watched};
+use super::stream::{Batch, Control, Reader, Stream, Versions, Watched};
 use crate::source::unbudgeted;
 
 /// How many batches may wait for the fleet at once. Behind them, the next one grows.
@@ -44,16 +44,33 @@ struct Step {
     is_last: bool,
 }
 
+/// What a stream has still to answer for when it is opened again.
+struct Owed {
+    /// A point that has been taken, and not yet reached.
+    sync: Option<SyncPoint>,
+    /// The last that the caches have been cut over for.
+    versions: Versions,
+}
+
 pub(super) async fn run(follower: &DatabaseFollower, lead: &Lead) -> Result<Infallible, BoxError> {
     let (mut stream, mut rules) = follower.open(lead.handover()).await?;
-    lead.begin(if stream.is_resumed { Start::Resumed } else { Start::Fresh }).await?;
-    let (caches, mut sync) = (follower.caches(), None);
+    let mut owed = Owed { sync: None, versions: stream.control.versions().await? };
+    let has_no_gap = stream.is_resumed && (owed.versions.is_empty() || lead.overlap().await?);
+    lead.begin(if has_no_gap { Start::Resumed } else { Start::Fresh }).await?;
+    let caches = follower.caches();
     loop {
-        let last = follow(lead, caches, &rules, &mut stream, &mut sync).await?;
+        let last = follow(lead, caches, &rules, &mut stream, &mut owed).await?;
         let (next, new_rules) = follower.open(Some(&last.position)).await?;
+        let before = std::mem::replace(&mut owed.versions, next.control.versions().await?);
+        let after = stream.control.versions().await.unwrap_or_default();
+        let is_outdated = |at: usize| {
+            last.outdated[at]
+                || rules[at] != new_rules[at]
+                || is_altered(&rules[at], &before, &after)
+        };
         // Only now: a cutover under the old rules could be followed by a change that they miss.
         let cutovers: Vec<_> = (0..caches.len())
-            .filter(|&at| !next.is_resumed || last.outdated[at] || rules[at] != new_rules[at])
+            .filter(|&at| !next.is_resumed || is_outdated(at))
             .map(|at| lead.cutover(&caches[at].name, Cause::Schema.name()))
             .collect();
         try_join_all(cutovers).await?;
@@ -61,13 +78,13 @@ pub(super) async fn run(follower: &DatabaseFollower, lead: &Lead) -> Result<Infa
     }
 }
 
-/// Returns the first step that changes the schema. `sync` keeps a point that was not reached by then.
+/// Returns the first step that changes the schema.
 async fn follow(
     lead: &Lead,
     caches: &[FollowedCache],
     rules: &[Option<Rules>],
     Stream { reader, control, .. }: &mut Stream,
-    sync: &mut Option<SyncPoint>,
+    owed: &mut Owed,
 ) -> Result<Step, BoxError> {
     let (reached, queries_back) = Default::default();
     let pipeline = Pipeline { lead, caches, rules, control: &**control, reached, queries_back };
@@ -75,7 +92,7 @@ async fn follow(
     tokio::select! {
         Err(error) = pipeline.read(&mut **reader, sender) => Err(error),
         last = pipeline.publish(steps) => last,
-        Err(error) = pipeline.synchronise(sync) => Err(error),
+        Err(error) = pipeline.synchronise(owed) => Err(error),
     }
 }
 
@@ -187,7 +204,10 @@ impl Pipeline<'_> {
     /// A query back runs later than its change, and misses a link that has gone since. That link's own
     /// change covers the keys, but may lie beyond the marker, and may need a query back itself. So each
     /// step of the longest join can take one more marker.
-    async fn synchronise(&self, sync: &mut Option<SyncPoint>) -> Result<Infallible, BoxError> {
+    async fn synchronise(
+        &self,
+        Owed { sync, versions }: &mut Owed,
+    ) -> Result<Infallible, BoxError> {
         let extra_rounds = self.rules.iter().flatten().map(Rules::rounds).max().unwrap_or(0);
         let (mut reached, mut number) = (self.reached.subscribe(), 0);
         loop {
@@ -203,11 +223,29 @@ impl Pipeline<'_> {
                     break;
                 }
             }
+            self.compare(versions).await?;
             if let Some(point) = sync.take() {
                 self.lead.synced(point).await?;
             }
         }
     }
+
+    /// Cuts over the caches whose tables have been altered since `versions`, and brings that up to date.
+    async fn compare(&self, versions: &mut Versions) -> Result<(), BoxError> {
+        let now = self.control.versions().await?;
+        for (cache, rules) in self.caches.iter().zip(self.rules) {
+            if is_altered(rules, versions, &now) {
+                self.lead.cutover(&cache.name, Cause::Schema.name()).await?;
+            }
+        }
+        *versions = now;
+        Ok(())
+    }
+}
+
+fn is_altered(rules: &Option<Rules>, before: &Versions, after: &Versions) -> bool {
+    let mut altered = before.iter().filter(|(table, version)| after.get(table) != Some(version));
+    altered.any(|(table, _)| rules.as_ref().is_some_and(|rules| reads(rules, table)))
 }
 
 fn cutover(cause: &'static str) -> Effects {

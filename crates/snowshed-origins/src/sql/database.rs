@@ -80,6 +80,11 @@ impl Database {
         self.driver.clone().change_log()
     }
 
+    /// No work that starts from now on uses a connection that is open already.
+    pub(crate) fn reconnect(&self) {
+        self.pool.retire();
+    }
+
     pub(crate) fn options(&self) -> &str {
         self.driver.options()
     }
@@ -94,10 +99,11 @@ impl Database {
         self.pool.run(Access::Read, call, move |on| on.execute(script.clone())).await
     }
 
-    pub(crate) async fn execute(self: &Arc<Self>, script: &str) -> Result<(), Error> {
+    /// Runs plain statements on a connection of their own, and returns the first column of their rows.
+    pub(crate) async fn execute(self: &Arc<Self>, script: &str) -> Result<Vec<String>, Error> {
         let script = Arc::<str>::from(script);
         let call = unbudgeted();
-        self.pool.run(Access::Write, &call, move |on| on.execute(script.clone())).await.map(drop)
+        self.pool.run(Access::Write, &call, move |on| on.execute(script.clone())).await
     }
 
     pub(crate) async fn rows(

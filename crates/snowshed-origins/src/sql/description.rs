@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use snowshed::Call;
+use snowshed::{Call, Letters};
 
 use super::comparison::Comparison;
 use super::row::Scalar;
@@ -43,6 +43,13 @@ impl Description {
         let is_sensitive = self.unseen.is_empty() && self.columns.iter().all(keeps_case);
         let case = if is_sensitive { Case::Sensitive } else { Case::Insensitive };
         rule.plain_spelling(key, case).is_some_and(|plain| plain == key)
+            && !(self.may_equate_letters() && Letters::of(key) == Letters::Rare)
+    }
+
+    /// Whether the query may ignore more than case.
+    pub(super) fn may_equate_letters(&self) -> bool {
+        !self.unseen.is_empty()
+            || self.columns.iter().any(|it| it.column.ignores != Ignores::Nothing)
     }
 }
 

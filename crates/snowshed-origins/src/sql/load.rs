@@ -4,7 +4,7 @@
 //!
 //! An answer is kept only if invalidating any row that it has, or may come to have, would reach it. Where
 //! the database matches keys loosely, that is so for the plain spelling, which is invalidated with each of
-//! the others; and for the spelling of a key's one row, if it can't have a second.
+//! the others or ends by the tag for [rare letters](Letters); and for the spelling of a key's one row, if it can't have a second.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use snowshed::{Call, Loaded};
+use snowshed::{Call, Letters, Loaded};
 
 use super::batch::{Batch, Owners};
 use super::description::Description;
@@ -223,17 +223,19 @@ impl<'a> Load<'a> {
         };
         for (place, value) in set.places.iter().zip(batch.values) {
             let key = &mut self.keys[*place];
+            let is_the_one_row = description.is_one_row && value.shows_spelling;
+            let needs_tag = key.spelling == Spelling::Unsure
+                && !is_the_one_row
+                && description.may_equate_letters();
             let is_kept = match key.spelling {
                 _ if value.is_respelt => false,
                 Spelling::Exact => true,
                 Spelling::Other => false,
-                Spelling::Unsure => {
-                    (description.is_one_row && value.shows_spelling)
-                        || description.is_plain(&lookup.rule, key.text)
-                }
+                Spelling::Unsure => is_the_one_row || description.is_plain(&lookup.rule, key.text),
             };
             key.outcome = match value.into_outcome(lookup.many) {
-                outcome if is_kept => outcome,
+                outcome @ Loaded::Failed(_) => outcome,
+                outcome if is_kept => outcome.tagged(needs_tag.then_some(Letters::TAG)),
                 outcome @ (Loaded::Row(_) | Loaded::RowUntil(..)) => {
                     lookup.warn_of_spelling();
                     never_kept(outcome)

@@ -152,7 +152,14 @@ pub async fn try_load(
         Loaded::Tagged(..) => "tagged".into(),
     };
     let outcomes = source.load(&keys, call).await.map_err(|error| error.to_string())?;
-    Ok(outcomes.into_iter().map(describe).collect())
+    Ok(outcomes.into_iter().map(without_tag_for_rare_letters).map(describe).collect())
+}
+
+pub fn without_tag_for_rare_letters<V>(outcome: Loaded<V>) -> Loaded<V> {
+    match outcome {
+        Loaded::Tagged(inner, tags) if tags == [snowshed::Letters::TAG.as_bytes()] => *inner,
+        outcome => outcome,
+    }
 }
 
 /// The sorted keys of a scan.

@@ -29,6 +29,7 @@ mod loads;
 mod own_answer;
 mod plans;
 mod queries;
+mod rare_letters;
 mod replicas;
 mod spellings;
 mod tables;

@@ -158,6 +158,7 @@ async fn where_no_row_shows_a_spelling_only_the_plain_one_is_kept(db: Db) {
     assert_eq!(load(&count, &["bob", "Bob"]).await, [r#"{"n":0}"#, r#"uncached {"n":0}"#]);
     let keys = ["bob", "Bob"].map(Vec::from);
     let absences = db.source(BY_K, TEXT).load(&keys, &call()).await.unwrap();
+    let absences: Vec<_> = absences.into_iter().map(without_tag_for_rare_letters).collect();
     assert!(matches!(absences[..], [Loaded::Absent, Loaded::AbsentUntil(_)]));
     assert_eq!(
         count.key_rule().plain_spelling("Bøß ".as_bytes(), Case::Insensitive).unwrap(),

@@ -90,7 +90,8 @@ impl KeyRule {
     }
 
     /// The same rule, for an origin that may take two of its keys for one, as a database takes `José` for
-    /// `jose`. An invalidation then also reaches the key's [plain spelling](KeyRule::plain_spelling).
+    /// `jose`. An invalidation then also reaches the key's [plain spelling](KeyRule::plain_spelling), and if the key
+    /// has rare letters, purges [their tag](crate::Letters::TAG).
     #[must_use]
     pub fn loosely_matched(self) -> Self {
         Self { loose: self.has_text(), ..self }

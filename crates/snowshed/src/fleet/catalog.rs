@@ -17,7 +17,9 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, FollowMessage, Record};
-use crate::base::{Case, Cutover, KeyBuf, KeyBytes, KeyRule, KeySettings, MAX_NAME_BYTES, TagId};
+use crate::base::{
+    Case, Cutover, KeyBuf, KeyBytes, KeyRule, KeySettings, Letters, MAX_NAME_BYTES, TagId,
+};
 use crate::store::fields::{self, REQUIRED, Unreadable};
 use crate::store::{CATALOG_SIZE, CatalogPage, Position};
 
@@ -175,6 +177,11 @@ impl KnownCaches {
         change
     }
 
+    fn is_loosely_matched(&self, cache: &str) -> bool {
+        self.spellings(cache)
+            .any(|it| matches!(it, Spelling::Rule(rule) if rule.is_loosely_matched()))
+    }
+
     fn is_marked_whole(&self, family: TagId) -> bool {
         self.families.contains(&family) && !self.watched.contains(&family)
     }
@@ -197,6 +204,10 @@ impl KnownCaches {
         }
         let (change, family) = (self.spell(cache, change), TagId::of_family(cache.as_bytes()));
         let mut keys = change.dropped().iter();
+        let is_rare = |key: &KeyBuf| key.bytes().with_slice(Letters::of) != Letters::Common;
+        if self.is_loosely_matched(cache) && keys.clone().any(is_rare) {
+            record.marks.push(TagId::within(cache, Letters::TAG.as_bytes()));
+        }
         if change == Change::Cutover || keys.len() > 0 && self.is_marked_whole(family) {
             // The full name of a cache's only key has no colon, and so no family.
             let whole = [family, TagId::of(cache.as_bytes())];

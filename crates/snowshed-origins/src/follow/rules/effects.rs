@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use snowshed::Call;
+use snowshed::{Call, Letters};
 use uuid::Uuid;
 
 use super::catalog::Column;
@@ -122,6 +122,9 @@ impl Rules {
             Goal::Parts(known) => {
                 let texts: Vec<_> =
                     known.iter().enumerate().map(|(at, it)| spelt(at, *it)).collect();
+                if texts.iter().any(|text| Letters::of(text) != Letters::Common) {
+                    pending.tags.insert(Letters::TAG.into());
+                }
                 let cache = self.lookup.followed_as.as_deref().unwrap_or_default();
                 let text_of = |part| Some(&*texts[known.iter().position(|it| *it == part)?]);
                 pending.tags.insert(part_tags::tag(cache, parts.len(), text_of))

@@ -7,6 +7,7 @@ mod seats;
 mod silence;
 mod stop;
 
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -35,6 +36,8 @@ pub(super) struct Pool {
     seating: Arc<Seating>,
     /// Its number in the seating. The primary's is 0.
     number: usize,
+    /// Only connections of this generation are given work.
+    generation: AtomicU64,
 }
 
 #[derive(Default)]
@@ -51,6 +54,8 @@ struct Pooled {
     seat: Option<Seated>,
     /// When it last finished some work, if it ever has.
     used: Option<Instant>,
+    /// The pool's, from before it was opened.
+    generation: u64,
 }
 
 trait Work<T>: Fn(&mut dyn Connection) -> Pending<'_, T> + Send + Sync + 'static {}
@@ -77,11 +82,16 @@ impl Pool {
     }
 
     fn with_seating(name: String, driver: Arc<dyn Driver>, seating: Arc<Seating>) -> Arc<Self> {
-        let (idle, errand, waiting_sessions) = Default::default();
+        let (idle, errand, waiting_sessions, generation) = Default::default();
         Arc::new_cyclic(|pool| {
             let number = seating.add(pool.clone());
-            Self { name, driver, idle, errand, waiting_sessions, seating, number }
+            Self { name, driver, idle, errand, waiting_sessions, seating, number, generation }
         })
+    }
+
+    /// Gives no more work to the connections that are open now.
+    pub(super) fn retire(&self) {
+        self.generation.fetch_add(1, SeqCst);
     }
 
     /// Does `work` in a task of its own, which outlives this future for as long as it takes to stop.
@@ -160,7 +170,8 @@ impl Pool {
 
     /// An idle connection that still answers, or else a new one.
     async fn take(self: &Arc<Self>, access: Access, call: &Call) -> Result<Pooled, Error> {
-        let idle = (access == Access::Read).then(|| self.idle.lock().connections.pop()).flatten();
+        let generation = self.generation.load(SeqCst);
+        let idle = (access == Access::Read).then(|| self.pop_idle(generation)).flatten();
         let mut found = None;
         if let Some(mut pooled) = idle {
             if silence::answers(&mut pooled).await {
@@ -171,12 +182,23 @@ impl Pool {
         }
         let mut pooled = match found {
             Some(pooled) => pooled,
-            None => Pooled { connection: self.connect(access).await?, seat: None, used: None },
+            None => Pooled {
+                connection: self.connect(access).await?,
+                seat: None,
+                used: None,
+                generation,
+            },
         };
         if pooled.seat.is_none() && pooled.connection.is_remote() {
             pooled.seat = self.seating.seat(self.number, call);
         }
         Ok(pooled)
+    }
+
+    fn pop_idle(&self, generation: u64) -> Option<Pooled> {
+        let mut idle = self.idle.lock();
+        idle.connections.retain(|pooled| pooled.generation >= generation);
+        idle.connections.pop()
     }
 
     async fn connect(&self, access: Access) -> Result<Box<dyn Connection>, Error> {

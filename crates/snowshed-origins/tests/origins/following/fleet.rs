@@ -49,10 +49,19 @@ impl Fleet {
     /// Prepares the database, and waits until it is followed. Nothing but following ends a value
     /// within a test's time.
     pub async fn start(redis: &Redis, database: &Database, caches: &[CacheSettings]) -> Self {
+        Self::start_at(&database.url(), redis, database, caches).await
+    }
+
+    pub async fn start_at(
+        url: &str,
+        redis: &Redis,
+        database: &Database,
+        caches: &[CacheSettings],
+    ) -> Self {
         let mut fleet =
             Self { nodes: Vec::new(), origin: database.name().into(), loaded: Arc::default() };
         for number in 0..2 {
-            let origin = Origin::from_url(&database.url()).unwrap();
+            let origin = Origin::from_url(url).unwrap();
             let shed = Shed::builder().redis(redis.url()).build().unwrap();
             let budget = origin.identify(shed.origin(&fleet.origin)).build();
             let mut follower = DatabaseFollower::new(&origin).unwrap();

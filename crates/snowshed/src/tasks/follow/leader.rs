@@ -31,6 +31,10 @@ pub trait Follower: Send + Sync + 'static {
     /// and answers [`Lead::next_sync`]. It must fail if an invalidation does. The future is dropped when
     /// the node stops leading.
     fn lead(&self, lead: &Lead) -> impl Future<Output = Result<Infallible, BoxError>> + Send;
+
+    /// Is called on every node when the origin may have moved to another server. Loads that start later must
+    /// not use a connection that is open now. It must not wait.
+    fn reconnect(&self) {}
 }
 
 /// Where a follower has opened the log.
@@ -65,9 +69,20 @@ impl Lead {
         self.handover.as_deref()
     }
 
+    /// Waits until the closing leader has caught up with this moment, and says whether it did. A follower needs
+    /// this before it resumes if it sees some changes only while it is watching.
+    pub async fn overlap(&self) -> Result<bool, Error> {
+        let member = &self.member;
+        member.write(FollowMessage::Sync { node: member.fleet.node, number: 0 }).await?;
+        let request = member.state.lock().own_request;
+        let covered = || member.state.lock().covered.has_reached(request).then_some(());
+        Ok(until(sleep(SUCCESSOR_BEGINS / 2), when(&member.changed, covered)).await.is_some())
+    }
+
     /// Call this once the log is open. After a fresh start it cuts the caches over.
     pub async fn begin(&self, start: Start) -> Result<(), Error> {
         if start == Start::Fresh {
+            self.member.write(FollowMessage::Reconnect { group: self.group }).await?;
             try_join_all(self.member.caches.iter().map(|it| self.cutover(it.name(), "start")))
                 .await?;
         }
@@ -130,13 +145,12 @@ impl Lead {
 
     /// Offers the position to the group, and says whether there may be anybody to take it.
     async fn offer(&self) -> bool {
-        let (member, Fleet { store, writer, .. }) = (&self.member, &self.member.fleet);
-        let has_others = store.nodes().await.is_ok_and(|nodes| nodes.len() > 1);
+        let has_others = self.member.fleet.store.nodes().await.is_ok_and(|nodes| nodes.len() > 1);
         let Some(position) = self.offered.lock().take().filter(|_| has_others) else {
             return false;
         };
         let message = FollowMessage::Handover { group: self.group, position };
-        writer.write(&member.budget.name, Change::Follow(message)).await.is_ok()
+        self.member.write(message).await.is_ok()
     }
 
     async fn wait_for_successor(&self) {
@@ -153,12 +167,12 @@ impl Lead {
 }
 
 /// Leads whenever no other member does, until this one is stopped.
-pub(super) async fn take_turns(member: &Arc<Member>, group: u64, follower: impl Follower) {
+pub(super) async fn take_turns(member: &Arc<Member>, group: u64, follower: &impl Follower) {
     let Fleet { host, presence, .. } = &member.fleet;
     let mut pause = FIRST_PAUSE;
     while until(member.stopped(), presence.attached()).await.is_some() && !host.closing.is_set() {
         let (started, handover) = (host.clock.now(), recent_handover(member));
-        let rest = match take_turn(member, group, &follower).await {
+        let rest = match take_turn(member, group, follower).await {
             // The last leader has offered its place, and is about to give up its lease.
             Ok(()) if handover.is_some() => Duration::from_millis(20),
             Ok(()) => presence.liveness() / 10,

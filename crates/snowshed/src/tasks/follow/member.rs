@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::leader::{self, Follower};
-use crate::base::{Latch, TagId, Time, micros, until, when};
+use crate::base::{Error, Latch, TagId, Time, micros, until, when};
 use crate::engine::Contents;
 use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage};
 use crate::origin::Budget;
@@ -28,6 +28,8 @@ pub(crate) struct Member {
     fingerprint: String,
     /// Known once the origin has said what it is.
     pub(super) group: OnceLock<FollowGroup>,
+    /// Calls [`Follower::reconnect`], once this member runs.
+    reconnect: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(super) state: Mutex<MemberState>,
     pub(super) changed: Notify,
     /// Set to make it stop, and once it has.
@@ -49,6 +51,9 @@ pub(super) struct MemberState {
     pub wants_heartbeat: bool,
     /// The last heartbeat's time, and its leader.
     heartbeat: Option<(Time, String)>,
+    /// The place in the log of this node's last request for a heartbeat, and what the last heartbeat covers.
+    pub own_request: Position,
+    pub covered: Position,
     /// What a closing leader has offered, and when.
     pub handover: Option<(Vec<u8>, Time)>,
     /// Since then, whether a successor has shown itself, and if so, whether it has begun.
@@ -66,7 +71,7 @@ impl Member {
         fingerprint: String,
         max_lag: Duration,
     ) -> Arc<Self> {
-        let (group, state, changed, stopping, has_ended) = Default::default();
+        let (group, reconnect, state, changed, stopping, has_ended) = Default::default();
         let fleet = fleet.clone();
         Arc::new(Self {
             fleet,
@@ -75,6 +80,7 @@ impl Member {
             max_lag,
             fingerprint,
             group,
+            reconnect,
             state,
             changed,
             stopping,
@@ -84,6 +90,9 @@ impl Member {
 
     pub(super) async fn run(self: &Arc<Self>, follower: impl Follower) {
         let _ended = SetOnDrop(&self.has_ended);
+        let follower = Arc::new(follower);
+        let told = follower.clone();
+        self.reconnect.get_or_init(|| Box::new(move || told.reconnect()));
         let Some(identity) = until(self.stopped(), self.budget.identity.confirmed.wait()).await
         else {
             return;
@@ -97,7 +106,7 @@ impl Member {
         // A node that syncs must know of the group before this node answers as one of it.
         self.fleet.declare(|| Declaration::follow(self.group.get_or_init(|| group)));
         let windows = until(self.stopped(), self.write_windows(id));
-        join(windows, leader::take_turns(self, id, follower)).await;
+        join(windows, leader::take_turns(self, id, &*follower)).await;
     }
 
     /// Ends when the node closes, or nobody needs this member any more.
@@ -119,6 +128,15 @@ impl Member {
     /// Starts to write a message. If it is lost, time makes up for it.
     pub(super) fn send(&self, message: FollowMessage) {
         drop(self.fleet.writer.write(&self.budget.name, Change::Follow(message)));
+    }
+
+    /// Ends once every node has the message.
+    pub(super) async fn write(&self, message: FollowMessage) -> Result<(), Error> {
+        self.fleet.writer.write(&self.budget.name, Change::Follow(message)).await
+    }
+
+    fn reconnect(&self) {
+        self.reconnect.get().iter().for_each(|reconnect| reconnect());
     }
 
     async fn write_windows(&self, group: u64) {
@@ -159,7 +177,10 @@ impl Member {
         // Less than a fifth is too little to go back to, and too little to stay with.
         let is_ample = |until: Time| until > now + max_lag / 5;
         match message {
-            FollowMessage::Sync { .. } => {
+            FollowMessage::Sync { node, .. } => {
+                if *node == self.fleet.node {
+                    state.own_request = at;
+                }
                 if now >= state.until {
                     state.must_cover = at;
                 }
@@ -170,6 +191,7 @@ impl Member {
                 let is_better =
                     if state.window.is_some() { is_ample(until) } else { until > state.until };
                 if covers.has_reached(state.must_cover) {
+                    state.covered = *covers;
                     state.heartbeat = Some((time, leader.clone()));
                     if is_better {
                         self.allow(state, until, None);
@@ -183,6 +205,7 @@ impl Member {
                 }
                 state.wants_heartbeat = true;
             }
+            FollowMessage::Reconnect { group } if Some(*group) == own => self.reconnect(),
             FollowMessage::Handover { group, position } if Some(*group) == own => {
                 (state.handover, state.successor_has_begun) = (Some((position.clone(), now)), None);
             }
@@ -199,6 +222,7 @@ impl Member {
         let state = &mut *self.state.lock();
         state.has_answered &= state.must_cover.epoch == at.epoch;
         (state.must_cover, state.wants_heartbeat) = (at, true);
+        self.reconnect();
         self.allow(state, 0, state.window);
         self.changed.notify_waiters();
     }
@@ -207,6 +231,7 @@ impl Member {
         let origin = &*self.budget.name;
         if state.heartbeat.is_some() && state.window.is_none() && window.is_some() {
             tracing::warn!(origin, "following is behind, so values are kept only for max_lag");
+            self.reconnect();
         }
         (state.until, state.window) = (until, window);
         state.has_answered |= until > 0;

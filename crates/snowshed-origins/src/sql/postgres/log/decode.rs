@@ -8,7 +8,6 @@ use std::time::Duration;
 use postgres_protocol::Oid;
 
 use super::marker::{self, Marker};
-use super::publication::Layout;
 use super::slot::Place;
 use crate::Error;
 use crate::follow::change::{Cause, Change, Event, Logged, LoggedRow, Rows, TableId};
@@ -20,7 +19,8 @@ const MAX_ROWS: u32 = 100_000;
 pub(super) struct Decoder {
     prefix: String,
     watched: Vec<TableId>,
-    layout: Layout,
+    /// The watched tables that each table is, or is part of.
+    owners: HashMap<Oid, Vec<TableId>>,
     relations: foldhash::HashMap<Oid, Relation>,
     /// The end of the last whole transaction.
     place: Place,
@@ -55,12 +55,17 @@ struct Output {
 }
 
 impl Decoder {
-    pub(super) fn new(prefix: String, watched: &Watched, layout: Layout, place: Place) -> Self {
-        let (watched, relations) = (marker::relations(watched), HashMap::default());
+    pub(super) fn new(
+        prefix: String,
+        watched: &Watched,
+        owners: HashMap<Oid, Vec<TableId>>,
+        place: Place,
+    ) -> Self {
+        let (watched, relations) = (marker::relations(watched), Default::default());
         Self {
             prefix,
             watched,
-            layout,
+            owners,
             relations,
             place,
             transaction: None,
@@ -159,13 +164,7 @@ impl Decoder {
 
     fn read_relation(&mut self, fields: &mut Fields) -> Option<()> {
         let oid = fields.u32()?;
-        if !self.layout.all_tables.contains(&oid) {
-            // It may be a new partition, and be gone again by the next marker.
-            for table in &self.layout.partitioned {
-                self.place.definitions.remove(&marker::name_of(table));
-            }
-        }
-        let Some(owners) = self.layout.owners.get(&oid) else { return Some(()) };
+        let Some(owners) = self.owners.get(&oid) else { return Some(()) };
         let (_schema, _name, _identity) = (fields.text()?, fields.text()?, fields.byte()?);
         let (mut names, mut is_key) = (Vec::new(), Vec::new());
         for _ in 0..fields.u16()? {

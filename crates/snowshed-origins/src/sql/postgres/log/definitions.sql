@@ -20,6 +20,8 @@ WITH shared AS MATERIALIZED (
 ), roles AS MATERIALIZED (
     -- What decides which policies apply to whom. pg_roles is a view, and has no xmin.
     SELECT concat_ws(' ',
+        -- A right that is given and taken back shows only in the statistics, which come a little later.
+        pg_stat_get_tuples_inserted('pg_auth_members'::regclass), pg_stat_get_tuples_updated('pg_authid'::regclass),
         (SELECT sum(xmin::text::bigint) FROM pg_auth_members),
         (SELECT datdba FROM pg_database WHERE datname = current_database()),
         (SELECT array_agg((oid, rolsuper, rolbypassrls, rolinherit) ORDER BY oid) FROM pg_roles
@@ -30,7 +32,7 @@ SELECT coalesce(string_agg(digest::text, ' ' ORDER BY place), '')
 FROM {watched}, LATERAL (
     WITH RECURSIVE named AS (
         -- A new table elsewhere on the search path may come to be the one that the name means.
-        SELECT c.oid, c.relkind, c.relispartition, c.relrowsecurity, n.xmin AS schema_xmin
+        SELECT c.oid, c.relrowsecurity, n.xmin AS schema_xmin
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relname = watched.name
         AND (n.nspname = watched.schema OR n.nspname = ANY (current_schemas(false)))
@@ -51,22 +53,6 @@ FROM {watched}, LATERAL (
             (SELECT sum(xmin::text::bigint) FROM pg_policy WHERE polrelid = named.oid),
             CASE WHEN relrowsecurity THEN (SELECT part FROM roles) END)
         FROM named
-        UNION ALL
-        -- A table that is attached and then detached leaves no trace on its parent. So each table that
-        -- has the same columns is watched too.
-        SELECT concat_ws(' ', c.oid, c.xmin)
-        FROM named, LATERAL (
-            SELECT array_agg(attname ORDER BY attname) AS names, (array_agg(attname ORDER BY attnum DESC))[1] AS last
-            FROM pg_attribute
-            WHERE attrelid = named.oid AND attnum > 0 AND NOT attisdropped
-        ) parent, pg_class c
-        WHERE named.relkind = 'p' AND c.relkind IN ('r', 'p') AND c.oid >= 16384
-        AND NOT c.relispartition AND c.relpersistence <> 't' AND c.relnatts >= cardinality(names)
-        -- The first test only saves time.
-        AND CASE WHEN (SELECT true FROM pg_attribute WHERE attrelid = c.oid AND attname = parent.last) THEN
-            names = ARRAY(
-                SELECT attname FROM pg_attribute
-                WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attname) END
         UNION ALL
         SELECT part FROM shared
     )

@@ -1,19 +1,23 @@
 //! Markers, which go through the log behind all earlier commits. DDL is not in the log, so each marker
 //! also carries a digest of each watched definition.
 
+use postgres_protocol::Oid;
+
+use super::parents::Parents;
 use super::publication::{PUBLICATION, refuse_to_be_standby};
 use super::slot::Definitions;
 use super::{ANSWER_TIMEOUT, Session, as_table, unique_name};
 use crate::Error;
 use crate::error::bail;
 use crate::follow::change::TableId;
-use crate::follow::stream::Watched;
+use crate::follow::stream::{Versions, Watched, within};
 
 pub(super) struct Markers {
     session: Session,
     /// Tells this stream's markers from all other messages in the log.
     prefix: String,
     relations: Vec<TableId>,
+    parents: Parents,
 }
 
 /// What a marker's message says.
@@ -36,7 +40,7 @@ impl Markers {
              PREPARE mark (text) AS SELECT pg_logical_emit_message(true, '{prefix}', $1 || ' ' || ({digests}))"
         );
         session.table(&prepare, ANSWER_TIMEOUT).await?;
-        Ok(Self { session, prefix, relations })
+        Ok(Self { session, prefix, relations, parents: Parents::default() })
     }
 
     pub(super) fn session(&mut self) -> &mut Session {
@@ -50,6 +54,23 @@ impl Markers {
     pub(super) async fn definitions(&mut self) -> Result<Definitions, Error> {
         let [digests] = self.session.row("EXECUTE definitions").await?;
         Ok(definitions(&self.relations, &digests))
+    }
+
+    pub(super) async fn watch(&mut self, parents: Vec<(Oid, TableId)>) -> Result<(), Error> {
+        self.parents = Parents::prepare(&mut self.session, parents).await?;
+        Ok(())
+    }
+
+    pub(super) async fn versions(&mut self) -> Result<Versions, Error> {
+        self.parents.versions(&mut self.session).await
+    }
+
+    /// Reads the answer to a question whose asker has gone, if there is one.
+    pub(super) async fn settle(&mut self) -> Result<(), Error> {
+        if self.session.idle {
+            return Ok(());
+        }
+        within(ANSWER_TIMEOUT, self.session.exchange(|_| Ok(()))).await
     }
 
     pub(super) async fn mark(&mut self, number: u64) -> Result<(), Error> {

@@ -18,6 +18,7 @@ SELECT json_build_object(
         WHEN c.relpersistence <> 'p' THEN 'unlogged'
         WHEN c.relkind = 'p' THEN 'partitioned'
         ELSE 'table' END,
+    'is_parent', (c.relkind = 'p' OR c.relhassubclass) IS TRUE,
     'is_published_by_parent', NOT is_named AND c.relispartition IS TRUE,
     'is_published', EXISTS (
         SELECT FROM pg_publication p WHERE pubname = '{publication}' AND (puballtables OR EXISTS (

@@ -5,6 +5,7 @@
 
 mod decode;
 mod marker;
+mod parents;
 mod publication;
 mod receive;
 mod slot;
@@ -63,6 +64,7 @@ impl ChangeLog for Arc<Server> {
             let definitions = markers.definitions().await?;
             let survey = Survey::take(markers.session(), watched).await?;
             survey.check()?;
+            markers.watch(survey.parents()).await?;
 
             let peer = Peer::of(markers.session());
             let (replication, mut visibility) =
@@ -79,7 +81,7 @@ impl ChangeLog for Arc<Server> {
                 }
             };
             let wire = slot.start(place.lsn).await?;
-            let decoder = Decoder::new(markers.prefix(), watched, survey.layout(), place);
+            let decoder = Decoder::new(markers.prefix(), watched, survey.owners(), place);
             let (reader, control) = receive::start(wire, decoder, visibility, markers);
             Ok(Stream { reader, control, is_resumed })
         })

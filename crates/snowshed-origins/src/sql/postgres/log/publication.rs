@@ -3,7 +3,7 @@
 //! Once a table is published, PostgreSQL refuses the application's own `UPDATE` and `DELETE` unless the
 //! table has a replica identity that all its publications can carry. The SQL never brings that about.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use postgres_protocol::Oid;
 use postgres_protocol::escape::escape_literal;
@@ -39,7 +39,6 @@ struct Settings {
     may_replicate: bool,
     free_slots: i64,
     has_publication: bool,
-    tables: HashSet<Oid>,
 }
 
 /// A watched table, or one whose rows are part of it.
@@ -51,6 +50,7 @@ struct Member {
     /// Quoted.
     name: Option<String>,
     kind: MemberKind,
+    is_parent: bool,
     is_published_by_parent: bool,
     is_published: bool,
     is_narrowed: bool,
@@ -83,14 +83,6 @@ enum Identity {
     None,
 }
 
-/// Whose rows are whose, when the survey was taken.
-pub(super) struct Layout {
-    /// The watched tables that each table is, or is part of.
-    pub(super) owners: HashMap<Oid, Vec<TableId>>,
-    pub(super) partitioned: Vec<TableId>,
-    pub(super) all_tables: HashSet<Oid>,
-}
-
 impl Survey {
     pub(super) async fn take(session: &mut Session, watched: &Watched) -> Result<Self, Error> {
         let settings = include_str!("settings.sql").replace("{complete}", IS_COMPLETE);
@@ -102,16 +94,19 @@ impl Survey {
         })
     }
 
-    pub(super) fn layout(self) -> Layout {
-        let (mut owners, mut partitioned) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+    /// The watched tables that each table is, or is part of.
+    pub(super) fn owners(&self) -> HashMap<Oid, Vec<TableId>> {
+        let mut owners = HashMap::<_, Vec<_>>::new();
         for member in &self.members {
-            let owner = self.owner(member);
-            owners.entry(member.oid.unwrap_or(0)).or_default().push(owner.clone());
-            if member.kind == MemberKind::Partitioned {
-                partitioned.push(owner.clone());
-            }
+            owners.entry(member.oid.unwrap_or(0)).or_default().push(self.owner(member).clone());
         }
-        Layout { owners, partitioned, all_tables: self.settings.tables }
+        owners
+    }
+
+    /// The tables that can gain rows by gaining a partition or an heir, each with its watched table.
+    pub(super) fn parents(&self) -> Vec<(Oid, TableId)> {
+        let parents = self.members.iter().filter(|member| member.is_parent);
+        parents.filter_map(|member| Some((member.oid?, self.owner(member).clone()))).collect()
     }
 
     /// Fails unless every change to the watched tables can be read. Otherwise it returns advice.

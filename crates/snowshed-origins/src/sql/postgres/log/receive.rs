@@ -17,7 +17,7 @@ use super::slot::Place;
 use super::visibility::Visibility;
 use super::{ANSWER_TIMEOUT, Wire, unexpected, within};
 use crate::Error;
-use crate::follow::stream::{Batch, Control, Pending, Reader};
+use crate::follow::stream::{Batch, Control, Pending, Reader, Versions};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
 /// A server that sends commits this late is working through a backlog. Each batch costs it a query, and
@@ -89,7 +89,11 @@ impl Reader for LogReader {
 
 impl Control for Shared {
     fn mark(&self, number: u64) -> Pending<'_, ()> {
-        Box::pin(async move { self.markers.lock().await.mark(number).await })
+        Box::pin(async move { self.markers().await?.mark(number).await })
+    }
+
+    fn versions(&self) -> Pending<'_, Versions> {
+        Box::pin(async move { self.markers().await?.versions().await })
     }
 
     fn acknowledge(&self, position: &[u8]) {
@@ -98,6 +102,12 @@ impl Control for Shared {
 }
 
 impl Shared {
+    async fn markers(&self) -> Result<tokio::sync::MutexGuard<'_, Markers>, Error> {
+        let mut markers = self.markers.lock().await;
+        markers.settle().await?;
+        Ok(markers)
+    }
+
     async fn receive(&self, mut wire: Wire) -> Result<Infallible, Error> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -155,7 +165,7 @@ impl Shared {
     async fn guard(&self, slot: &str) -> Result<Infallible, Error> {
         loop {
             sleep(TICK).await;
-            self.markers.lock().await.check_harmless(slot).await?;
+            self.markers().await?.check_harmless(slot).await?;
         }
     }
 }

@@ -13,5 +13,4 @@ SELECT json_build_object(
         -- From PostgreSQL 18 on, a table's updates fail if its identity has generated columns that are left out.
         AND NOT (to_jsonb(p) ->> 'pubgencols' IS NOT DISTINCT FROM 'n' AND EXISTS (
             SELECT FROM pg_publication_rel JOIN pg_attribute ON attrelid = prrelid
-            WHERE prpubid = p.oid AND attgenerated = 's'))),
-    'tables', ARRAY(SELECT oid::bigint FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence = 'p'))
+            WHERE prpubid = p.oid AND attgenerated = 's'))))

@@ -110,20 +110,28 @@ async fn a_huge_transaction_changes_the_whole_table_and_the_next_is_told_by_row(
 
 #[tokio::test]
 async fn partitions_come_under_their_parent_and_none_comes_or_goes_unseen() {
-    let log = Log::shared(PARTITIONED, &["p"]);
+    // On a shared server, a flood of other tests' changes could change the versions too.
+    let log = Log::on(Postgres::start().database(), PARTITIONED, &["p"]);
     let mut open = log.start().await;
     log.run("INSERT INTO p VALUES (1, 'a'); UPDATE low SET v = 'b'");
     assert_eq!(open.sync().await, ["p - > v=a,id=1", "p v=a,id=1 > v=b,id=1"]);
     log.run("TRUNCATE low");
     assert_eq!(open.sync().await[0], "p truncate");
+    let mut versions = open.stream.control.versions().await.unwrap();
+    log.run("INSERT INTO p VALUES (2); CREATE TABLE other (LIKE p); DROP TABLE other");
+    assert_eq!(open.stream.control.versions().await.unwrap(), versions);
     for change in [
         "ALTER TABLE p ATTACH PARTITION spare FOR VALUES FROM (10) TO (20); ALTER TABLE p DETACH PARTITION spare",
         "CREATE TABLE brief PARTITION OF p FOR VALUES FROM (10) TO (20); INSERT INTO p VALUES (11); DROP TABLE brief",
-        "ALTER TABLE p DETACH PARTITION low",
     ] {
         log.run(change);
-        assert_eq!(open.sync().await, ["p schema"], "{change}");
+        let before =
+            std::mem::replace(&mut versions, open.stream.control.versions().await.unwrap());
+        assert_ne!(versions, before, "{change}");
     }
+    open.sync().await;
+    log.run("ALTER TABLE p DETACH PARTITION low");
+    assert_eq!(open.sync().await, ["p schema"]);
 }
 
 #[tokio::test]
@@ -166,8 +174,16 @@ async fn a_change_of_roles_redefines_the_tables_that_have_row_level_security() {
         ALTER TABLE secret ENABLE ROW LEVEL SECURITY; CREATE ROLE staff; CREATE ROLE app IN ROLE staff";
     let log = Log::on(Postgres::start().database(), schema, &["open", "secret"]);
     let mut open = log.start().await;
-    log.run("CREATE ROLE other; ALTER ROLE app PASSWORD 'new'");
-    assert_eq!(open.sync().await, [""; 0]);
+    for undone in [
+        "ALTER ROLE app BYPASSRLS; ALTER ROLE app NOBYPASSRLS",
+        "GRANT pg_monitor TO app; REVOKE pg_monitor FROM app",
+    ] {
+        // The statistics of what came before have to arrive first.
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        open.sync().await;
+        log.run(undone);
+        eventually_async(undone, async || open.sync().await == ["secret schema"]).await;
+    }
     for change in [
         "REVOKE staff FROM app",
         "GRANT staff TO app",
