@@ -75,12 +75,13 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "filter-build [MILLIONS]" "Scans of 1 million keys, 10 and so on, up to MILLIONS (10)"
         filters::build::run;
     Default "warm" "Warming a million keys from PostgreSQL" |_| library::warm::run();
-    Default "resp" "RESP hits, beside redis-server" |_| server::resp::hits();
+    Default "resp" "RESP hits, beside Redis and Valkey" |_| server::resp::hits();
     Default "resp-sizes" "The same with 16-byte and 1 MB values, and long keys" |_| server::resp::sizes();
     Default "resp-setups" "The same with 5,000 connections, TLS, two threads" |_| server::resp::setups();
     Default "resp-refusal" "A refusal beside a hit, over RESP" |_| server::resp::refusal();
     Default "claims" "SHED.CLAIM beside GET, and with its fill beside a Redis lock" |_| server::claims::run();
     Default "http" "HTTP hits, beside nginx and Varnish, and with JWTs" |_| server::http::run();
+    Default "interfaces" "Each operation through RESP, HTTP and the command line" |_| server::interfaces::run();
     Default "flood" "A polite caller while another floods misses" |_| server::noise::flood();
     Default "churn" "Reads during heavy invalidation" |_| server::noise::churn();
     Default "writers [BINARY]" "A writer on each of 64 servers, beside another release if given"

@@ -71,7 +71,7 @@ pub async fn huge_transaction(millions: String) {
     Row::new(format!("{what}, from its commit until `SHED.SYNC` returns"), Seconds, time).print();
 }
 
-async fn start(nodes: usize, database: &Database, redis: &Redis) -> Vec<Node> {
+pub(super) async fn start(nodes: usize, database: &Database, redis: &Redis) -> Vec<Node> {
     let publish =
         "ALTER TABLE items REPLICA IDENTITY FULL; CREATE PUBLICATION snowshed FOR TABLE items";
     database.postgres.execute(publish);

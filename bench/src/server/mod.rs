@@ -4,6 +4,7 @@ pub mod claims;
 mod exchange;
 pub mod follow;
 pub mod http;
+pub mod interfaces;
 pub mod memory;
 mod node;
 pub mod noise;

@@ -150,12 +150,26 @@ impl Node {
         .await;
     }
 
+    /// The `snowshed` command, aimed at this node.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.env("SNOWSHED_URL", format!("http://127.0.0.1:{}", self.http.number));
+        command
+    }
+
     async fn page(&self, path: &str) -> Option<String> {
+        self.request("GET", path, "").await
+    }
+
+    /// The whole reply, if it is a success. Each request has a connection of its own.
+    pub async fn request(&self, method: &str, path: &str, body: &str) -> Option<String> {
         let (mut stream, mut page) = (self.http.connect().await.ok()?, String::new());
-        let request =
-            format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         stream.write_all(request.as_bytes()).await.ok()?;
         stream.read_to_string(&mut page).await.ok()?;
-        page.starts_with("HTTP/1.1 200").then_some(page)
+        page.starts_with("HTTP/1.1 20").then_some(page)
     }
 }

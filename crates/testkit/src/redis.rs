@@ -1,5 +1,6 @@
 //! One Redis server. `SNOWSHED_TEST_REDIS` names another binary to run, such as Valkey's.
 
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,10 +25,19 @@ pub struct Redis {
     paused: AtomicBool,
 }
 
+fn usual_program() -> OsString {
+    std::env::var_os("SNOWSHED_TEST_REDIS").unwrap_or("redis-server".into())
+}
+
 impl Redis {
     /// Starts a server with the default settings.
     pub fn start() -> Self {
         Self::with(&[])
+    }
+
+    /// The same with another binary.
+    pub fn of_program(program: &OsStr) -> Self {
+        Self::launch(program, DEFAULTS, |_| {})
     }
 
     /// Starts a server with more arguments, such as `["--maxmemory", "2mb"]`.
@@ -73,17 +83,16 @@ impl Redis {
 
     /// Starts a server whose wall clock is `clock`.
     pub fn on_clock(clock: &StoppedClock) -> Self {
-        Self::launch(DEFAULTS, |command| clock.govern(command))
+        Self::launch(&usual_program(), DEFAULTS, |command| clock.govern(command))
     }
 
     pub(crate) fn from_config(config: &str, args: &[&str]) -> Self {
-        Self::launch(config, |command| _ = command.args(args))
+        Self::launch(&usual_program(), config, |command| _ = command.args(args))
     }
 
-    fn launch(config: &str, adjust: impl FnOnce(&mut Command)) -> Self {
+    fn launch(program: &OsStr, config: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (folder, port) = (Folder::new(), Port::claim());
-        let mut command =
-            Command::new(std::env::var_os("SNOWSHED_TEST_REDIS").unwrap_or("redis-server".into()));
+        let mut command = Command::new(program);
         let access =
             format!("bind 127.0.0.1\nport {}\nuser {ADMIN} on nopass ~* &* +@all\n", port.number);
         adjust(command.arg(folder.write(CONFIG_FILE, access + config)));
