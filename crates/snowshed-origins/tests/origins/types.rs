@@ -1,4 +1,4 @@
-//! The table of types in docs/origins.md, row by row.
+//! The table of types in docs/sql.md, row by row.
 
 use snowshed_origins::BigNumbers;
 
