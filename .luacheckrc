@@ -11,7 +11,7 @@ local folder = "crates/snowshed/src/store/redis/"
 for _, prelude in ipairs {"primary", "entry", "control"} do
   files[folder .. prelude .. ".lua"] = {ignore = {"211"}}
 end
-for _, script in ipairs {"claim", "extend", "settle"} do
+for _, script in ipairs {"claim", "inspect", "extend", "settle"} do
   files[folder .. script .. ".lua"] = {
     read_globals = {"NO_TOKEN", "header", "now_ms", "read_slot", "slots_of", "save", "unusual"},
   }

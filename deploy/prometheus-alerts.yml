@@ -41,6 +41,14 @@ groups:
         annotations:
           summary: "Writes to {{ $labels.origin }} keep cutting whole caches over ({{ $labels.cause }}); snowshed check shows the rules"
 
+      - alert: SnowshedChangesPollFailing
+        expr: max by (job, cache) (snowshed_changes_failing) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The poll for changes to {{ $labels.cache }} fails, so changed rows stay stale until their ttl; /status gives the cause"
+
       - alert: SnowshedBreakerOpen
         expr: max by (job, origin) (snowshed_origin_breaker_open) == 1
         for: 1m

@@ -249,6 +249,11 @@ impl Entries for Link {
         self.batch(Step::Other, keys, |store, keys| store.sizes(keys))
     }
 
+    fn inspect<'a>(&'a self, key: &'a StoreKey, stamp: u64) -> Reply<'a, SlotContents> {
+        let key = key.clone();
+        self.work(Step::Other, move |store| at_once(store.inspect(&key, stamp)))
+    }
+
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()> {
         let keys = keys.to_vec();
         self.work(Step::Delete, move |store| at_once(store.delete(&keys)))

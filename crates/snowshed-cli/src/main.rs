@@ -6,6 +6,7 @@ mod cutover;
 mod deadline;
 mod drill;
 mod init;
+mod inspect;
 mod invalidate;
 mod keys;
 mod log;
@@ -46,6 +47,7 @@ enum Command {
     Check(check::CheckArgs),
     Serve(serve::ServeArgs),
     Status(status::StatusArgs),
+    Inspect(inspect::InspectArgs),
     Warm(warm::WarmArgs),
     Invalidate(invalidate::InvalidateArgs),
     Purge(purge::PurgeArgs),
@@ -76,8 +78,7 @@ fn main() -> ExitCode {
     // The log must be written out after a panic too.
     let outcome = catch_unwind(AssertUnwindSafe(|| run(command)));
     let error = outcome.unwrap_or_else(|_| Err("snowshed has a bug, and panicked".into())).err();
-    let last_words = error.as_ref().map(|error| format!("error: {error}\n"));
-    log.finish(last_words.as_deref());
+    log.finish(error.as_ref());
     if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
@@ -88,6 +89,7 @@ fn run(command: Command) -> Result<(), BoxError> {
         Command::Check(args) => block_on(check::run(args)),
         Command::Serve(args) => serve::run(args),
         Command::Status(args) => block_on(status::run(args)),
+        Command::Inspect(args) => block_on(inspect::run(args)),
         Command::Warm(args) => block_on(warm::run(args)),
         Command::Invalidate(args) => block_on(invalidate::run(args)),
         Command::Purge(args) => block_on(purge::run(args)),

@@ -32,6 +32,7 @@ pub fn run(args: ServeArgs) -> Result<(), BoxError> {
     let config = args.config.as_deref().map(Config::read).transpose()?;
     let mut runtime = Builder::new_multi_thread();
     if let Some(config) = &config {
+        crate::log::set_format(config.server.log);
         runtime.worker_threads(config.server.threads);
     }
     let runtime = runtime.enable_all().build()?;
@@ -80,7 +81,12 @@ The demo shop is open, with 100,000 products. In another terminal, try:
   {cli} MGET product:1 product:2 product:3
   curl -i http://{http}/v1/product/42
 
-  # A key rule and a filter answer for rows that don't exist.
+  # Ask where a key is held, and how old it is.
+  {cli} SHED.INSPECT product:42
+
+  # Rows that don't exist. The key rule turns the first two away. The filter turns
+  # away keys like the third, but lets five a second through as spot checks, in case
+  # it hides a row. So on a quiet server this one does reach the database.
   {cli} MGET product:-10 product:tea product:7654321
 
   # Write to the database. It is followed, so the change shows with no DEL.

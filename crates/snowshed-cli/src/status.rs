@@ -40,6 +40,8 @@ struct ShownStatus {
     status: Status,
     version: String,
     uptime_seconds: f64,
+    #[serde(default)]
+    troubles: Vec<String>,
 }
 
 pub async fn run(args: StatusArgs) -> Result<(), BoxError> {
@@ -54,55 +56,58 @@ pub async fn run(args: StatusArgs) -> Result<(), BoxError> {
 
 impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ShownStatus { status, version, uptime_seconds } = &self.node;
+        let ShownStatus { status, version, uptime_seconds, troubles } = &self.node;
         let uptime = humantime::format_duration(Duration::from_secs(*uptime_seconds as u64));
         writeln!(
             f,
             "{}, up {uptime}",
             one_line(&format!("Node {}, version {version}", status.node))
         )?;
-        match status.attached {
-            true => writeln!(f, "Attached to a fleet of {}", counted(status.nodes, "node"))?,
-            false => {
-                writeln!(f, "DETACHED from Redis: reads go to the origins, within their budgets")?
-            }
+        if status.attached {
+            writeln!(f, "In a fleet of {}", counted(status.nodes, "node"))?;
         }
         let [used, limit] = [status.memory_used, status.memory_limit].map(|n| ByteSize(n as u64));
-        writeln!(f, "Local tier: {used} of {limit}")?;
-        if status.pending_invalidations > 0 {
-            writeln!(f, "Retrying {}", counted(status.pending_invalidations, "invalidation"))?;
+        writeln!(f, "Memory: {used} of {limit}")?;
+        for line in troubles.iter().flat_map(|trouble| trouble.lines()) {
+            writeln!(f, "! {}", one_line(line))?;
         }
-        let headings =
-            ["CACHE", "READS", "SPARED", "FAILED", "ENTRIES", "PINS", "NEXT CUTOVER", "FILTER"];
+        let headings = [
+            "CACHE",
+            "READS",
+            "FROM CACHE",
+            "FROM ORIGIN",
+            "TURNED AWAY",
+            "FAILED",
+            "ENTRIES",
+            "PINNED",
+            "NEXT CUTOVER",
+            "FILTER",
+        ];
         table(f, headings, status.caches.iter().map(cache_row))?;
-        let headings = ["ORIGIN", "RUNNING", "QUEUED", "CALLS", "FAILURES", "MEAN CALL", "BREAKER"];
-        table(f, headings, status.origins.iter().map(origin_row))?;
+        let headings = ["ORIGIN", "RUNNING", "WAITING", "CALLS", "FAILED", "MEAN TIME", "STATE"];
+        table(f, headings, status.origins.iter().map(|origin| origin_row(status, origin)))?;
         if !status.following.is_empty() {
-            let headings = ["FOLLOWED", "LAG", "LEADER", "CUTOVERS BY THIS NODE"];
+            let headings =
+                ["FOLLOWED ORIGIN", "UP TO DATE", "LOG READ BY", "CUTOVERS BY THIS NODE"];
             table(f, headings, status.following.iter().map(follow_row))?;
         }
-        let mut errors = status.following.iter().filter_map(|follow| follow.error.as_ref());
-        errors.try_for_each(|error| {
-            error.lines().try_for_each(|line| writeln!(f, "{}", one_line(line)))
-        })
+        Ok(())
     }
 }
 
-fn cache_row(cache: &CacheStatus) -> [String; 8] {
-    let reads: u64 = cache.reads.by_name().iter().map(|(_, count)| count).sum();
-    let failed = cache.reads.failed + cache.reads.throttled;
-    // Rounded down, so that 100% means all.
-    let spared = (1000 * (reads - failed - cache.reads.origin)).checked_div(reads);
+fn cache_row(cache: &CacheStatus) -> [String; 10] {
+    let reads = &cache.reads;
     let filter = cache.filter.as_ref().map(|filter| {
-        let state = if filter.active { format!("{} keys", filter.keys) } else { "OFF".into() };
-        let error = filter.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
-        format!("{}, {state}{error}", filter.kind)
+        let state = if filter.active { format!("{} keys", filter.keys) } else { "off".into() };
+        format!("{}, {state}", filter.kind)
     });
     [
         cache.name.clone(),
-        reads.to_string(),
-        or_dash(spared.map(|thousandths| format!("{}%", thousandths as f64 / 10.0))),
-        failed.to_string(),
+        reads.by_name().iter().map(|(_, count)| count).sum::<u64>().to_string(),
+        (reads.local + reads.shared + reads.merged + reads.stale).to_string(),
+        reads.origin.to_string(),
+        (reads.key_rule + reads.filter).to_string(),
+        (reads.failed + reads.throttled).to_string(),
         cache.entries.to_string(),
         cache.pins.to_string(),
         or_dash(cache.next_cutover),
@@ -110,7 +115,14 @@ fn cache_row(cache: &CacheStatus) -> [String; 8] {
     ]
 }
 
-fn origin_row(origin: &OriginStatus) -> [String; 7] {
+fn origin_row(status: &Status, origin: &OriginStatus) -> [String; 7] {
+    let has_failed =
+        |cache: &CacheStatus| cache.origin == origin.name && cache.load_error.is_some();
+    let state = match (origin.breaker_open, status.caches.iter().any(has_failed)) {
+        (true, _) => "loads paused",
+        (false, true) => "recent failures",
+        (false, false) => "healthy",
+    };
     let mean = (origin.calls > 0).then(|| 1000.0 * origin.seconds / origin.calls as f64);
     [
         origin.name.clone(),
@@ -119,17 +131,17 @@ fn origin_row(origin: &OriginStatus) -> [String; 7] {
         origin.calls.to_string(),
         origin.failures.to_string(),
         or_dash(mean.map(|milliseconds| format!("{milliseconds:.1} ms"))),
-        if origin.breaker_open { "OPEN" } else { "shut" }.into(),
+        state.into(),
     ]
 }
 
 fn follow_row(follow: &FollowStatus) -> [String; 4] {
-    let lag = or_dash(follow.lag_seconds.map(|seconds| format!("{seconds:.1} s")));
+    let lag = or_dash(follow.lag_seconds.map(|seconds| format!("as of {seconds:.1} s ago")));
     let cutovers: Vec<_> =
         follow.cutovers.iter().map(|(cause, count)| format!("{cause} {count}")).collect();
     [
         follow.origin.clone(),
-        if follow.behind { format!("{lag} BEHIND") } else { lag },
+        if follow.behind { "no, behind".into() } else { lag },
         if follow.leading { "this node".into() } else { or_dash(follow.leader.as_ref()) },
         cutovers.join(", "),
     ]

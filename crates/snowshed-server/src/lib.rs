@@ -17,7 +17,7 @@
 //! |---|---|
 //! | `server`, `demo`, `port` | Start and stop; accept connections |
 //! | `resp`, `http` | The protocols |
-//! | `metrics`, `status`, `config` | What the server reports, and what it is told |
+//! | `metrics`, `status`, `troubles`, `config` | What the server reports, and what it is told |
 //! | `invalidation`, `purge` | What both protocols ask of the fleet |
 //! | `app`, `batch`, `routes`, `load_tokens` | What connections share, and the way from a key to its cache |
 //! | `callers`, `buffers`, `body`, `histogram`, `stream`, `workers`, `limits` | Parts that know nothing of caches |
@@ -42,12 +42,13 @@ mod routes;
 mod server;
 mod status;
 mod stream;
+mod troubles;
 mod workers;
 
 pub use config::{
     CLIENT_URL, CacheConfig, ChangesConfig, Config, ConfigError, CutoverConfig, FilterConfig,
-    FollowConfig, NeededPermission, NodeAddress, OriginConfig, Place, ServerConfig, StoreConfig,
-    read_token,
+    FollowConfig, LogFormat, NeededPermission, NodeAddress, OriginConfig, Place, ServerConfig,
+    StoreConfig, read_token,
 };
 pub use demo::Demo;
 pub use server::{Server, StartError};

@@ -20,8 +20,8 @@ macro_rules! metrics {
 
 const NODE: &[Metric<NodeReport>] = metrics! { report;
     "snowshed_ready", "1 once the node has started, until it drains", u8::from(report.ready);
-    "snowshed_attached", "1 while the node has presence", u8::from(report.node.attached);
-    "snowshed_nodes", "Attached nodes in the fleet", report.node.nodes;
+    "snowshed_attached", "1 while the node is in touch with Redis, and so uses its caches", u8::from(report.node.attached);
+    "snowshed_nodes", "Nodes in the fleet that are in touch with Redis", report.node.nodes;
     "snowshed_pending_invalidations", "Invalidations that wait for a retry",
         report.node.pending_invalidations;
     "snowshed_memory_used_bytes", "Size of the local tier", report.node.memory_used;
@@ -55,17 +55,17 @@ const PORT: &[Metric<PortCounters>] = metrics! { port;
 
 const ORIGIN: &[Metric<OriginStatus>] = metrics! { origin;
     "snowshed_origin_running", "Calls that this node is running", origin.running;
-    "snowshed_origin_queued", "Calls that wait for a permit", origin.queued;
+    "snowshed_origin_queued", "Calls that wait for their turn", origin.queued;
     "snowshed_origin_max_concurrency", "The fleet's limit on running calls", origin.max_concurrency;
-    "snowshed_origin_breaker_open", "1 while the breaker is open", u8::from(origin.breaker_open);
+    "snowshed_origin_breaker_open", "1 while loads are paused after failures", u8::from(origin.breaker_open);
     "snowshed_origin_calls_total", "Calls to the origin", origin.calls;
     "snowshed_origin_failures_total", "Calls that failed or timed out", origin.failures;
     "snowshed_origin_seconds_total", "Time spent in calls", origin.seconds;
 };
 
 const FOLLOW: &[Metric<FollowStatus>] = metrics! { follow;
-    "snowshed_follow_lag_seconds", "Age of the last heartbeat from the origin's log", follow.lag_seconds?;
-    "snowshed_follow_behind", "1 while heartbeats are overdue, so values live only for max_lag",
+    "snowshed_follow_lag_seconds", "Every commit older than this has been invalidated", follow.lag_seconds?;
+    "snowshed_follow_behind", "1 while changes do not arrive in time, so values live only for max_lag",
         u8::from(follow.behind);
     "snowshed_follow_leading", "1 while this node reads the origin's log", u8::from(follow.leading);
     "snowshed_follow_failing", "1 while it is behind, and this node has failed to lead",
@@ -82,6 +82,8 @@ const CACHE: &[Metric<CacheStatus>] = metrics! { cache;
     "snowshed_pins", "Pinned keys", cache.pins;
     "snowshed_next_cutover_timestamp_seconds", "The next scheduled cutover",
         cache.next_cutover?.as_second();
+    "snowshed_changes_failing", "1 while this node's polls for changes fail",
+        u8::from(cache.changes.as_ref()?.error.is_some());
 };
 
 const FILTER: &[Metric<FilterStatus>] = metrics! { filter;
@@ -89,6 +91,8 @@ const FILTER: &[Metric<FilterStatus>] = metrics! { filter;
     "snowshed_filter_failing", "1 if the last scan failed", u8::from(filter.error.is_some());
     "snowshed_filter_keys", "Keys at the last scan", filter.keys;
     "snowshed_filter_announced_keys", "Keys announced since that scan", filter.announced;
+    "snowshed_filter_spot_checks_total", "Keys that it lacks which were loaded anyway, to find hidden rows",
+        filter.spot_checks;
     "snowshed_filter_bytes", "Size of the filter", filter.bytes;
     "snowshed_filter_scan_timestamp_seconds", "The last scan", filter.scanned_at?.as_second();
 };

@@ -156,7 +156,9 @@ fn listen(
 async fn become_ready(app: Arc<App>) {
     match app.shed.ready().await {
         Ok(()) => tracing::info!("ready"),
-        Err(error) => tracing::warn!(%error, "ready, but detached until Redis answers"),
+        Err(error) => {
+            tracing::warn!(%error, "ready, but reads go to the origins until Redis answers")
+        }
     }
     // A node that has never seen its fleet has one permit for each origin. While that is too few, its
     // traffic is better sent to the others.

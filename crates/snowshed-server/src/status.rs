@@ -8,8 +8,10 @@ use snowshed::{Status, Timestamp};
 
 use crate::app::{App, VERSION};
 use crate::callers::{Identity, Permission};
+use crate::troubles::troubles;
 
 const HOT_KEYS: usize = 10;
+const HIDDEN_ERROR: &str = "the cause is shown to callers with the admin permission";
 
 #[derive(Serialize)]
 pub struct NodeReport {
@@ -22,8 +24,11 @@ pub struct NodeReport {
     pub connections: usize,
     pub tasks: usize,
     pub resident_bytes: Option<u64>,
+    pub troubles: Vec<String>,
     /// By cache. Keys say who is reading what, so only an admin sees them.
     pub hot_keys: BTreeMap<String, Vec<String>>,
+    /// Each of those keys' share of its cache's reads.
+    pub hot_key_shares: BTreeMap<String, Vec<f64>>,
 }
 
 impl NodeReport {
@@ -44,18 +49,28 @@ impl NodeReport {
             connections: app.open_connections(),
             tasks: app.runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks()).sum(),
             resident_bytes: resident_bytes(),
+            troubles: Vec::new(),
             hot_keys: BTreeMap::new(),
+            hot_key_shares: BTreeMap::new(),
         }
     }
 
-    pub fn with_hot_keys(mut self, app: &App, identity: &Identity) -> Self {
-        let routes =
-            self.node.caches.iter().filter_map(|cache| app.routes.named(cache.name.as_bytes()));
-        for route in routes.filter(|route| identity.may(Permission::Admin, route.index())) {
-            let keys = route.cache().hot_keys(HOT_KEYS);
-            let keys = keys.iter().map(|key| String::from_utf8_lossy(key).into_owned());
-            self.hot_keys.insert(route.name().into(), keys.collect());
+    /// Adds what only `/status` shows.
+    pub fn with_details(mut self, app: &App, identity: &Identity) -> Self {
+        for cache in &mut self.node.caches {
+            let route = app.routes.named(cache.name.as_bytes());
+            let Some(route) = route.filter(|it| identity.may(Permission::Admin, it.index())) else {
+                // The origin's error may quote another caller's key.
+                cache.load_error.iter_mut().for_each(|error| *error = HIDDEN_ERROR.into());
+                continue;
+            };
+            let hottest = route.cache().hot_key_shares(HOT_KEYS).into_iter();
+            let (keys, shares) =
+                hottest.map(|(key, share)| (String::from_utf8_lossy(&key).into(), share)).unzip();
+            self.hot_keys.insert(cache.name.clone(), keys);
+            self.hot_key_shares.insert(cache.name.clone(), shares);
         }
+        self.troubles = troubles(&self.node);
         self
     }
 }

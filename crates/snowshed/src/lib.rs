@@ -20,8 +20,8 @@ mod store; // Redis, and its stand-in for a node by itself.
 mod base; // Keys, values, loaders, errors, time and tasks.
 
 pub use api::{
-    Cache, CacheBuilder, CacheStatus, FleetCaches, Follow, Following, LoadGuard, Origin,
-    OriginBuilder, Shed, ShedBuilder, Status, ValueOrGuard,
+    Cache, CacheBuilder, CacheStatus, FleetCaches, Follow, Following, Inspection, LoadGuard,
+    Origin, OriginBuilder, Shed, ShedBuilder, Status, TurnedAwayBy, ValueOrGuard,
 };
 pub use base::{
     BadKey, BoxError, Call, Case, Cause, Cutover, Error, Key, KeyBytes, KeyPart, KeyRule,
@@ -34,7 +34,7 @@ pub use jiff::Timestamp;
 pub use local::Cached;
 pub use origin::OriginStatus;
 pub use snowshed_filter::Kind as FilterKind;
-pub use tasks::{Changes, FollowStatus, Follower, Lead, Start, SyncPoint};
+pub use tasks::{Changes, ChangesStatus, FollowStatus, Follower, Lead, Start, SyncPoint};
 
 /// The stores and the scheduler's hook, for snowshed's own tests. This is not a stable interface.
 #[cfg(feature = "testing")]

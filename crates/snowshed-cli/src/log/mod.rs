@@ -1,6 +1,7 @@
 //! The log, on standard error. Writing to it never waits, since the writer may hold a permit or the
 //! node's presence, and a reader that has stopped would then starve the fleet.
 
+mod format;
 mod queue;
 mod repeats;
 
@@ -12,6 +13,8 @@ use snowshed::BoxError;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+pub use self::format::set_format;
+use self::format::{ChosenFormat, error_line};
 use self::queue::LineQueue;
 use self::repeats::Repeats;
 
@@ -35,7 +38,7 @@ impl Log {
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(log.queue.clone())
             .with_ansi(std::io::stderr().is_terminal())
-            .with_target(false);
+            .event_format(ChosenFormat);
         tracing_subscriber::registry()
             .with(lines)
             .with(log.repeats.clone())
@@ -57,7 +60,7 @@ impl Log {
         let queue = self.queue.clone();
         std::panic::set_hook(Box::new(move |panic| {
             let backtrace = std::backtrace::Backtrace::capture();
-            queue.push(format!("{panic}\n{backtrace}\n").as_bytes());
+            queue.push(error_line(&format!("{panic}\n{backtrace}")).as_bytes());
         }));
     }
 
@@ -72,9 +75,10 @@ impl Log {
         }
     }
 
-    /// Writes what is queued and then `last_words`, unless standard error is stuck.
-    pub fn finish(self, last_words: Option<&str>) {
+    /// Writes what is queued and then any `error`, unless standard error is stuck.
+    pub fn finish(self, error: Option<&BoxError>) {
         self.report_omissions();
-        self.queue.finish(last_words.unwrap_or_default(), FLUSH_TIMEOUT);
+        let last_words = error.map(|error| error_line(&error.to_string()));
+        self.queue.finish(&last_words.unwrap_or_default(), FLUSH_TIMEOUT);
     }
 }

@@ -7,15 +7,37 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tracing::callsite::Identifier;
-use tracing::field::Field;
+use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
 /// How many alike lines are written between two reports.
 const WRITTEN: u64 = 3;
 
-/// A place in the code, and the fields that name a cache or an origin.
-type Likeness = (Identifier, String);
+/// A place in the code, and the cache and the origin that its line names.
+type Likeness = (Identifier, Option<String>, Option<String>);
+
+#[derive(Default)]
+struct LineFields {
+    message: String,
+    cache: Option<String>,
+    origin: Option<String>,
+}
+
+impl Visit for LineFields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        match field.name() {
+            "message" => self.message = format!("{value:?}"),
+            "cache" => self.cache = Some(format!("{value:?}")),
+            "origin" => self.origin = Some(format!("{value:?}")),
+            _ => {}
+        }
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Repeats(Arc<Mutex<HashMap<Likeness, Repeat>>>);
@@ -29,9 +51,10 @@ impl Repeats {
     /// Logs how often each line was left out, and starts counting again.
     pub fn report(&self) {
         let counted = std::mem::take(&mut *self.0.lock());
-        for ((_, subject), Repeat { message, count }) in counted {
+        for ((_, cache, origin), Repeat { message, count }) in counted {
             if count > WRITTEN {
-                tracing::warn!("repeated {} more times: {message}{subject}", count - WRITTEN);
+                let repeats = count - WRITTEN;
+                tracing::warn!(cache, origin, repeats, "repeated {repeats} more times: {message}");
             }
         }
     }
@@ -43,15 +66,13 @@ impl<S: Subscriber> Layer<S> for Repeats {
         if *metadata.level() > Level::WARN || metadata.target() == module_path!() {
             return true;
         }
-        let (mut message, mut subject) = (String::new(), String::new());
-        event.record(&mut |field: &Field, value: &dyn Debug| match field.name() {
-            "message" => message = format!("{value:?}"),
-            name @ ("cache" | "origin") => subject += &format!(" {name}={value:?}"),
-            _ => {}
-        });
+        let mut fields = LineFields::default();
+        event.record(&mut fields);
+        let LineFields { message, cache, origin } = fields;
         let mut counted = self.0.lock();
-        let repeat =
-            counted.entry((metadata.callsite(), subject)).or_insert(Repeat { message, count: 0 });
+        let repeat = counted
+            .entry((metadata.callsite(), cache, origin))
+            .or_insert(Repeat { message, count: 0 });
         repeat.count += 1;
         repeat.count <= WRITTEN
     }

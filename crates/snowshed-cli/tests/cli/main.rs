@@ -5,6 +5,7 @@ mod check;
 mod clients;
 mod follow;
 mod init;
+mod logs;
 mod operate;
 mod recipes;
 mod store;

@@ -53,7 +53,7 @@ fn what_redis_has_not_confirmed_is_a_failure() {
     assert_eq!((&tally["ok"], &tally["confirmed"]), (&false.into(), &0.into()));
     assert_eq!(run(&mut node.command(&["cutover", "product"])).fails_with("503").stdout, "");
     eventually("the status says so", || {
-        run(&mut node.command(&["status"])).succeeds().contains("DETACHED")
+        run(&mut node.command(&["status"])).succeeds().contains("! This node can't reach Redis")
     });
 }
 
@@ -206,4 +206,23 @@ fn a_config_for_client_loaders_is_written_checked_and_served() {
     let node = Node::serve(&config, &[]);
     assert!(run(&mut node.command(&["status"])).succeeds().contains("page"));
     run(&mut node.command(&["warm", "page", "home"])).fails_with("409");
+}
+
+#[test]
+fn inspect_shows_what_another_node_loaded_and_still_answers_without_redis() {
+    let (shop, redis) = (Sqlite::shop(), Redis::start());
+    let config =
+        shop.config(&format!("tags = ['price:{{price}}']\n[store]\nurl = '{}'", redis.url()));
+    let [one, other] = [(); 2].map(|()| Node::serve(&config, &[]));
+    let inspect = |key| run(&mut other.command(&["inspect", "product", key])).json();
+    eventually("Redis has the row", || price(&one, 7) == 1 && inspect("7")["shared"] == true);
+    let found = inspect("7");
+    assert_eq!((&found["local"], &found["tags"]), (&false.into(), &["price:1"].into()));
+    assert!(found["age_ms"].is_u64() && found["ttl_ms"].is_u64(), "{found}");
+    assert_eq!(inspect("-7")["shared"], false);
+    assert_eq!(product_status(&other)["keys_loaded"], 0);
+    run(&mut other.command(&["inspect", "product"])).fails_with("give one key");
+
+    redis.kill();
+    assert!(inspect("7")["store_error"].is_string());
 }

@@ -156,7 +156,7 @@ impl DatabaseFollower {
         for cache in &self.caches {
             all.push(match cache.infer().await {
                 Err(error) if error.fault == Fault::Invalid => {
-                    tracing::warn!(%error, "can't follow a cache, so it is cut over at each heartbeat");
+                    tracing::warn!(%error, "can't follow a cache, so all of it is invalidated about once a second");
                     None
                 }
                 rules => Some(rules?),

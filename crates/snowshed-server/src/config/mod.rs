@@ -28,7 +28,7 @@ pub use origin::{CLIENT_URL, OriginConfig};
 pub use reader::{ConfigError, Place};
 use reader::{Result, Setting, from_environment, read_file};
 pub(crate) use server::NEEDS_CALLERS;
-pub use server::ServerConfig;
+pub use server::{LogFormat, ServerConfig};
 pub use store::StoreConfig;
 
 /// A checked config.

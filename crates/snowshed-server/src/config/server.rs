@@ -15,6 +15,15 @@ use super::tls;
 pub const NEEDS_CALLERS: &str = "with no [caller.NAME] table anyone could read every row, \
     so the server listens only on loopback; add a caller with a token";
 
+/// How the lines of the log are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    /// For people.
+    Text,
+    /// One JSON object on each line.
+    Json,
+}
+
 /// Where and how the server listens.
 pub struct ServerConfig {
     /// The address of the RESP port.
@@ -23,6 +32,8 @@ pub struct ServerConfig {
     pub http: SocketAddr,
     /// How many threads serve connections.
     pub threads: usize,
+    /// How the log is written.
+    pub log: LogFormat,
     pub(crate) memory: Option<usize>,
     pub(crate) max_connections: usize,
     pub(crate) client_timeout: Duration,
@@ -35,6 +46,7 @@ impl Default for ServerConfig {
             resp: (Ipv4Addr::LOCALHOST, 6380).into(),
             http: (Ipv4Addr::LOCALHOST, 8380).into(),
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
+            log: LogFormat::Text,
             memory: None,
             max_connections: 16_000,
             client_timeout: Duration::from_secs(30),
@@ -49,6 +61,7 @@ impl ServerConfig {
             "resp",
             "http",
             "threads",
+            "log",
             "memory",
             "tls",
             "max_connections",
@@ -63,6 +76,7 @@ impl ServerConfig {
             resp: table.get("resp", address)?.unwrap_or(default.resp),
             http: table.get("http", address)?.unwrap_or(default.http),
             threads: table.get("threads", |n| n.number(1..=1024))?.unwrap_or(default.threads),
+            log: table.get("log", log_format)?.unwrap_or(default.log),
             memory: table.get("memory", memory)?,
             max_connections: (table.get("max_connections", |n| n.number(1..=1_000_000))?)
                 .unwrap_or(default.max_connections),
@@ -92,6 +106,10 @@ pub(super) fn address(setting: &Setting) -> Result<SocketAddr> {
 
 pub(super) fn certificates(setting: &Setting) -> Result<Vec<CertificateDer<'static>>> {
     tls::certificates(&setting.pem()?).map_err(|cause| setting.error(cause))
+}
+
+fn log_format(setting: &Setting) -> Result<LogFormat> {
+    setting.choice("format", &[("text", LogFormat::Text), ("json", LogFormat::Json)])
 }
 
 fn memory(setting: &Setting) -> Result<usize> {

@@ -80,6 +80,7 @@ pub async fn post(
     }
     let (cache, operation) = path.split_once('/').ok_or_else(Problem::no_such_path)?;
     let operation = match operation {
+        "inspect" => return super::inspect::get(app, head, cache).await,
         "cutover" => Operation::Cutover,
         "rebuild" => Operation::Rebuild,
         "invalidate" => Operation::Invalidate,

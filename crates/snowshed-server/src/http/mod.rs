@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod inspect;
 mod pages;
 mod problem;
 mod read;

@@ -44,7 +44,8 @@ fn text(content_type: &'static str, body: impl Into<bytes::Bytes>) -> Result<Res
 
 fn readiness(app: &App, _: &Parts) -> Result<Response, Problem> {
     if !app.ready.load(Relaxed) {
-        let detail = "the node is attaching and loading its filters and pins, or is stopping";
+        let detail =
+            "the node is connecting to Redis and loading its filters and pins, or is stopping";
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "not-ready", detail));
     }
     text("text/plain; charset=utf-8", "ready\n")
@@ -58,7 +59,7 @@ fn prometheus(app: &App, head: &Parts) -> Result<Response, Problem> {
 
 fn status(app: &App, head: &Parts) -> Result<Response, Problem> {
     let identity = access::identify(app, &head.headers)?;
-    Ok(ok(JSON, json!(NodeReport::new(app, &identity).with_hot_keys(app, &identity)).to_string()))
+    Ok(ok(JSON, json!(NodeReport::new(app, &identity).with_details(app, &identity)).to_string()))
 }
 
 fn openapi(app: &App, _: &Parts) -> Result<Response, Problem> {

@@ -18,6 +18,7 @@ pub enum Command {
     Fail,
     Sync,
     Cutover,
+    Inspect,
     Admin(Action),
     Multi,
     Exec,
@@ -52,6 +53,7 @@ pub const TABLE: &[(&str, isize, Command)] = &[
     ("shed.purge", -2, Command::Purge),
     ("shed.sync", -1, Command::Sync),
     ("shed.cutover", 2, Command::Cutover),
+    ("shed.inspect", 2, Command::Inspect),
     ("shed.warm", -2, Command::Admin(Action::Warm)),
     ("shed.pin", -2, Command::Admin(Action::Pin)),
     ("shed.unpin", -2, Command::Admin(Action::Unpin)),
@@ -97,7 +99,7 @@ impl Command {
     /// The first and last argument that is a key, as `COMMAND` gives them.
     pub fn key_positions(self) -> (isize, isize) {
         match self {
-            Self::Get | Self::Claim => (1, 1),
+            Self::Get | Self::Claim | Self::Inspect => (1, 1),
             Self::Mget | Self::Exists | Self::Del | Self::Admin(_) => (1, -1),
             _ => (0, 0),
         }

@@ -7,7 +7,7 @@ use super::parser::{Args, Parser};
 use super::reads::{KeyRun, Read};
 use super::session::{Failure, Session};
 use super::transaction::Transaction;
-use super::{fills, handshake, info, invalidations, reads};
+use super::{fills, handshake, info, inspect, invalidations, reads};
 use crate::limits::COMMAND_BYTES;
 
 /// Adds the usual `GET` or `SHED.CLAIM` to `run` without a search for the command, or returns false.
@@ -70,9 +70,12 @@ async fn run(
         Command::Fill | Command::Absent | Command::Fail => {
             !session.misses.is_empty() || session.has_invalidations()
         }
-        Command::Sync | Command::Cutover | Command::Admin(_) | Command::Auth | Command::Hello => {
-            true
-        }
+        Command::Sync
+        | Command::Cutover
+        | Command::Inspect
+        | Command::Admin(_)
+        | Command::Auth
+        | Command::Hello => true,
         _ => false,
     };
     if must_follow_batch {
@@ -91,6 +94,9 @@ async fn run(
         Command::Sync => Box::pin(invalidations::sync(session, args)).await?,
         Command::Cutover => {
             Box::pin(invalidations::cutover(session, args.next().unwrap_or_default())).await?
+        }
+        Command::Inspect => {
+            Box::pin(inspect::inspect(session, args.next().unwrap_or_default())).await?
         }
         Command::Admin(action) => Box::pin(invalidations::admin(session, action, args)).await?,
         Command::Multi => multi(session)?,

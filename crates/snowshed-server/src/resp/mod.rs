@@ -12,6 +12,7 @@ mod fills;
 mod handshake;
 mod info;
 mod input;
+mod inspect;
 mod invalidations;
 mod parser;
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod claims;
 mod client;
 mod config;
 mod http;
+mod inspect;
 mod lifecycle;
 mod limits;
 mod metrics;

@@ -48,3 +48,20 @@ fn the_dashboard_and_the_alerts_name_only_metrics_that_exist() {
         assert_eq!(&named - &served, HashSet::new());
     }
 }
+
+#[test]
+fn a_poll_for_changes_that_fails_shows_until_it_works() {
+    let node = Node::start(
+        "[cache.polled]
+        origin = 'db'
+        query = 'SELECT name FROM items WHERE id = :key'
+        key = { type = 'int' }
+        changes = { query = 'SELECT id, at FROM edits WHERE at >= :since', every = '50ms' }",
+    );
+    let failing = r#"snowshed_changes_failing{cache="polled"}"#;
+    node.await_metric(failing, 1.0);
+    let inspection = node.http("GET /admin/polled/inspect?key=1").json();
+    assert!(inspection["changes_error"].as_str().unwrap().contains("edits"), "{inspection}");
+    node.sql("CREATE TABLE edits (id INTEGER, at TEXT)");
+    node.await_metric(failing, 0.0);
+}

@@ -175,13 +175,15 @@ impl<K: Key, V: Value> Cache<K, V> {
         filter.ok_or_else(|| Error::invalid("the cache has no filter"))?.rebuild().await
     }
 
-    /// The keys most read on this node lately, by a sample of its hits; the hottest first.
+    /// The keys most read on this node in the last ten seconds, hits or not; the hottest first.
     pub fn hot_keys(&self, limit: usize) -> Vec<K> {
-        let hashes = self.running.counters.hottest().into_iter();
-        hashes
-            .filter_map(|hash| self.running.parts.contents.local.key_of(hash)?.to_key())
-            .take(limit)
-            .collect()
+        self.hot_key_shares(limit).into_iter().map(|(key, _)| key).collect()
+    }
+
+    /// The same, each with its share of the cache's reads, from 0 to 1. They come from a sample.
+    pub fn hot_key_shares(&self, limit: usize) -> Vec<(K, f64)> {
+        let hottest = self.running.counters.hottest(&*self.running.parts.contents.local);
+        hottest.filter_map(|(key, share)| Some((key.to_key()?, share))).take(limit).collect()
     }
 
     /// The cache's name.

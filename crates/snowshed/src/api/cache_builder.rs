@@ -215,7 +215,8 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         ));
         let periods = Arc::new(Periods::new(schedule, fleet, contents.clone()));
         let expiry = Arc::new(Expiry::new(self.lifetimes));
-        let (counters, refreshes) = (Arc::new(Counters::new()), Arc::<RefreshQueue>::default());
+        let (counters, refreshes) =
+            (Arc::new(Counters::new(fleet.host.clock)), Arc::<RefreshQueue>::default());
         let hits = Arc::new(Hits {
             clock: fleet.host.clock,
             gate: Gate::new(fleet, contents.clone(), periods.clone()),

@@ -11,7 +11,7 @@ use super::shed::Node;
 use crate::engine::Reads;
 use crate::filter::FilterStatus;
 use crate::origin::{Budget, OriginStatus};
-use crate::tasks::FollowStatus;
+use crate::tasks::{ChangesStatus, FollowStatus};
 
 /// A node's state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,6 +66,12 @@ pub struct CacheStatus {
     pub next_cutover: Option<Timestamp>,
     /// Its filter, if it has one.
     pub filter: Option<FilterStatus>,
+    /// Its polling for changes, if it has any.
+    #[serde(default)]
+    pub changes: Option<ChangesStatus>,
+    /// The error of the last load that failed, for a minute after that.
+    #[serde(default)]
+    pub load_error: Option<String>,
 }
 
 impl Status {
@@ -109,6 +115,8 @@ impl CacheStatus {
             pins,
             next_cutover: parts.periods.next_cutover(),
             filter: cache.tasks.filter.as_ref().map(|filter| filter.status()),
+            changes: cache.tasks.changes.as_ref().map(|health| health.status()),
+            load_error: cache.counters.recent_error().map(|error| error.to_string()),
         }
     }
 }

@@ -23,7 +23,7 @@ pub enum Error {
     #[error("the value did not arrive in time")]
     Timeout,
     /// The load could not start within `queue_wait`, or a bounded queue is full.
-    #[error("the origin's budget is used up")]
+    #[error("too many loads are running or waiting; try again shortly")]
     Overloaded,
     /// A cutover has passed, and the origin does not have the new period's data yet.
     #[error("the origin does not have this period's data yet")]
@@ -56,6 +56,10 @@ impl Error {
 
     pub(crate) fn store(error: impl fmt::Display) -> Self {
         Self::Store(error.to_string().into())
+    }
+
+    pub(crate) fn key_too_long() -> Self {
+        Self::invalid(format_args!("the key is longer than {} bytes", super::MAX_KEY_BYTES))
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {

@@ -19,6 +19,7 @@ mod rare_letters;
 mod rate;
 mod registry;
 mod tag;
+mod tag_names;
 mod tuple_key;
 mod value;
 mod wait;
@@ -46,6 +47,7 @@ pub(crate) use self::rate::Rate;
 pub(crate) use self::registry::Registry;
 pub use self::tag::{MAX_TAG_BYTES, MAX_TAGS, TagId, check_tags};
 pub(crate) use self::tag::{TagSet, check_tag};
+pub(crate) use self::tag_names::TagNames;
 pub use self::value::Value;
 pub(crate) use self::wait::{Latch, compute, until, when};
 

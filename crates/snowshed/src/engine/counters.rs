@@ -1,19 +1,19 @@
-//! Counts where a cache's reads were answered, and samples its hits to find the hot keys.
+//! Counts where a cache's reads were answered, and samples them to find the hot keys.
 //! Each thread writes its own stripe, so counting hits doesn't stop them scaling.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::answer::{Outcome, Source};
-use crate::base::Error;
+use super::hot_keys::{HotKeys, Sampler};
+use crate::base::{Clock, Error, KeyBuf, KeyBytes, Time};
+use crate::local::AnyLocalTier;
 
-/// One hit in this many leaves its key's hash among the samples. It is prime, so that no cycle of
-/// keys keeps step with it.
-const SAMPLE_EVERY: u64 = 127;
-const SAMPLES: usize = 512;
+/// How long a failed load is reported.
+const ERROR_LIFE: Time = 60_000_000;
 
 #[derive(Clone, Copy)]
 enum ReadEnd {
@@ -43,63 +43,106 @@ impl ReadEnd {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Stripe([AtomicU64; 9]);
+struct Stripe {
+    reads: [AtomicU64; 9],
+    sampler: Sampler,
+}
 
 pub(crate) struct Counters {
+    clock: Clock,
     /// Each is written only by the thread with its number, which then needs no atomic addition.
     owned: Box<[Stripe]>,
     shared: Stripe,
-    samples: Box<[AtomicU64; SAMPLES]>,
+    hot_keys: HotKeys,
+    last_error: Mutex<Option<(Time, Error)>>,
 }
 
 impl Counters {
-    pub fn new() -> Self {
+    pub fn new(clock: Clock) -> Self {
         static STRIPES: LazyLock<usize> =
             LazyLock::new(|| 16 + 3 * std::thread::available_parallelism().map_or(1, usize::from));
         let owned = (0..*STRIPES).map(|_| Stripe::default()).collect();
-        let samples = Box::new([const { AtomicU64::new(0) }; SAMPLES]);
-        Self { owned, shared: Stripe::default(), samples }
+        let (shared, last_error) = Default::default();
+        Self { clock, owned, shared, hot_keys: HotKeys::new(), last_error }
     }
 
-    pub(super) fn count_outcome(&self, outcome: &Outcome) {
+    pub(super) fn count_outcome(&self, outcome: &Outcome, key: &KeyBuf, local: &dyn AnyLocalTier) {
         // The key's claim is counted instead.
-        if !matches!(outcome, Err(Error::NotCached)) {
-            self.count(ReadEnd::of(outcome));
+        if matches!(outcome, Err(Error::NotCached)) {
+            return;
         }
-    }
-
-    /// Returns the count before.
-    fn count(&self, read: ReadEnd) -> u64 {
-        self.shared.0[read.index()].fetch_add(1, Relaxed)
+        self.shared.reads[ReadEnd::of(outcome).index()].fetch_add(1, Relaxed);
+        if self.shared.sampler.is_due() {
+            self.sample_with_name(&self.shared, local.hash_of(key), key.bytes());
+        }
     }
 
     /// `thread` is a small number that no other living thread has.
     #[inline(always)]
-    pub fn count_on(&self, thread: usize, source: Source) -> u64 {
-        let read = ReadEnd::Answered(source);
-        let Some(stripe) = self.owned.get(thread) else { return self.count(read) };
-        let before = stripe.0[read.index()].load(Relaxed);
-        stripe.0[read.index()].store(before + 1, Relaxed);
-        before
+    fn count_on(&self, thread: usize, source: Source) -> &Stripe {
+        let index = ReadEnd::Answered(source).index();
+        let Some(stripe) = self.owned.get(thread) else {
+            self.shared.reads[index].fetch_add(1, Relaxed);
+            return &self.shared;
+        };
+        stripe.reads[index].store(stripe.reads[index].load(Relaxed) + 1, Relaxed);
+        stripe
     }
 
     #[inline(always)]
     pub fn count_hit(&self, thread: usize, hash: u64) {
-        let hits = self.count_on(thread, Source::Local);
-        if hits.is_multiple_of(SAMPLE_EVERY) {
-            self.samples[((hits / SAMPLE_EVERY) as usize + 61 * thread) % SAMPLES]
-                .store(hash, Relaxed);
+        let stripe = self.count_on(thread, Source::Local);
+        if stripe.sampler.is_due() {
+            self.sample(stripe, hash);
         }
     }
 
-    /// The sampled hashes, the most frequent first.
-    pub fn hottest(&self) -> Vec<u64> {
-        let mut counts = BTreeMap::<u64, usize>::new();
-        let samples = self.samples.iter().map(|sample| sample.load(Relaxed));
-        samples.filter(|&hash| hash != 0).for_each(|hash| *counts.entry(hash).or_default() += 1);
-        let mut hashes: Vec<_> = counts.keys().copied().collect();
-        hashes.sort_by_key(|hash| std::cmp::Reverse(counts[hash]));
-        hashes
+    /// Counts a key that the filter turned away. `hash` is called only if the read is sampled.
+    #[inline(always)]
+    pub fn count_filtered(&self, thread: usize, key: KeyBytes<'_>, hash: impl FnOnce() -> u64) {
+        let stripe = self.count_on(thread, Source::Filter);
+        if stripe.sampler.is_due() {
+            self.sample_with_name(stripe, hash(), key);
+        }
+    }
+
+    /// What breaks the rule is no key, and so is never a hot one.
+    #[inline(always)]
+    pub fn count_broken_rule(&self, thread: usize) {
+        self.count_on(thread, Source::KeyRule);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sample(&self, stripe: &Stripe, hash: u64) {
+        self.hot_keys.add(&stripe.sampler, hash, self.clock.upper_bound());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn sample_with_name(&self, stripe: &Stripe, hash: u64, key: KeyBytes<'_>) {
+        self.hot_keys.name(hash, key);
+        self.sample(stripe, hash);
+    }
+
+    /// The keys that were read lately, each with its share of the reads, the hottest first.
+    pub fn hottest(&self, local: &dyn AnyLocalTier) -> impl Iterator<Item = (KeyBuf, f64)> {
+        self.hot_keys.shares(self.clock.upper_bound()).into_iter().filter_map(|(hash, share)| {
+            Some((local.key_of(hash).or_else(|| self.hot_keys.key_of(hash))?, share))
+        })
+    }
+
+    /// Notes the errors with which flights have ended.
+    pub(super) fn note_errors<'a>(&self, mut errors: impl Iterator<Item = &'a Error>) {
+        if let Some(error) = errors.find(|error| !matches!(error, Error::NotCached)) {
+            *self.last_error.lock() = Some((self.clock.now(), error.clone()));
+        }
+    }
+
+    /// The latest of those, unless it is old.
+    pub fn recent_error(&self) -> Option<Error> {
+        let (time, error) = self.last_error.lock().clone()?;
+        (self.clock.now() < time + ERROR_LIFE).then_some(error)
     }
 
     pub fn reads(&self) -> Reads {
@@ -107,7 +150,7 @@ impl Counters {
             self.owned
                 .iter()
                 .chain([&self.shared])
-                .map(|stripe| stripe.0[read.index()].load(Relaxed))
+                .map(|stripe| stripe.reads[read.index()].load(Relaxed))
                 .sum()
         };
         let answered = |source| total(ReadEnd::Answered(source));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::base::{Random, Rate, Time, micros};
-use crate::local::EntryState;
+use crate::local::{EntryState, LifeSteps};
 use crate::store::FAILURE_LIFE;
 
 /// The absences of one cache that a node adds to the shared tier in each `absent_ttl`.
@@ -92,7 +92,7 @@ impl Expiry {
         random: &Random,
     ) -> (Duration, bool) {
         let ttl = micros(self.lifetimes.of(!is_row));
-        let life = (ttl as f64 * (1.0 - self.lifetimes.jitter * random.fraction())) as u64;
+        let life = LifeSteps::at_least(1.0 - self.lifetimes.jitter * random.fraction()).micros(ttl);
         let period_end = period_end.map(|end| end.max(now) + PERIOD_GRACE);
         let left =
             valid_until.into_iter().chain(period_end).min().map(|end| end.saturating_sub(now));
@@ -101,6 +101,10 @@ impl Expiry {
         let fixed_end = left.is_some_and(|left| left <= life)
             || valid_until.is_some_and(|end| end < now + served_for);
         (Duration::from_micros(life.min(left.unwrap_or(life))), fixed_end)
+    }
+
+    pub fn steps_of(&self, life: u64, absence: bool) -> LifeSteps {
+        LifeSteps::nearest(life, micros(self.lifetimes.of(absence)))
     }
 
     pub fn may_share_absence(&self, now: Time) -> bool {

@@ -361,6 +361,10 @@ impl Flights {
         self.lines.values().flatten().for_each(|line| line.running.wake.notify_one());
     }
 
+    pub(super) fn has(&self, key: &KeyBuf) -> bool {
+        self.lines.contains_key(key)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.lines.is_empty()
     }

@@ -162,7 +162,10 @@ impl<K: Key, V: Value> Hits<K, V> {
             KeyForm::Respelt(key) => K::with_bytes(key.borrow(), |key| {
                 self.look_canonical(key, NotQuick::Unsure, now, guard)
             }),
-            KeyForm::Refused => self.refuse(Source::KeyRule, guard),
+            KeyForm::Refused => {
+                self.counters.count_broken_rule(guard.thread());
+                Some((None, Source::KeyRule))
+            }
         }
     }
 
@@ -179,15 +182,10 @@ impl<K: Key, V: Value> Hits<K, V> {
             NotQuick::Unsure => self.value_by_exact_clock(key, guard)?,
         };
         if entry.is_none() && self.filter.iter().any(|filter| filter.refuses(key, now)) {
-            return self.refuse(Source::Filter, guard);
+            self.counters.count_filtered(guard.thread(), key, || self.local.hashed(key).hash);
+            return Some((None, Source::Filter));
         }
         self.serve(key, stamp_id, entry, now, guard)
-    }
-
-    #[inline(always)]
-    fn refuse<'g>(&self, source: Source, guard: &ReadGuard) -> InMemory<'g, V> {
-        self.counters.count_on(guard.thread(), source);
-        Some((None, source))
     }
 
     #[cold]

@@ -61,6 +61,10 @@ impl<K: Key> KeySpelling<K> {
         }
     }
 
+    pub fn held_unless_refused(&self, key: &K::Ref) -> Option<KeyBuf> {
+        (!matches!(self.form(key), KeyForm::Refused)).then(|| self.held_as(key))
+    }
+
     /// The bytes under which the cache holds a key, unless it can't hold it.
     pub fn accept(&self, key: K) -> Option<KeyBuf> {
         self.canonical(key).map(|key| KeyBuf::of(&key)).filter(|key| !key.bytes().is_too_long())

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::flight::Flight;
-use crate::base::{Call, KeyBuf, TagSet};
+use crate::base::{Call, KeyBuf, TagNames, TagSet};
 use crate::local::ValueTags;
 use crate::origin::{Budget, Loan};
 
@@ -25,6 +25,7 @@ pub(crate) struct LoadScope {
 #[derive(Default)]
 pub(super) struct Sources {
     pub tags: TagSet,
+    pub tag_names: TagNames,
     /// When the first of those values ends.
     end: Option<Timestamp>,
     /// The reads that have given no value: they failed, were given up, or are still under way.
@@ -103,6 +104,8 @@ impl LoadScope {
         let sources = &mut *self.sources.lock();
         sources.unusable = sources.unusable.saturating_sub(1);
         sources.end = Some(sources.end.map_or(end, |first| first.min(end)));
+        key.bytes().with_slice(|key| sources.tag_names.add(&[cache.as_bytes(), b":", key]));
+        tags.iter().for_each(|tags| sources.tag_names.add_all(&tags.names));
         sources.tags.add_key(cache, key);
         sources.tags.add(tags.map_or(&[], |tags| &tags.ids));
     }

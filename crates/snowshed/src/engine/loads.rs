@@ -16,7 +16,7 @@ use super::suspects::{Suspects, Suspicion};
 use super::tagging::Tagging;
 use super::ticket::Ticket;
 use super::typed::{AnyLoader, FreshRow};
-use crate::base::{Call, Clock, Error, RetryAfter};
+use crate::base::{Call, Clock, Error, RetryAfter, micros};
 use crate::fleet::StoreClock;
 use crate::local::ValueTags;
 use crate::origin::{Breaker, Budget, Permit};
@@ -25,6 +25,8 @@ use crate::store::Position;
 /// Nothing says which key of a batch its loader read a cache for, so each takes on all those tags. A batch
 /// is split if it would have more than this many in all.
 const MAX_SHARED_TAGS: usize = 20_000;
+/// A load is logged if it takes this long, or half of the origin's `timeout`.
+const SLOW_LOAD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Loads {
     pub(super) clock: Clock,
@@ -216,7 +218,19 @@ impl Loads {
         let rows = permit.call_within(timeout, as_of, load).instrument(span).await;
 
         if rows.is_ok() {
-            self.expiry.note_load(self.clock.now() - started);
+            let took = self.clock.now() - started;
+            self.expiry.note_load(took);
+            if took >= micros(SLOW_LOAD.min(self.budget.limits.timeout / 2)) {
+                // A key may be a session's token or a person's address, so none is named.
+                let origin = &*self.budget.name;
+                tracing::warn!(
+                    cache,
+                    origin,
+                    keys = keys.len(),
+                    ms = took / 1000,
+                    "a load was slow"
+                );
+            }
         }
         (rows, sources)
     }
@@ -224,7 +238,10 @@ impl Loads {
     fn report(&self, suspicion: Suspicion, keys: usize, failure: Option<&Error>) {
         let cache = self.contents.name();
         if self.breaker.report(suspicion.call_kind(), failure) {
-            tracing::warn!(cache, "loads keep failing, so the breaker is open");
+            tracing::warn!(
+                cache,
+                "loads keep failing, so they are paused until a trial load succeeds"
+            );
         }
         if let Some(error) = failure {
             tracing::warn!(cache, keys, %error, "a load failed");

@@ -52,7 +52,7 @@ pub(crate) struct Misses {
     pub has_loader: bool,
     /// Flights that start together wait here, and are fetched together.
     claim_queue: BatchQueue<Ticket>,
-    shared_tier: SharedTier,
+    pub(super) shared_tier: SharedTier,
     /// The flights that this node must load wait here, in batches of another size, for the origin.
     origin_batches: Arc<Batches>,
     pub loads: Loads,
@@ -168,6 +168,7 @@ impl Misses {
         if ended.is_empty() {
             return;
         }
+        self.counters.note_errors(ended.iter().filter_map(|(_, found)| found.as_ref().err()));
         let ends: Few<_> = ended
             .iter()
             .map(|(ticket, found)| FlightEnd { flight: &ticket.flight, stamp: ticket.stamp, found })

@@ -11,6 +11,8 @@ mod flight;
 mod gate;
 mod handoff;
 mod hit;
+mod hot_keys;
+mod inspect;
 mod key_spelling;
 mod load_scope;
 mod loads;

@@ -12,7 +12,7 @@ use super::handoff::Claimer;
 use super::load_scope::LoadScope;
 use super::miss::{Few, Misses};
 use super::miss_budget::Allowance;
-use crate::base::{Error, KeyBuf, MAX_KEY_BYTES, Time, micros, until};
+use crate::base::{Error, KeyBuf, Time, micros, until};
 use crate::filter::Verdict;
 use crate::fleet::Change;
 use crate::local::{Row, StampId};
@@ -130,9 +130,7 @@ impl Misses {
         new_flights: &mut Few<NewFlight>,
     ) -> Result<Pending, Error> {
         if key.bytes().is_too_long() {
-            return Err(Error::invalid(format_args!(
-                "the key is longer than {MAX_KEY_BYTES} bytes"
-            )));
+            return Err(Error::key_too_long());
         }
         let (clock, stamp_id) = (&self.host.clock, flights.stamps.id);
         let (mut verdict, mut held) = (Verdict::Passed, None);
@@ -149,7 +147,7 @@ impl Misses {
             }
             if verdict == Verdict::Refused {
                 let expires = clock.now() + micros(self.expiry.lifetimes.absent_ttl);
-                let absence = Row { value: None, size: 0, expires, fixed_end: false, tags: None };
+                let absence = Row { expires, ..Row::default() };
                 return Ok(Pending::Known(Ok((absence, Source::Filter)).into()));
             }
         } else if let Some(stale) = self.stale(key, stamp_id) {
@@ -252,7 +250,7 @@ impl Misses {
     }
 
     /// What is held for a key under the stamp that the read began with, if `stale_for` allows it.
-    fn stale(&self, key: &KeyBuf, stamp_id: StampId) -> Option<Found> {
+    pub(super) fn stale(&self, key: &KeyBuf, stamp_id: StampId) -> Option<Found> {
         if self.expiry.lifetimes.stale_for.is_none() || self.contents.stamp_id() != stamp_id {
             return None;
         }
@@ -273,7 +271,7 @@ impl Misses {
             parent.add_source((self.contents.name(), key), row.tags.as_deref(), end);
         }
         let outcome = found.map(|(row, source)| (row.value, source));
-        self.counters.count_outcome(&outcome);
+        self.counters.count_outcome(&outcome, key, &*self.contents.local);
         outcome
     }
 

@@ -26,7 +26,7 @@ use crate::store::{Claim, Claimed, Ending, Lease, Settlement, entry_key};
 const MAX_LEASES_MET: u8 = 3;
 /// When a value's type changes and its `version` doesn't, old and new code can't decode each other's
 /// values. Each then moves on to the next stamp until it has a slot of its own, up to this many.
-const MAX_UNDECODABLE: u8 = 3;
+pub(super) const MAX_UNDECODABLE: u8 = 3;
 /// The most that one claim reads, unless a single entry is larger.
 const CLAIM_BYTES: usize = 8 << 20;
 
@@ -243,7 +243,7 @@ impl SharedTier {
             return SharedValue::Purged;
         }
         // The node that loaded it may have had a longer `ttl` than this one.
-        let age = 1000 * (sent.store_millis - facts.loaded_at).max(0) as u64;
+        let age = facts.age_at(sent.store_millis);
         let own_life = micros(self.expiry.lifetimes.of(facts.absent)).saturating_sub(age);
         let refresh_is_useless = facts.fixed_end && expires <= sent.time + own_life;
         let expires = expires.min(sent.time + own_life);
@@ -268,6 +268,7 @@ impl SharedTier {
             value,
             size: encoding.len(),
             expires,
+            life: self.expiry.steps_of(age + (expires - sent.time), facts.absent),
             fixed_end: facts.fixed_end,
             tags: tags.map(Arc::new),
         })
@@ -344,7 +345,8 @@ impl SharedTier {
         let bytes = shared_value::encode(bytes.unwrap_or_default(), facts, tags.as_deref());
         // An end that has passed is kept as it is, for a value that is built from this one.
         let expires = (now + micros(life)).min(valid_until.unwrap_or(Time::MAX));
-        let row = Row { value, size, expires, fixed_end, tags };
+        let steps = self.expiry.steps_of(micros(life), value.is_none());
+        let row = Row { value, size, expires, life: steps, fixed_end, tags };
         (row, Ending::Fill { bytes, life, ends: fresh.until })
     }
 }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::TagId;
+use crate::base::{TagId, TagNames};
 use crate::local::ValueTags;
 use crate::store::Position;
 use crate::store::fields::{self, REQUIRED, Unreadable};
@@ -11,6 +11,7 @@ use crate::store::fields::{self, REQUIRED, Unreadable};
 const FACTS: u8 = REQUIRED | 1;
 /// Its content is the index from which marks count against the value, and its tags' numbers.
 const TAGS: u8 = REQUIRED | 2;
+const TAG_NAMES: u8 = 3;
 
 /// What every shared value has.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,16 +24,25 @@ pub(super) struct ValueFacts {
     pub fixed_end: bool,
 }
 
+impl ValueFacts {
+    /// In microseconds, when the store's clock reads `millis`.
+    pub fn age_at(&self, millis: i64) -> u64 {
+        1000 * (millis - self.loaded_at).max(0) as u64
+    }
+}
+
 pub(super) fn encode(
     mut encoding: Vec<u8>,
     facts: ValueFacts,
     tags: Option<&ValueTags>,
 ) -> Vec<u8> {
     let start = encoding.len();
-    encoding.reserve_exact(20 + tags.map_or(0, |tags| 20 + 10 * tags.ids.len()));
+    encoding
+        .reserve_exact(20 + tags.map_or(0, |tags| 20 + 10 * tags.ids.len() + tags.names.size()));
     fields::push(&mut encoding, FACTS, &facts);
-    if let Some(ValueTags { ids, since }) = tags {
+    if let Some(ValueTags { ids, since, names }) = tags {
         fields::push(&mut encoding, TAGS, &(since.index, ids));
+        fields::push(&mut encoding, TAG_NAMES, names);
     }
     encoding.extend_from_slice(&((encoding.len() - start) as u32).to_le_bytes());
     encoding
@@ -45,18 +55,17 @@ pub(super) fn decode(
 ) -> Result<(&[u8], ValueFacts, Option<ValueTags>), Unreadable> {
     let (rest, length) = bytes.split_last_chunk().ok_or(Unreadable)?;
     let start = rest.len().checked_sub(u32::from_le_bytes(*length) as usize).ok_or(Unreadable)?;
-    let (mut facts, mut tags) = (None, None);
+    let (mut facts, mut tags, mut names) = (None, None, TagNames::unknown());
     for field in fields::split(&rest[start..]) {
         match field? {
             field if field.kind == FACTS => facts = Some(field.read()?),
-            field if field.kind == TAGS => {
-                let (index, ids): (u64, Box<[TagId]>) = field.read()?;
-                tags = Some(ValueTags { ids, since: Position { epoch, index } });
-            }
+            field if field.kind == TAGS => tags = Some(field.read::<(u64, Box<[TagId]>)>()?),
+            field if field.kind == TAG_NAMES => names = field.read()?,
             field if field.is_required() => return Err(Unreadable),
             _ => {}
         }
     }
+    let tags = tags.map(|(index, ids)| ValueTags { ids, since: Position { epoch, index }, names });
     Ok((&rest[..start], facts.ok_or(Unreadable)?, tags))
 }
 
@@ -77,10 +86,16 @@ mod tests {
         assert_eq!(encode(b"row".into(), facts, None), stored(b""));
         assert_eq!(decode(&stored(b""), 1).unwrap(), (&b"row"[..], facts, None));
 
-        let tags = ValueTags { ids: [TagId(9)].into(), since: Position { epoch: 1, index: 5 } };
-        let tagged = stored(b"\x82\x03\0\0\0\x05\x01\x09");
-        assert_eq!(encode(b"row".into(), facts, Some(&tags)), tagged);
-        assert_eq!(decode(&tagged, 1).unwrap(), (&b"row"[..], facts, Some(tags)));
+        let since = Position { epoch: 1, index: 5 };
+        let tags = |names| Some(ValueTags { ids: [TagId(9)].into(), since, names });
+        let mut names = TagNames::default();
+        names.add(&[b"a"]);
+        let tagged = stored(b"\x82\x03\0\0\0\x05\x01\x09\x03\x05\0\0\0\x03\x01\0a\0");
+        assert_eq!(encode(b"row".into(), facts, tags(names.clone()).as_ref()), tagged);
+        assert_eq!(decode(&tagged, 1).unwrap(), (&b"row"[..], facts, tags(names)));
+
+        let nameless = stored(b"\x82\x03\0\0\0\x05\x01\x09");
+        assert_eq!(decode(&nameless, 1).unwrap().2, tags(TagNames::unknown()));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use jiff::Timestamp;
 
 use super::load_scope::Sources;
-use crate::base::{Error, check_tags, until};
+use crate::base::{Error, TagNames, check_tags, until};
 use crate::fleet::{Catalog, Confirmations, Fleet, Presence, Purges, Watch};
 use crate::local::ValueTags;
 use crate::store::Position;
@@ -92,6 +92,10 @@ impl Tagging {
         let mut all = sources.tags.clone();
         own.iter().for_each(|tag| all.add_tag(&self.cache, tag));
         all.families.iter().for_each(|family| self.watch.add(*family));
-        Ok(Some(Arc::new(ValueTags { ids: all.into_ids().map_err(Error::origin)?, since })))
+        let mut names = TagNames::default();
+        own.iter().for_each(|tag| names.add(&[tag]));
+        names.add_all(&sources.tag_names);
+        names.shrink();
+        Ok(Some(Arc::new(ValueTags { ids: all.into_ids().map_err(Error::origin)?, since, names })))
     }
 }

@@ -31,6 +31,7 @@ pub(crate) struct KeyFilter {
     next_spot_check: AtomicU64,
     /// This node's share of the spot checks, and when the next is due.
     spot_checks: Mutex<(Rate, Time)>,
+    spot_checks_made: AtomicU64,
     /// Set when a spot check finds a row.
     hid_a_row: AtomicBool,
     /// Set while new rows may go unannounced for a time.
@@ -87,6 +88,7 @@ impl KeyFilter {
             state,
             next_spot_check,
             spot_checks,
+            spot_checks_made: AtomicU64::new(0),
             hid_a_row,
             is_paused,
             settings,
@@ -95,7 +97,7 @@ impl KeyFilter {
     }
 
     #[inline]
-    fn lacks(&self, key: KeyBytes<'_>) -> bool {
+    pub fn lacks(&self, key: KeyBytes<'_>) -> bool {
         let hash = key.filter_hash();
         let lacks = |it: &InUse| !it.filter.contains(hash) && !it.delta.announced.contains(&hash.0);
         let lacks = self.state.read().in_use.as_ref().is_some_and(lacks);
@@ -119,6 +121,7 @@ impl KeyFilter {
         let (rate, due) = &mut *self.spot_checks.lock();
         let taken = rate.take(due, now, 1);
         self.next_spot_check.store(rate.next(*due), Relaxed);
+        self.spot_checks_made.fetch_add(taken, Relaxed);
         if taken == 1 { Verdict::SpotCheck } else { Verdict::Refused }
     }
 
@@ -133,8 +136,8 @@ impl KeyFilter {
     /// A spot check found a row, which brings the next scan forward.
     pub fn note_hidden_row(&self, cache: &str) {
         if !self.hid_a_row.swap(true, Relaxed) {
-            let advice = "invalidate a key after inserting it";
-            tracing::warn!(cache, "found a row that nobody announced; {advice}");
+            let advice = "invalidate a key after inserting its row";
+            tracing::warn!(cache, "the filter was hiding a row that exists; {advice}");
         }
     }
 
@@ -215,6 +218,7 @@ impl KeyFilter {
             bytes: in_use.map_or(0, |it| it.filter.size_in_bytes()),
             announced: in_use.map_or(0, |it| it.delta.announced.len()),
             scanned_at: in_use.and_then(|it| Timestamp::from_microsecond(it.head.began).ok()),
+            spot_checks: self.spot_checks_made.load(Relaxed),
             error,
         }
     }
@@ -236,6 +240,9 @@ pub struct FilterStatus {
     pub announced: usize,
     /// When its scan began.
     pub scanned_at: Option<Timestamp>,
+    /// The reads of keys that it lacks which this node let through all the same, to find rows that it hides.
+    #[serde(default)]
+    pub spot_checks: u64,
     /// Why the last attempt at a new one failed.
     pub error: Option<String>,
 }

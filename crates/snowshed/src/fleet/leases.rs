@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{Presence, Standing};
 use crate::base::{BatchQueue, Error, Host, Room, SendsBatches, Turn, until, weight_of};
-use crate::store::{Claim, Claimed, Ending, Lease, Settlement, Store, StoreKey};
+use crate::store::{Claim, Claimed, Ending, Lease, Settlement, SlotContents, Store, StoreKey};
 
 /// Extensions in each `liveness`. With ten, a stall of most of `liveness` loses no lease.
 pub(crate) const EXTENSIONS: u32 = 10;
@@ -19,6 +19,7 @@ const BACKLOG: usize = 4000;
 /// The weight of fills that may wait all the same, for leases already held: 64 MiB. Only values
 /// that were far larger than expected get past it, and then, leases end without their values.
 const MAX_WAITING: usize = 16_384;
+const FILL_PATIENCE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Leases {
     host: Arc<Host>,
@@ -72,6 +73,19 @@ impl Leases {
     pub async fn sizes(&self, keys: &[StoreKey]) -> Vec<usize> {
         let sizes = until(self.presence.detached(), self.store.sizes(keys)).await;
         sizes.into_iter().flatten().map(Result::unwrap_or_default).collect()
+    }
+
+    /// What a key holds under a stamp. A fill is sent only after its callers have their answer, so
+    /// this gives those that are on their way a moment to arrive.
+    pub async fn inspect(&self, key: &StoreKey, stamp: u64) -> Result<SlotContents, Error> {
+        let sent = async {
+            while !self.is_idle() {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        until(sleep(FILL_PATIENCE), sent).await;
+        let contents = until(self.presence.detached(), self.store.inspect(key, stamp)).await;
+        contents.unwrap_or_else(|| Err(self.presence.failure()))
     }
 
     /// Whether each lease was still held.

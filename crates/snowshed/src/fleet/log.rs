@@ -109,7 +109,9 @@ impl Log {
     fn apply(&self, progress: &mut Progress, Position { epoch, index }: Position, bytes: &[u8]) {
         let Ok(record) = Record::decode(bytes) else {
             // It may have been a cutover. Under a generation of its own, this node trusts no entry.
-            tracing::error!("a record of the log can't be read, so all that is cached is dropped");
+            tracing::error!(
+                "an invalidation from Redis can't be read, so all that is cached is dropped"
+            );
             for cache in self.caches.all() {
                 progress.generations.insert(cache.cache_name().into(), index);
             }

@@ -183,7 +183,7 @@ impl Presence {
     /// Notes why the store is out of reach, and logs it if that is news.
     pub(super) fn fail(&self, error: Error) {
         if self.update(|contact| contact.failure.replace(error.clone())).is_none() {
-            tracing::warn!(%error, "the store is out of reach");
+            tracing::warn!(%error, "can't reach Redis");
         }
     }
 

@@ -36,7 +36,7 @@ pub(crate) struct KnownMarks {
 }
 
 impl KnownMarks {
-    pub fn is_void(&self, ValueTags { ids, since }: &ValueTags) -> bool {
+    pub fn is_void(&self, ValueTags { ids, since, .. }: &ValueTags) -> bool {
         if since.has_reached(self.last) {
             return false;
         }

@@ -75,7 +75,10 @@ impl Session {
         };
         until(sleep(presence.liveness()), idle).await;
         if let keys @ 1.. = writer.awaiting_retry() {
-            tracing::error!(keys, "closing with invalidations that were never confirmed");
+            tracing::error!(
+                keys,
+                "closing with invalidations that failed, so other nodes may serve the old values"
+            );
         }
     }
 
@@ -99,7 +102,7 @@ impl Session {
                 let sent = host.clock.now();
                 let reply = store.renew(&renewal).await;
                 if failing && reply.is_ok() {
-                    tracing::info!("the store is back");
+                    tracing::info!("Redis answers again");
                 }
                 failing = reply.is_err();
                 match reply {

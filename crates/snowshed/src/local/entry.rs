@@ -55,7 +55,32 @@ impl EvictionQueue {
     pub const ALL: [Self; 4] = [Self::Probation, Self::Main, Self::Absences, Self::Pins];
 }
 
-/// When an entry expires, with its flags in the low bits.
+/// How long an entry lives from its load to its expiry, in steps of its cache's `ttl`. An entry has no room
+/// for the time of its load, and this tells it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LifeSteps(u16);
+
+impl LifeSteps {
+    /// The steps in a whole `ttl`.
+    const ALL: u16 = (1 << (u64::BITS - EntryState::TIME_BITS)) - 1;
+
+    /// The nearest to `life`.
+    pub fn nearest(life: u64, ttl: u64) -> Self {
+        let steps = (life as f64 / ttl as f64 * f64::from(Self::ALL)).round();
+        Self((steps as u16).min(Self::ALL))
+    }
+
+    /// The fewest that make this share of `ttl`.
+    pub fn at_least(share: f64) -> Self {
+        Self((share * f64::from(Self::ALL)).ceil() as u16)
+    }
+
+    pub fn micros(self, ttl: u64) -> u64 {
+        (u128::from(ttl) * u128::from(self.0) / u128::from(Self::ALL)) as u64
+    }
+}
+
+/// When an entry expires, with its flags in the low bits and its [`LifeSteps`] in the high ones.
 #[derive(Clone, Copy)]
 pub(crate) struct EntryState(u64);
 
@@ -65,16 +90,27 @@ impl EntryState {
     const REFRESHING: u64 = 0b0100;
     const INVALIDATED: u64 = 0b1000;
     const FLAGS: u64 = 0b1111;
+    const TIME_BITS: u32 = 50;
+    /// The expiry's bits, and so also the latest expiry: 35 years after the machine started.
+    pub(super) const EXPIRY: u64 = ((1 << Self::TIME_BITS) - 1) & !Self::FLAGS;
 
     pub(super) fn new(expires: Time, has_fixed_expiry: bool, is_pinned: bool) -> Self {
         let fixed_expiry = if has_fixed_expiry { Self::FIXED_EXPIRY } else { 0 };
         let pinned = if is_pinned { Self::PINNED } else { 0 };
-        Self(expires & !Self::FLAGS | fixed_expiry | pinned)
+        Self(expires.min(Self::EXPIRY) & Self::EXPIRY | fixed_expiry | pinned)
+    }
+
+    pub(super) fn with_steps(self, steps: LifeSteps) -> Self {
+        Self(self.0 | u64::from(steps.0) << Self::TIME_BITS)
+    }
+
+    pub(super) fn steps(self) -> LifeSteps {
+        LifeSteps((self.0 >> Self::TIME_BITS) as u16)
     }
 
     #[inline]
     pub fn expires(self) -> Time {
-        self.0 & !Self::FLAGS
+        self.0 & Self::EXPIRY
     }
 
     /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.

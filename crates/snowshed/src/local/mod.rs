@@ -24,7 +24,7 @@ mod tier;
 
 pub(crate) use self::cached::AnyCached;
 pub use self::cached::Cached;
-pub(crate) use self::entry::{EntryHeader, EntryState, LocalEntry, StampId};
+pub(crate) use self::entry::{EntryHeader, EntryState, LifeSteps, LocalEntry, StampId};
 pub(crate) use self::entry_table::HashedKey;
 pub(crate) use self::memory::Memory;
 pub(crate) use self::table::ReadGuard;

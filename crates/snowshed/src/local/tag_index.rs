@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 
 use super::entry_table::TableId;
-use crate::base::TagId;
+use crate::base::{TagId, TagNames};
 use crate::store::Position;
 
 /// What the index needs for each entry and for each of its numbers, with the tables' spare room.
@@ -21,12 +21,13 @@ pub(crate) struct ValueTags {
     pub ids: Box<[TagId]>,
     /// The confirmed position from before its load began.
     pub since: Position,
+    pub names: TagNames,
 }
 
 impl ValueTags {
     /// The bytes that they count for against the node's limit.
     pub fn size(&self) -> usize {
-        BYTES_PER_ENTRY + BYTES_PER_ID * self.ids.len()
+        BYTES_PER_ENTRY + BYTES_PER_ID * self.ids.len() + self.names.size()
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use triomphe::ArcBorrow;
 
 use super::cached::{AnyCached, Cached};
-use super::entry::{EntryHeader, EntryState, EvictionQueue, LocalEntry, StampId};
+use super::entry::{EntryHeader, EntryState, EvictionQueue, LifeSteps, LocalEntry, StampId};
 use super::entry_table::{AnyEntryTable, EntryTable, HashedKey};
 use super::eviction::Evictor;
 use super::memory::Memory;
@@ -15,13 +15,14 @@ use super::tag_index::ValueTags;
 use crate::base::{KeyBuf, KeyBytes, SecretHasher, Time};
 
 /// What a flight found.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Row {
     /// `None` for an absence.
     pub value: Option<AnyCached>,
     /// The length of its encoding.
     pub size: usize,
     pub expires: Time,
+    pub life: LifeSteps,
     /// Whether it ends at a fixed instant, so that it is neither refreshed nor served stale.
     pub fixed_end: bool,
     pub tags: Option<Arc<ValueTags>>,
@@ -34,9 +35,17 @@ impl Row {
             value,
             size: 0,
             expires: life.expires(),
+            life: life.steps(),
             fixed_end: life.has_fixed_end(),
             tags: None,
         }
+    }
+
+    /// The time since its load, in a cache with this `ttl`. `None` if its expiry is further off than an
+    /// entry can say.
+    pub fn age(&self, ttl: u64, now: Time) -> Option<u64> {
+        let age = (now + self.life.micros(ttl)).saturating_sub(self.expires);
+        (self.expires < EntryState::EXPIRY).then_some(age)
     }
 }
 
@@ -168,7 +177,7 @@ fn store<V: Send + Sync + 'static>(
     let Put { row, .. } = put;
     entry.prepare(
         put.stamp_id,
-        EntryState::new(row.expires, row.fixed_end, put.pinned),
+        EntryState::new(row.expires, row.fixed_end, put.pinned).with_steps(row.life),
         row.size + row.tags.as_ref().map_or(0, |tags| tags.size()),
         put.hot,
     );
@@ -211,6 +220,8 @@ pub(crate) trait AnyLocalTier: Send + Sync {
     /// Up to `most` keys that expire after `expiry`, and were hit under `since` or a later stamp of
     /// the same parity.
     fn hot(&self, since: StampId, expiry: Time, most: usize) -> Vec<KeyBuf>;
+
+    fn hash_of(&self, key: &KeyBuf) -> u64;
 
     /// The key that [`LocalTier::hashed`] gives this hash, if it has an entry.
     fn key_of(&self, hash: u64) -> Option<KeyBuf>;
@@ -276,6 +287,10 @@ impl<V: Send + Sync + 'static> AnyLocalTier for LocalTier<V> {
         let hot =
             entries.filter(|entry| entry.is_hot_since(since) && entry.life().expires() > expiry);
         hot.map(|entry| entry.key.clone()).take(most).collect()
+    }
+
+    fn hash_of(&self, key: &KeyBuf) -> u64 {
+        self.hashed(key.bytes()).hash
     }
 
     fn key_of(&self, hash: u64) -> Option<KeyBuf> {

@@ -230,7 +230,7 @@ impl Budget {
         let grant = match reply.filter(|_| holds) {
             Some(Ok(Grant::Permits { granted, recalled })) => Some((granted, recalled)),
             Some(Err(error)) if !std::mem::replace(&mut self.state.lock().warned, true) => {
-                tracing::warn!(origin = &*self.name, %error, "no permit can be had, so loads wait");
+                tracing::warn!(origin = &*self.name, %error, "can't ask Redis for a turn at the origin, so loads wait");
                 None
             }
             _ => None,

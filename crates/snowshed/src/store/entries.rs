@@ -31,6 +31,9 @@ pub trait Entries: Send + Sync + 'static {
     /// About how many bytes each key holds, which is the most that a claim of it reads.
     fn sizes<'a>(&'a self, keys: &'a [StoreKey]) -> Answers<'a, usize>;
 
+    /// What a key holds under one stamp. It changes nothing.
+    fn inspect<'a>(&'a self, key: &'a StoreKey, stamp: u64) -> Reply<'a, SlotContents>;
+
     /// Removes all that each key holds: values, leases or a blob.
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()>;
 }
@@ -92,6 +95,17 @@ pub enum Claimed {
     },
     /// The load that this claim waited for failed, or loads keep failing and are paused.
     Failed(Vec<u8>),
+}
+
+/// What a key holds under one stamp.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SlotContents {
+    /// Its value, and the time that this has left.
+    pub value: Option<(Vec<u8>, Duration)>,
+    /// Whether a flight holds its lease.
+    pub is_leased: bool,
+    /// The error of its last load, if that failed.
+    pub failure: Option<Vec<u8>>,
 }
 
 /// The end of a lease.

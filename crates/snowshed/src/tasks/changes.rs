@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -15,7 +17,7 @@ use super::CacheParts;
 use crate::base::{BoxError, Call, Error, Key, KeyBuf, micros};
 use crate::engine::Lifetimes;
 use crate::fleet::Fleet;
-use crate::origin::Lane;
+use crate::origin::{Lane, OriginIdentity};
 use crate::store::{StoreKey, blob, cache_key};
 
 /// How long the store remembers when the last poll began.
@@ -76,6 +78,32 @@ impl<K: Key> Changes<K> {
     }
 }
 
+/// How a cache's polling for changes stands on one node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChangesStatus {
+    /// Why the last poll failed, if this is the node that polls.
+    pub error: Option<String>,
+}
+
+pub(crate) struct PollHealth {
+    origin: Arc<OriginIdentity>,
+    error: Mutex<Option<String>>,
+}
+
+impl PollHealth {
+    pub(super) fn new(origin: Arc<OriginIdentity>) -> Self {
+        Self { origin, error: Mutex::default() }
+    }
+
+    pub fn status(&self) -> ChangesStatus {
+        // Polling can't begin until the origin has answered once.
+        let is_silent = self.origin.failed.is_set() && !self.origin.confirmed.initialized();
+        let silence = || is_silent.then(|| "the origin has not answered yet".into());
+        ChangesStatus { error: self.error.lock().clone().or_else(silence) }
+    }
+}
+
 /// The last poll whose rows were all invalidated.
 #[derive(Default)]
 struct LastPoll {
@@ -109,7 +137,11 @@ impl PollSettings {
 }
 
 /// Polls whenever this node is the one that holds the lease on it.
-pub(super) fn keep_polling(parts: &CacheParts, settings: PollSettings) -> impl Future + use<> {
+pub(super) fn keep_polling(
+    parts: &CacheParts,
+    settings: PollSettings,
+    health: Arc<PollHealth>,
+) -> impl Future + use<> {
     let Lifetimes { ttl, absent_ttl, .. } = parts.expiry.lifetimes;
     let filter_life = parts.contents.filter.as_ref().map(|filter| filter.settings.snapshot_life());
     let poller = Poller {
@@ -119,12 +151,14 @@ pub(super) fn keep_polling(parts: &CacheParts, settings: PollSettings) -> impl F
         version: parts.version.clone(),
         longest_life: ttl.max(absent_ttl).max(filter_life.unwrap_or_default()),
         settings,
+        health,
     };
     async move {
         let Fleet { presence, leases, .. } = &poller.fleet;
         loop {
             presence.attached().await;
             let _ = leases.lead(poller.key("lease").await, poller.lead()).await;
+            *poller.health.error.lock() = None;
             sleep(poller.settings.every.min(presence.liveness() / 3)).await;
         }
     }
@@ -138,6 +172,7 @@ struct Poller {
     /// The longest that anything which the cache has loaded stays in use.
     longest_life: Duration,
     settings: PollSettings,
+    health: Arc<PollHealth>,
 }
 
 impl Poller {
@@ -151,9 +186,11 @@ impl Poller {
     async fn lead(&self) {
         let mut last = LastPoll::default();
         loop {
-            if let Err(error) = self.poll(&mut last).await {
+            let error = self.poll(&mut last).await.err();
+            if let Some(error) = &error {
                 tracing::warn!(cache = self.cache, %error, "a poll for changes failed");
             }
+            *self.health.error.lock() = error.map(|error| error.to_string());
             sleep(self.settings.every).await;
         }
     }

@@ -80,7 +80,7 @@ impl IdentityKeeper {
             let Err(error) = outcome else { return };
             if !identity.asked.is_set() {
                 let origin = &*lane.budget.name;
-                tracing::warn!(origin, %error, "the origin has not said what it is; still asking");
+                tracing::warn!(origin, %error, "can't reach the origin to learn which database it is; still trying");
                 identity.asked.set();
             }
             sleep(ASK_EVERY).await;

@@ -15,8 +15,9 @@ mod watchdog;
 use std::sync::Arc;
 
 use self::background::Background;
-pub use self::changes::Changes;
+use self::changes::PollHealth;
 pub(crate) use self::changes::PollSettings;
+pub use self::changes::{Changes, ChangesStatus};
 use self::filter::FilterKeeper;
 pub(crate) use self::filter::remove;
 pub use self::follow::{FollowStatus, Follower, Lead, Start, SyncPoint};
@@ -50,15 +51,18 @@ pub(crate) struct Tasks {
     pub background: Arc<Background>,
     pub pins: Arc<PinKeeper>,
     pub filter: Option<Arc<FilterKeeper>>,
+    pub changes: Option<Arc<PollHealth>>,
 }
 
 impl Tasks {
-    pub fn start(parts: &CacheParts, changes: Option<PollSettings>) -> Self {
+    pub fn start(parts: &CacheParts, poll: Option<PollSettings>) -> Self {
         let background = Arc::new(Background::new(parts));
         let pins = Arc::new(PinKeeper::new(parts, background.clone()));
         let filter = FilterKeeper::new(parts).map(Arc::new);
         let (host, contents) = (parts.fleet.host.clone(), parts.contents.clone());
-        let tasks = Self { host, dropped: Arc::default(), contents, background, pins, filter };
+        let changes = poll.as_ref().map(|_| Arc::new(PollHealth::new(contents.origin.clone())));
+        let tasks =
+            Self { host, dropped: Arc::default(), contents, background, pins, filter, changes };
 
         tasks.spawn(watchdog::extend_leases(parts));
         tasks.spawn(refresh::keep_refreshing(parts, tasks.background.clone()));
@@ -75,8 +79,8 @@ impl Tasks {
         if let Some(filter) = &tasks.filter {
             tasks.spawn(filter.clone().run());
         }
-        if let Some(changes) = changes {
-            tasks.spawn(changes::keep_polling(parts, changes));
+        if let Some((poll, health)) = poll.zip(tasks.changes.clone()) {
+            tasks.spawn(changes::keep_polling(parts, poll, health));
         }
         tasks
     }

@@ -97,3 +97,19 @@ async fn with_a_filter_a_poll_reaches_back_as_far_as_a_snapshot_may_be_old() {
     sleep(seconds(1)).await;
     assert_eq!(shed.status().caches.remove(0).filter.unwrap().announced, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_poll_shows_until_one_succeeds() {
+    let fleet = Fleet::new();
+    let recovers = fleet.store.time() + seconds(30);
+    let store = fleet.store.clone();
+    let changes = Changes::new(move |_, _| {
+        std::future::ready(if store.time() < recovers { Err("no such column") } else { Ok(vec![]) })
+    });
+    let (shed, _rows) = fleet.batching(|rows| rows.changes(changes)).await;
+    let error = || shed.status().caches.remove(0).changes.unwrap().error;
+    sleep(seconds(10)).await;
+    assert!(error().unwrap().contains("no such column"));
+    sleep(seconds(30)).await;
+    assert_eq!(error(), None);
+}

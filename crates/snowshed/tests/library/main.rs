@@ -15,6 +15,7 @@ mod follow;
 mod format_1;
 mod identity;
 mod idle;
+mod inspect;
 mod invalidation;
 mod key_rules;
 mod keys_and_values;

@@ -67,6 +67,28 @@ async fn the_hottest_keys_are_listed_first() {
         read(&rows, if round % 4 == 0 { "3" } else { "7" }).await;
     }
     assert_eq!(rows.hot_keys(5), ["7", "3"]);
+    assert!((0.6..0.9).contains(&rows.hot_key_shares(1)[0].1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_stop_being_hot_and_reads_that_fail_count_too() {
+    let fleet = Fleet::with_rows(10);
+    let (shed, rows) = fleet.batching(|rows| rows).await;
+    for _ in 0..100_000 {
+        read(&rows, "7").await;
+    }
+    tokio::time::sleep(seconds(11)).await;
+    assert_eq!(rows.hot_keys(5), [""; 0]);
+
+    fleet.origin.set_failing(true);
+    for _ in 0..300 {
+        try_read(&rows, "3").await.unwrap_err();
+    }
+    assert_eq!(rows.hot_key_shares(5), [("3".into(), 1.0)]);
+    let load_error = || shed.status().caches.remove(0).load_error;
+    assert!(load_error().unwrap().contains("the origin is down"));
+    tokio::time::sleep(seconds(61)).await;
+    assert_eq!(load_error(), None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -168,7 +168,7 @@ impl Rules {
                 let limit = format!(" LIMIT {}", (room + 1).next_multiple_of(MAX_FOUND_ROWS));
                 let rows = database.rows_among([&select, &limit], &types, values, call).await;
                 let rows = rows.map_err(|error| {
-                    tracing::warn!(%error, query = select, "a query back along a join failed");
+                    tracing::warn!(%error, query = select, "could not find the keys that a changed row belongs to");
                     FAILED_JOIN
                 })?;
                 room = room.checked_sub(rows.len()).ok_or(WIDE_JOIN)?;

@@ -244,6 +244,6 @@ impl Replica {
 
     fn blame(&self, cause: &Error) {
         self.rest();
-        tracing::warn!(replica = self.name, %cause, "a replica is left alone for {REST:?}");
+        tracing::warn!(replica = self.name, %cause, "a replica is not used for the next {REST:?}");
     }
 }

@@ -96,6 +96,16 @@ impl Entry {
         answer
     }
 
+    pub fn inspect(&self, stamp: u64, now: Time) -> SlotContents {
+        let slot = self.slots.iter().find(|slot| slot.stamp == stamp);
+        slot.map_or_else(SlotContents::default, |slot| SlotContents {
+            value: (slot.expires > now)
+                .then(|| (slot.value.clone(), Duration::from_micros(slot.expires - now))),
+            is_leased: slot.token.is_some() && slot.lease_until > now,
+            failure: (slot.failures > 0).then(|| slot.error.clone()),
+        })
+    }
+
     fn leased(&mut self, lease: &Lease) -> Option<&mut StampSlot> {
         let held =
             |slot: &&mut StampSlot| slot.stamp == lease.stamp && slot.token == Some(lease.token);

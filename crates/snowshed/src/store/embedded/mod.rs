@@ -217,6 +217,10 @@ impl Entries for Embedded {
         })
     }
 
+    fn inspect<'a>(&'a self, key: &'a StoreKey, stamp: u64) -> Reply<'a, SlotContents> {
+        self.step(|state, now| Ok(state.entry(key, now, |entry| entry.inspect(stamp, now))))
+    }
+
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()> {
         self.step(|state, _| {
             for key in keys {

@@ -193,6 +193,18 @@ impl Entries for Redis {
         })
     }
 
+    fn inspect<'a>(&'a self, key: &'a StoreKey, stamp: u64) -> Reply<'a, SlotContents> {
+        let mut request = Request::script(0, &script::INSPECT, 1);
+        request.slot = self.add_key(&mut request.command, key);
+        request.command.arg(&stamp.to_le_bytes()[..]);
+        Box::pin(async move {
+            let (value, life, is_leased, failures, error): (Vec<u8>, u64, bool, u8, Vec<u8>) =
+                parse(self.work.run_one(request).await?)?;
+            let value = (life > 0).then_some((value, Duration::from_millis(life)));
+            Ok(SlotContents { value, is_leased, failure: (failures > 0).then_some(error) })
+        })
+    }
+
     fn delete<'a>(&'a self, keys: &'a [StoreKey]) -> Reply<'a, ()> {
         let request = |keys: &[StoreKey]| {
             let mut request = Request::plain(0, cmd("DEL"));

@@ -23,6 +23,7 @@ macro_rules! script {
 script!(REQUIREMENTS, "no-writes", "primary.lua" "requirements.lua");
 script!(IDENTIFY, "no-writes", "primary.lua" "identify.lua");
 script!(CLAIM, "", "primary.lua" "entry.lua" "claim.lua");
+script!(INSPECT, "no-writes", "primary.lua" "entry.lua" "inspect.lua");
 script!(EXTEND, WHEN_FULL, "primary.lua" "entry.lua" "extend.lua");
 script!(SETTLE, "", "fill.lua" "primary.lua" "entry.lua" "settle.lua");
 script!(RENEW, WHEN_FULL, "primary.lua" "control.lua" "round.lua" "renew.lua");

@@ -254,7 +254,7 @@ impl FilterKeeper {
             *self.error.lock() = None;
         } else {
             let cache = self.contents.name();
-            tracing::warn!(cache, "the filter's snapshot is incomplete or damaged");
+            tracing::warn!(cache, "the filter's copy in Redis is incomplete or damaged");
             earlier.damaged = Some(head.id);
         }
         Ok(())

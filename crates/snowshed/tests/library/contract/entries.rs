@@ -12,6 +12,26 @@ pub async fn only_the_first_claim_gets_the_lease_and_its_fill_wakes_the_rest(it:
     assert_eq!(value_of(it.claim(1, 12).await), b"row");
 }
 
+pub async fn inspecting_shows_a_slot_and_leaves_it_as_it_was(it: &Subject) {
+    let inspect = async |stamp| it.store.inspect(&key("k"), stamp).await.unwrap();
+    assert_eq!(inspect(1).await, SlotContents::default());
+    assert_eq!(it.claim(1, 10).await, Claimed::Leased);
+    assert_eq!(inspect(1).await, SlotContents { is_leased: true, ..SlotContents::default() });
+    assert!(it.settle(lease(1, 10), Ending::Fail(b"down".into())).await);
+    let failure = Some(b"down".into());
+    assert_eq!(inspect(1).await, SlotContents { failure, ..SlotContents::default() });
+
+    assert_eq!(it.claim(1, 11).await, Claimed::LeasedAfter(b"down".into()));
+    assert!(it.settle(lease(1, 11), value(b"row")).await);
+    let SlotContents { value: Some((bytes, life)), is_leased: false, failure: None } =
+        inspect(1).await
+    else {
+        panic!("not only a value")
+    };
+    assert!(bytes == b"row" && life <= LONG);
+    assert_eq!(inspect(2).await, SlotContents::default());
+}
+
 pub async fn any_bytes_come_back_as_they_are(it: &Subject) {
     let mut values = vec![vec![], b"null".into(), vec![0; 50], vec![255; 1 << 20]];
     values.extend((0..1200).map(|number: u32| number.to_string().into()));

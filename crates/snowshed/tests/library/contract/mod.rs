@@ -74,6 +74,7 @@ macro_rules! contract {
 
 contract!(
     only_the_first_claim_gets_the_lease_and_its_fill_wakes_the_rest,
+    inspecting_shows_a_slot_and_leaves_it_as_it_was,
     any_bytes_come_back_as_they_are,
     a_fill_after_a_delete_is_refused,
     a_lease_that_ran_out_is_taken_over_and_its_holder_fenced,
