@@ -37,12 +37,12 @@ test("the page asks for a token, shows live numbers and keeps keys as text", asy
   await page.locator("#denied", { hasText: "Refused" }).waitFor();
   assert.ok(await page.locator("#status").isHidden());
   await signIn(token);
-  await page.locator("#state", { hasText: /^attached$/ }).waitFor();
+  await page.locator("#state", { hasText: /^healthy$/ }).waitFor();
 
-  const total = page.locator("#tiles .card", { hasText: "Reads a second" });
-  await total.getByText("0 in all", { exact: true }).waitFor();
+  const total = page.locator("#tiles .card", { hasText: "Reads in all" });
+  await total.getByText(/^0/).waitFor();
   await cache.mget(Array.from({ length: 250 }, (_, index) => `product:${100 + index}`));
-  await total.getByText("250 in all", { exact: true }).waitFor();
+  await total.getByText(/^250/).waitFor();
   assert.ok((await page.locator("#reads-plot polygon").count()) > 0);
   assert.match(await page.locator("#caches").innerText(), /product\s+shop/);
 

@@ -8,8 +8,8 @@
  * @property {number} keys
  * @property {number} bytes
  * @property {number} announced
+ * @property {number} spot_checks
  * @property {string | null} scanned_at
- * @property {string | null} error
  */
 
 /**
@@ -22,6 +22,7 @@
  * @property {number} pins
  * @property {string | null} next_cutover
  * @property {Filter | null} filter
+ * @property {string | null} load_error
  */
 
 /**
@@ -42,7 +43,6 @@
  * @property {string | null} leader
  * @property {number | null} lag_seconds
  * @property {boolean} behind
- * @property {string | null} error
  */
 
 /**
@@ -50,17 +50,17 @@
  * @property {string} node
  * @property {string} version
  * @property {string} now
- * @property {boolean} attached
  * @property {number} nodes
  * @property {number} uptime_seconds
  * @property {number} connections
  * @property {number} memory_used
  * @property {number} memory_limit
- * @property {number} pending_invalidations
  * @property {CacheStatus[]} caches
  * @property {OriginStatus[]} origins
  * @property {Following[]} following
+ * @property {string[]} troubles
  * @property {Record<string, string[]>} hot_keys
+ * @property {Record<string, number[]>} hot_key_shares
  */
 
 /** @typedef {(report: Report) => number} Counter */
@@ -68,18 +68,21 @@
 /** @typedef {Node | string} Content */
 
 const WINDOW_SECONDS = 120;
-const SPARED = ["local", "shared", "merged", "stale", "key_rule", "filter"];
-const SOURCES = [...SPARED, "origin", "throttled", "failed"];
+const MAX_TOKEN_BYTES = 16384;
+const FROM_CACHE = ["local", "shared", "merged", "stale"];
+const TURNED_AWAY = ["key_rule", "filter"];
+const FAILED = ["throttled", "failed"];
+const SOURCES = [...FROM_CACHE, ...TURNED_AWAY, "origin", ...FAILED];
 
 /** @type {Series[]} */
 const READS = [
-  { label: "local tier", colour: "#3b82c4", count: reads(["local"]) },
-  { label: "shared tier", colour: "#7fc0e6", count: reads(["shared"]) },
-  { label: "merged", colour: "#9b87d3", count: reads(["merged"]) },
-  { label: "key rule or filter", colour: "#4fae8b", count: reads(["key_rule", "filter"]) },
+  { label: "memory", colour: "#3b82c4", count: reads(["local"]) },
+  { label: "Redis", colour: "#7fc0e6", count: reads(["shared"]) },
+  { label: "another read's load", colour: "#9b87d3", count: reads(["merged"]) },
+  { label: "turned away", colour: "#4fae8b", count: reads(TURNED_AWAY) },
   { label: "stale", colour: "#9aa5b1", count: reads(["stale"]) },
-  { label: "origin", colour: "#e8a23a", count: reads(["origin"]) },
-  { label: "throttled or failed", colour: "#d6534d", count: reads(["throttled", "failed"]) },
+  { label: "database", colour: "#e8a23a", count: reads(["origin"]) },
+  { label: "failed", colour: "#d6534d", count: reads(FAILED) },
 ];
 
 /** @type {Series[]} */
@@ -89,8 +92,12 @@ const LOADS = [
   { label: "failures", colour: "#d6534d", count: (r) => sum(r.origins.map((o) => o.failures)) },
 ];
 
-/** @type {Report[]} */
+/** @type {{ at: number, report: Report }[]} Every recent answer, from whichever node. */
+let answers = [];
+/** @type {Report[]} Those of the node that is shown. */
 let reports = [];
+/** @type {number | undefined} */
+let lastContact;
 let timer = 0;
 
 /** @param {number[]} numbers */
@@ -116,17 +123,18 @@ function reads(sources, name) {
 }
 
 /**
- * How fast a counter rose on the way to one report.
+ * How fast a counter rose on the way to one report, or NaN if there is none before it.
  * @param {Counter} count
  */
 function rate(count, index = reports.length - 1) {
   const [before, after] = [reports[index - 1], reports[index]];
-  if (!before || !after) return 0;
+  if (!before || !after) return NaN;
   return (count(after) - count(before)) / (after.uptime_seconds - before.uptime_seconds);
 }
 
 /** @param {number} number */
 function short(number) {
+  if (Number.isNaN(number)) return "–";
   return number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 }
 
@@ -145,17 +153,32 @@ function span(seconds) {
 }
 
 /**
- * @param {Report} report
- * @param {string} [name]
+ * Rounded down, so that 100% means all.
+ * @param {number} share From 0 to 1.
  */
-function sparedShare(report, name) {
-  const total = reads(SOURCES, name)(report);
-  return total ? `${Math.floor((1000 * reads(SPARED, name)(report)) / total) / 10}%` : "–";
+function percent(share) {
+  return `${Math.floor(1000 * share) / 10}%`;
 }
 
 /** @param {string} id */
 function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/**
+ * Replaces what an element holds, unless that would end a selection that has been or is being made.
+ * @param {string} id
+ * @param {Content[]} children
+ */
+function fill(id, ...children) {
+  const [element, selection] = [byId(id), getSelection()];
+  const fresh = /** @type {HTMLElement} */ (element.cloneNode());
+  fresh.append(...children);
+  const differs = !fresh.isEqualNode(element);
+  const isSelected = selection?.type === "Range" && selection.containsNode(element, true);
+  const isHeld = differs && (isSelected || element.matches(":active"));
+  element.classList.toggle("held", isHeld && isSelected);
+  if (differs && !isHeld) element.replaceChildren(...Array.from(fresh.childNodes));
 }
 
 /**
@@ -231,7 +254,7 @@ function plot(id, series, style, now) {
     item.style.setProperty("--colour", colour);
     legend.append(item);
   });
-  byId(id).replaceChildren(picture, legend);
+  fill(id, picture, legend);
 }
 
 /**
@@ -241,8 +264,15 @@ function plot(id, series, style, now) {
  */
 function table(id, headings, rows) {
   const head = html("tr", ...headings.map((heading) => html("th", heading)));
-  const body = rows.map((row) => html("tr", ...row.map((cell) => html("td", cell))));
-  byId(id).replaceChildren(html("thead", head), html("tbody", ...body));
+  /** @type {(content: Content, column: number) => HTMLElement} */
+  const cell = (content, column) => {
+    const element = html(content === "–" ? "td.empty" : "td", content);
+    // A narrow screen shows each row as a card, with the headings inside.
+    element.dataset.heading = headings[column];
+    return element;
+  };
+  const body = rows.map((row) => html("tr", ...row.map(cell)));
+  fill(id, html("thead", head), html("tbody", ...body));
 }
 
 /**
@@ -252,14 +282,13 @@ function table(id, headings, rows) {
  */
 function filterHealth(filter, now) {
   if (!filter) return "–";
-  const state = filter.active ? html("span.good", "active") : html("span.bad", "off");
+  const state = filter.active ? html("span.good", "on") : html("span.bad", "off");
   const facts = [`${short(filter.keys)} keys in ${size(filter.bytes)}`];
-  if (filter.announced) facts.push(`${short(filter.announced)} announced`);
+  if (filter.announced) facts.push(`${short(filter.announced)} added since the scan`);
   if (filter.scanned_at) {
     facts.push(`scanned ${span((now - Date.parse(filter.scanned_at)) / 1000)} ago`);
   }
-  const error = filter.error ? [html("small.bad", filter.error)] : [];
-  return html("div", `${filter.kind}, `, state, html("small", facts.join(", ")), ...error);
+  return html("div", `${filter.kind}, `, state, html("small", facts.join(", ")));
 }
 
 /**
@@ -268,10 +297,20 @@ function filterHealth(filter, now) {
  */
 function followingHealth(following) {
   if (!following) return "–";
-  const { behind, error, lag_seconds: lag, leader } = following;
-  if (behind) return html("div", html("span.bad", "behind"), html("small.bad", error ?? ""));
-  const facts = html("small", `heartbeat ${span(lag ?? 0)} ago from ${leader}`);
-  return html("div", html("span.good", "followed"), facts);
+  const { behind, lag_seconds: lag, leader } = following;
+  if (behind) return html("span.bad", "behind");
+  const facts = html("small", `as of ${span(lag ?? 0)} ago, by ${leader}`);
+  return html("div", html("span.good", "up to date"), facts);
+}
+
+/**
+ * @param {OriginStatus} origin
+ * @param {CacheStatus[]} caches
+ */
+function originHealth(origin, caches) {
+  if (origin.breaker_open) return html("span.bad", "loads paused");
+  const hasFailed = caches.some((cache) => cache.origin === origin.name && cache.load_error);
+  return hasFailed ? html("span.bad", "recent failures") : html("span.good", "healthy");
 }
 
 /**
@@ -287,49 +326,60 @@ function countdown(instant, now) {
 
 /** @param {Report} report */
 function showTiles(report) {
-  const pending = report.pending_invalidations;
+  const total = reads(SOURCES)(report);
+  /** @type {(label: string, sources: string[]) => [string, string, string]} */
+  const part = (label, sources) => {
+    const count = reads(sources)(report);
+    return [label, short(count), total ? `${percent(count / total)} of reads` : "no reads yet"];
+  };
   /** @type {[string, string, string][]} */
   const tiles = [
-    ["Reads a second", short(rate(reads(SOURCES))), `${short(reads(SOURCES)(report))} in all`],
-    ["Spared the origin", sparedShare(report), "of all reads"],
-    ["Origin calls a second", short(rate(calls)), `${short(calls(report))} in all`],
-    ["Local tier", size(report.memory_used), `of ${size(report.memory_limit)}`],
-    ["Nodes", `${report.nodes}`, pending ? `${pending} invalidations to retry` : "in the fleet"],
-    ["Connections", short(report.connections), "to this node"],
+    ["Reads in all", short(total), `${short(rate(reads(SOURCES)))} a second now`],
+    part("From memory or Redis", FROM_CACHE),
+    part("From the database", ["origin"]),
+    part("Turned away", TURNED_AWAY),
+    part("Failed", FAILED),
+    ["Memory", size(report.memory_used), `of ${size(report.memory_limit)}`],
   ];
   const cards = tiles.map(([label, value, note]) =>
     html("div.card", html("dt", label), html("dd", value, html("small", note))),
   );
-  byId("tiles").replaceChildren(...cards);
+  fill("tiles", ...cards);
+
+  const checks = sum(report.caches.map((cache) => cache.filter?.spot_checks ?? 0));
+  const note =
+    `Spot checks: ${short(checks)}. A filter turns away keys that have no row, but lets about five a ` +
+    "second through to the database, in case it hides a row that was added behind its back.";
+  fill("spot-checks", ...(checks ? [note] : []));
 }
 
 /** @param {Report} report */
 function showHotKeys(report) {
-  const lists = Object.entries(report.hot_keys).flatMap(([name, keys]) => [
-    html("dt", name),
-    html("dd", ...(keys.length ? keys.map((key) => html("code", key)) : ["–"])),
-  ]);
-  if (!lists.length) lists.push(html("dt", "Hot keys need the admin permission."));
-  byId("hot-keys").replaceChildren(...lists);
+  const lists = Object.entries(report.hot_keys).flatMap(([name, keys]) => {
+    const shares = report.hot_key_shares[name] ?? [];
+    const items = keys.map((key, place) =>
+      html("li", html("code", key || name), html("span.quiet", percent(shares[place] ?? 0))),
+    );
+    return keys.length ? [html("div", html("h3", name), html("ol", ...items))] : [];
+  });
+  const maySee = Object.keys(report.hot_keys).length > 0;
+  const none = maySee ? "Nothing has been read." : "Hot keys need the admin permission.";
+  fill("hot-keys", ...(lists.length ? lists : [html("p.quiet", none)]));
 }
 
 /** @param {Report} report */
-function show(report) {
+function showTables(report) {
   const now = Date.parse(report.now);
-  const uptime = span(report.uptime_seconds);
-  byId("about").textContent = `version ${report.version} · node ${report.node} · up ${uptime}`;
-  showState(report.attached ? "attached" : "detached");
-  showTiles(report);
-  plot("reads-plot", READS, "stacked", report.uptime_seconds);
-  plot("origin-plot", LOADS, "lines", report.uptime_seconds);
+  const totals = [FROM_CACHE, ["origin"], TURNED_AWAY, FAILED];
+  const headings = ["From memory or Redis", "From the database", "Turned away", "Failed"];
   table(
     "caches",
-    ["Cache", "Origin", "Reads/s", "Spared", "Entries", "Pins", "Filter", "Next cutover"],
+    ["Cache", "Origin", "Reads a second", ...headings, "Entries", "Pinned", "Filter", "Next cutover"],
     report.caches.map((cache) => [
       cache.name,
       cache.origin,
       short(rate(reads(SOURCES, cache.name))),
-      sparedShare(report, cache.name),
+      ...totals.map((sources) => short(reads(sources, cache.name)(report))),
       short(cache.entries),
       short(cache.pins),
       filterHealth(cache.filter, now),
@@ -338,39 +388,89 @@ function show(report) {
   );
   table(
     "origins",
-    ["Origin", "Running", "Queued", "Mean call", "Failures", "Breaker", "Log"],
+    ["Origin", "State", "Running", "Waiting", "Calls", "Failed", "Mean time", "Following"],
     report.origins.map((origin) => [
       origin.name,
+      originHealth(origin, report.caches),
       `${origin.running} of ${origin.max_concurrency}`,
       short(origin.queued),
-      origin.calls ? `${((1000 * origin.seconds) / origin.calls).toFixed(1)} ms` : "–",
+      short(origin.calls),
       short(origin.failures),
-      origin.breaker_open ? html("span.bad", "open") : html("span.good", "shut"),
+      origin.calls ? `${((1000 * origin.seconds) / origin.calls).toFixed(1)} ms` : "–",
       followingHealth(report.following.find((following) => following.origin === origin.name)),
     ]),
   );
-  showHotKeys(report);
-}
-
-/** @param {string} state */
-function showState(state) {
-  byId("state").textContent = state;
-  byId("state").className = `badge ${state === "attached" ? "good" : "bad"}`;
 }
 
 /** @param {Report} report */
+function show(report) {
+  const about = [
+    `node ${report.node}`,
+    `version ${report.version}`,
+    `up ${span(report.uptime_seconds)}`,
+    `nodes in the fleet: ${report.nodes}`,
+    `connections: ${short(report.connections)}`,
+  ];
+  fill("about", about.join(" · "));
+  showState(report.troubles.length ? "trouble" : "healthy", report.troubles);
+  const nodes = answeringNodes().length;
+  const notice =
+    `${nodes} nodes have answered at this address, and each counts only its own reads. These ` +
+    `figures are those of node ${report.node}. Open a node's own address to choose one.`;
+  fill("notice", ...(nodes > 1 ? [notice] : []));
+  showTiles(report);
+  plot("reads-plot", READS, "stacked", report.uptime_seconds);
+  plot("origin-plot", LOADS, "lines", report.uptime_seconds);
+  showHotKeys(report);
+  showTables(report);
+}
+
+/**
+ * @param {"healthy" | "trouble" | "unreachable" | "locked"} state
+ * @param {string[]} troubles
+ */
+function showState(state, troubles) {
+  byId("state").textContent = state;
+  byId("state").className = `badge ${state === "healthy" ? "good" : "bad"}`;
+  byId("status").classList.toggle("dimmed", state === "unreachable");
+  fill("troubles", ...troubles.map((trouble) => html("li", trouble)));
+}
+
+/** @param {string} cause */
+function showLostContact(cause) {
+  // Whatever answers next may be another process.
+  answers = [];
+  const time = new Date(lastContact ?? 0).toLocaleTimeString();
+  const since = lastContact ? ` The figures below are from the last contact, at ${time}.` : "";
+  showState("unreachable", [`${cause}${since}`]);
+}
+
+function answeringNodes() {
+  return [...new Set(answers.map(({ report }) => report.node))];
+}
+
+/**
+ * Behind a balancer the answers come from several nodes, whose counters can't be compared. So the page
+ * stays with one for as long as that answers in its turn.
+ * @param {Report} report
+ * @returns {Report} The report to show.
+ */
 function remember(report) {
-  // Another node's counters, or a restarted one's, can't be compared with these.
-  const start = report.uptime_seconds - WINDOW_SECONDS - 1;
-  reports = reports.filter((old) => old.node === report.node && old.uptime_seconds > start);
-  reports.push(report);
+  const at = (lastContact = Date.now());
+  answers = answers.filter((answer) => answer.at > at - 1000 * (WINDOW_SECONDS + 1));
+  answers.push({ at, report });
+  const latest = answers.slice(-2 * answeringNodes().length).map((answer) => answer.report.node);
+  const node = latest.find((node) => node === reports[0]?.node) ?? report.node;
+  reports = answers.map((answer) => answer.report).filter((old) => old.node === node);
+  return reports.at(-1) ?? report;
 }
 
 /** @param {string} reason Why the last token was refused, if there was one. */
 function askForToken(reason) {
+  clearTimeout(timer);
   sessionStorage.removeItem("token");
-  reports = [];
-  showState("locked");
+  [answers, lastContact] = [[], undefined];
+  showState("locked", []);
   byId("about").textContent = "";
   byId("denied").textContent = reason;
   byId("status").hidden = byId("forget").hidden = true;
@@ -389,16 +489,19 @@ async function poll() {
       askForToken(token ? `Refused: ${(await response.json()).detail}.` : "");
       return;
     }
-    if (!response.ok) throw new Error(response.statusText);
-    /** @type {Report} */
-    const report = await response.json();
-    byId("login").hidden = true;
-    byId("status").hidden = false;
-    byId("forget").hidden = !token;
-    remember(report);
-    show(report);
+    if (response.ok) {
+      /** @type {Report} */
+      const report = await response.json();
+      if (token !== sessionStorage.getItem("token")) return;
+      byId("login").hidden = true;
+      byId("status").hidden = false;
+      byId("forget").hidden = !token;
+      show(remember(report));
+    } else {
+      showLostContact(`The server answers with the error ${response.status}.`);
+    }
   } catch (error) {
-    showState("unreachable");
+    showLostContact("The server does not answer.");
     console.warn(error);
   }
   clearTimeout(timer);
@@ -408,10 +511,15 @@ async function poll() {
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   const input = /** @type {HTMLInputElement} */ (byId("token"));
-  // A header carries bytes, so the token goes as its UTF-8.
-  const bytes = new TextEncoder().encode(input.value.trim());
-  sessionStorage.setItem("token", String.fromCharCode(...bytes));
+  const token = input.value.trim();
   input.value = "";
+  // A header carries bytes, so the token goes as its UTF-8.
+  const bytes = new TextEncoder().encode(token);
+  if (/\p{Cc}/u.test(token) || bytes.length > MAX_TOKEN_BYTES) {
+    askForToken("That is not a token: it has a control character, or is too long. Copy it again.");
+    return;
+  }
+  sessionStorage.setItem("token", String.fromCharCode(...bytes));
   void poll();
 });
 byId("forget").addEventListener("click", () => askForToken(""));

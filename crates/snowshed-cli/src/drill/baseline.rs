@@ -19,7 +19,7 @@ pub const POLL: Duration = Duration::from_millis(20);
 /// The same as snowshed's default.
 const ABSENT_TTL: Duration = Duration::from_secs(30);
 /// The most keys in one query of the warm-up, as for snowshed.
-const BATCH: usize = 1000;
+pub const BATCH: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {

@@ -17,6 +17,8 @@ pub struct Answer {
     /// Both count from when the request was due.
     pub send_delay: Duration,
     pub latency: Duration,
+    /// If it is an old price, how long after the change its read began.
+    pub staleness: Duration,
     pub verdict: Verdict,
 }
 
@@ -62,6 +64,8 @@ pub struct Figures {
     pub queries_in_advance: u64,
     pub rows_in_advance: u64,
     pub wrong: u64,
+    /// The longest after a change of prices that a read got an old one.
+    pub stalest_ms: f64,
     pub errors: u64,
     pub first_error: Option<String>,
     pub p50_ms: f64,
@@ -106,6 +110,7 @@ impl Figures {
             queries_in_advance: in_advance().count() as u64,
             rows_in_advance: in_advance().map(|query| query.rows).sum(),
             wrong: answers.iter().filter(|answer| answer.verdict == Verdict::Wrong).count() as u64,
+            stalest_ms: percentile(100, |answer| answer.staleness),
             errors: errors.clone().count() as u64,
             first_error: errors.next().cloned(),
             p50_ms: percentile(50, |answer| answer.latency),
@@ -156,6 +161,7 @@ mod tests {
         let answer = |millis| Answer {
             send_delay: Duration::ZERO,
             latency: Duration::from_millis(millis),
+            staleness: Duration::ZERO,
             verdict: Verdict::Right,
         };
         let figures = Figures::new(&queries, &(1..=200).map(answer).collect::<Vec<_>>(), &timeline);

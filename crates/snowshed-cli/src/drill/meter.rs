@@ -11,7 +11,7 @@ use snowshed_origins::{KeyRule, KeySettings, KeyType, Origin, Source, SourceSett
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::sandbox::{PRODUCTS, Row};
+use super::sandbox::{CACHE, PRODUCTS, Row};
 
 /// The connections of one contender, over all its nodes: snowshed's default `max_concurrency`.
 pub const POOL: usize = 16;
@@ -32,6 +32,11 @@ impl Cost {
     pub fn new(query: Duration) -> Self {
         let query_ms = query.as_millis() as f64;
         Self { query_ms, row_ms: query_ms / 40.0, scanned_row_ms: query_ms / 400.0 }
+    }
+
+    /// The time of one query for this many keys.
+    pub fn of_batch(&self, keys: u64) -> Duration {
+        Duration::from_secs_f64((self.query_ms + keys as f64 * self.row_ms) / 1e3)
     }
 }
 
@@ -69,12 +74,16 @@ impl Drop for RunningQuery<'_> {
     }
 }
 
+/// A query by integer keys.
+pub fn source(database: &Origin, query: String) -> Result<Source, BoxError> {
+    let key = KeyRule::new(&KeySettings { kind: Some(KeyType::Int), ..KeySettings::default() })?;
+    let (query, followed_as) = (Some(query), Some(CACHE.into()));
+    Ok(database.source(&SourceSettings { query, key, followed_as, ..SourceSettings::default() })?)
+}
+
 impl Meter {
     pub fn new(database: &Origin, query: String, cost: Cost) -> Result<Self, BoxError> {
-        let key =
-            KeyRule::new(&KeySettings { kind: Some(KeyType::Int), ..KeySettings::default() })?;
-        let settings = SourceSettings { query: Some(query), key, ..SourceSettings::default() };
-        let (source, pool) = (database.source(&settings)?, Semaphore::new(POOL));
+        let (source, pool) = (source(database, query)?, Semaphore::new(POOL));
         Ok(Self(Arc::new(MeterState { source, cost, pool, queries: Mutex::default() })))
     }
 

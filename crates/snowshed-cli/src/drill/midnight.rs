@@ -1,5 +1,7 @@
 //! Which rate is right, around the instant at which it changes.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::sandbox::{NEW_RATE, OLD_RATE};
@@ -15,6 +17,11 @@ pub struct Midnight {
 impl Midnight {
     pub fn earliest_now(&self) -> Timestamp {
         Timestamp::now() + self.lead[0]
+    }
+
+    /// Zero once it has passed.
+    pub fn time_left(&self) -> Duration {
+        self.earliest_now().duration_until(self.instant).try_into().unwrap_or_default()
     }
 
     /// A read that spans the instant may give either rate.

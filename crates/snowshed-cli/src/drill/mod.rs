@@ -14,6 +14,7 @@ mod play;
 mod plot;
 mod redis;
 mod report;
+mod repricing;
 mod sandbox;
 mod scene;
 mod table;
@@ -43,7 +44,8 @@ const INTERRUPTIONS: &[SignalKind] =
 /// Runs the disasters against a real database, undefended and defended
 #[derive(clap::Args)]
 pub struct DrillArgs {
-    /// breakdown (hot-key, front-page), penetration or avalanche (mass-expiry, midnight); all if left out
+    /// breakdown (hot-key, front-page), penetration, avalanche (mass-expiry, midnight) or staleness
+    /// (outside-write); all if left out
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Where to write the HTML report
@@ -74,7 +76,7 @@ pub fn run(args: DrillArgs) -> Result<(), BoxError> {
     if let Some(folder) = &args.plots {
         std::fs::create_dir_all(folder).map_err(cannot_write(folder))?;
     }
-    let outcome = run_and_clean_up(&args, &scenes)?;
+    let outcome = run_and_clean_up(&args, scenes)?;
 
     let text = match args.json {
         true => serde_json::to_string(&outcome)? + "\n",
@@ -86,7 +88,8 @@ pub fn run(args: DrillArgs) -> Result<(), BoxError> {
     if let Some(folder) = &args.plots {
         for scene in &outcome.scenes {
             let file = folder.join(scene.name).with_extension("svg");
-            std::fs::write(&file, plot::render(scene).0 + "\n").map_err(cannot_write(&file))?;
+            std::fs::write(&file, plot::render(scene, &plot::WIDE).0 + "\n")
+                .map_err(cannot_write(&file))?;
         }
     }
     eprintln!("The report is in {}", args.report.display());
@@ -96,7 +99,7 @@ pub fn run(args: DrillArgs) -> Result<(), BoxError> {
     }
 }
 
-fn run_and_clean_up(args: &DrillArgs, scenes: &[Scene]) -> Result<Outcome, BoxError> {
+fn run_and_clean_up(args: &DrillArgs, mut scenes: Vec<Scene>) -> Result<Outcome, BoxError> {
     let outer_runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let mut signals = outer_runtime.block_on(async { Signals::listen(INTERRUPTIONS) })?;
     let mut sandbox = Sandbox::new(args.database.as_deref(), args.redis.as_deref())?;
@@ -107,11 +110,12 @@ fn run_and_clean_up(args: &DrillArgs, scenes: &[Scene]) -> Result<Outcome, BoxEr
         signals.or(sandbox.check()).await?;
         // Not interrupted: a `CREATE TABLE` still on its way could outlast the `DROP`.
         sandbox.create().await?;
+        let left_out = leave_out_following(args, &mut sandbox, &mut scenes).await?;
         let nodes = args.nodes.unwrap_or(if args.redis.is_some() { 3 } else { 1 });
         let mut player = Player::new(&sandbox, args.load, nodes as usize)?;
-        let outcome = signals.or(player.play_all(scenes, &progress(Some(0)))).await;
+        let outcome = signals.or(player.play_all(&scenes, &progress(Some(0)))).await;
         player.close().await;
-        outcome
+        outcome.map(|outcome| Outcome { left_out, ..outcome })
     });
     runtime.shutdown_timeout(Duration::from_secs(2));
 
@@ -120,6 +124,31 @@ fn run_and_clean_up(args: &DrillArgs, scenes: &[Scene]) -> Result<Outcome, BoxEr
     let Err(cause) = cleaned else { return outcome };
     let before = outcome.err().map(|error| format!("{error}; then ")).unwrap_or_default();
     Err(format!("{before}the clean-up failed ({cause}): remove {}", sandbox.leftovers()).into())
+}
+
+/// Takes out the scene that needs the database's log, if that can't be read and nobody asked for the scene.
+/// Returns a note that says so.
+async fn leave_out_following(
+    args: &DrillArgs,
+    sandbox: &mut Sandbox,
+    scenes: &mut Vec<Scene>,
+) -> Result<Option<String>, BoxError> {
+    if !scenes.contains(&Scene::OutsideWrite) {
+        return Ok(None);
+    }
+    let Err(error) = sandbox.prepare_to_follow().await else { return Ok(None) };
+    // The rest is SQL for tables that are about to be dropped.
+    let cause = error.to_string().split(". Run this").next().unwrap_or_default().to_owned();
+    let name = Scene::OutsideWrite.name();
+    if !args.names.is_empty() {
+        return Err(
+            format!("the scene {name} needs a database that can be followed: {cause}").into()
+        );
+    }
+    // The cause may name a user, so it stays out of the report.
+    eprintln!("The database can't be followed: {cause}");
+    scenes.retain(|scene| *scene != Scene::OutsideWrite);
+    Ok(Some(format!("The scene {name} was left out, since the database can't be followed.")))
 }
 
 /// Signals often come in twos, so only a clean-up that is slow can be cut short.

@@ -29,6 +29,8 @@ pub struct Outcome {
     #[serde(flatten)]
     pub load: Workload,
     pub scenes: Vec<SceneOutcome>,
+    /// Says so, if a scene could not be played.
+    pub left_out: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -62,6 +64,7 @@ impl Outcome {
             pool: POOL,
             load,
             scenes: Vec::new(),
+            left_out: None,
         }
     }
 
@@ -73,9 +76,10 @@ impl Outcome {
         let Self { database, store, nodes, pool, load, .. } = self;
         let (rate, seconds) = (count(load.rate.into()), load.seconds);
         let nodes = if *nodes == 1 { "one node".into() } else { format!("{nodes} nodes") };
+        let left_out = self.left_out.as_ref().map(|note| format!(" {note}")).unwrap_or_default();
         format!(
             "On {database} and {store}, with {nodes}. Each contender had {pool} connections and got \
-             the same {rate} requests a second, for {seconds} s a scene."
+             the same {rate} requests a second, for {seconds} s a scene.{left_out}"
         )
     }
 }
@@ -98,6 +102,7 @@ impl SceneOutcome {
             event: match plan.scene {
                 Scene::Penetration => "the flood starts",
                 Scene::Midnight => "midnight",
+                Scene::OutsideWrite => "prices change",
                 _ => "ttl ends",
             },
             event_second: timeline.event,
@@ -135,7 +140,15 @@ impl SceneOutcome {
                 count(delay)
             )
         });
-        std::iter::once(cost).chain(errors).chain(behind).collect()
+        let stalest = (self.name == Scene::OutsideWrite.name()).then(|| {
+            let [plain, textbook, snowshed] = self.figures().map(|it| count(it.stalest_ms));
+            format!(
+                "The last old price was served {plain} ms after the commit by plain cache-aside, \
+                 {textbook} ms by the textbook remedy and {snowshed} ms by snowshed. Reading the \
+                 database's log is not counted as load."
+            )
+        });
+        stalest.into_iter().chain([cost]).chain(errors).chain(behind).collect()
     }
 }
 

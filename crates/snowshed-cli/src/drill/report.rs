@@ -90,7 +90,8 @@ fn summary(outcome: &Outcome) -> Markup {
 fn section(scene: &SceneOutcome) -> Markup {
     html! {
         section id=(scene.name) {
-            (plot::render(scene))
+            div.wide { (plot::render(scene, &plot::WIDE)) }
+            div.narrow { (plot::render(scene, &plot::NARROW)) }
             div.panel { p { (scene.story) } table {
                 (head(html! { small { "Less is better; a clear winner is in bold" } }))
                 tbody {
@@ -134,8 +135,8 @@ fn method(outcome: &Outcome) -> Markup {
                     of the store, and loads one key for each request."
                 }
                 li {
-                    strong { "snowshed" } " has the same ttl, a filter in the penetration scene and a \
-                    scheduled cutover at midnight. Every other setting is the default."
+                    strong { "snowshed" } " has the same ttl, a filter in the penetration scene, a \
+                    scheduled cutover at midnight, and follows the database when another program writes. Every other setting is the default."
                 }
                 li {
                     strong { "The same conditions." } " The three ran side by side in one process, on the \

@@ -1,15 +1,17 @@
 //! Where the drill runs, and all that it makes there: two tables and the keys of one namespace, under
-//! a random name. Nothing else is read or written.
+//! a random name. Nothing else is read or written, except the publication that following needs on PostgreSQL.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use snowshed::BoxError;
-use snowshed_origins::{Kind, Origin, OriginSettings};
+use snowshed_origins::{DatabaseFollower, FollowedCache, Kind, Origin, OriginSettings};
 use tempfile::TempDir;
 
+use super::meter::source;
 use super::redis::{Redis, RedisUrl};
+use super::repricing::{PRICE_RISE, REPRICED_ONE_IN};
 
 pub const PRODUCTS: u64 = 10_000;
 /// Real ids are this far apart, so that no range check could tell them from missing ones.
@@ -17,6 +19,8 @@ pub const ID_STEP: u64 = 1000;
 /// In hundredths of a percent.
 pub const OLD_RATE: u64 = 200;
 pub const NEW_RATE: u64 = 300;
+/// The name of snowshed's cache in every scene.
+pub const CACHE: &str = "row";
 /// How long one step of the set-up or clean-up may take at the database.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -47,6 +51,8 @@ pub struct Sandbox {
     folder: Option<TempDir>,
     /// Whether anything has been made.
     used: bool,
+    /// Whether the database had no publication for snowshed, so that any is the drill's to drop.
+    owns_publication: bool,
 }
 
 impl Sandbox {
@@ -66,7 +72,15 @@ impl Sandbox {
         }
         settings.timezone = Some("UTC".into());
         let name = format!("snowshed_drill_{:016x}", fastrand::u64(..));
-        Ok(Self { name, redis, database: Origin::open(&settings)?, settings, folder, used: false })
+        Ok(Self {
+            name,
+            redis,
+            database: Origin::open(&settings)?,
+            settings,
+            folder,
+            used: false,
+            owns_publication: false,
+        })
     }
 
     /// The database, with connections of its own.
@@ -102,6 +116,42 @@ impl Sandbox {
         self.insert("products", rows).await
     }
 
+    /// Fails unless the table of products can be followed. It changes no setting and no right.
+    pub async fn prepare_to_follow(&mut self) -> Result<(), BoxError> {
+        let table = format!("{}_products", self.name);
+        if self.database.kind() == Kind::Postgres {
+            let ours = "SELECT puballtables::int FROM pg_publication WHERE pubname = 'snowshed'";
+            let publication = patiently(&self.database, self.database.rows(ours)).await?;
+            self.owns_publication = publication.is_empty();
+            self.execute(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL")).await?;
+            if self.owns_publication {
+                self.execute(&format!("CREATE PUBLICATION snowshed FOR TABLE {table}")).await?;
+            } else if publication[0][0].as_deref() == Some("0") {
+                self.execute(&format!("ALTER PUBLICATION snowshed ADD TABLE {table}")).await?;
+            }
+        }
+        patiently(&self.database, self.follower()?.check()).await.map(drop)
+    }
+
+    /// A follower of the products, with connections of its own.
+    pub fn follower(&self) -> Result<DatabaseFollower, BoxError> {
+        let database = self.open_database()?;
+        let source = source(&database, self.product_query())?;
+        let cache = FollowedCache { name: CACHE.into(), source, has_filter: false };
+        Ok(DatabaseFollower::new(&database)?.cache(cache))
+    }
+
+    /// Raises some prices among the first `count` products.
+    pub async fn raise_prices(&self, count: u64) -> Result<(), BoxError> {
+        let (step, last) = (REPRICED_ONE_IN * ID_STEP, count * ID_STEP);
+        let chosen = format!("id % {step} = 0 AND id <= {last}");
+        let name = &self.name;
+        self.execute(&format!(
+            "UPDATE {name}_products SET amount = amount + {PRICE_RISE} WHERE {chosen}"
+        ))
+        .await
+    }
+
     pub async fn change_rates_at(
         &self,
         midnight: Timestamp,
@@ -114,6 +164,7 @@ impl Sandbox {
                  ({id}, {NEW_RATE}, '{midnight}', '2999-01-01 00:00:00')"
             )
         });
+        self.execute(&format!("DELETE FROM {}_rates", self.name)).await?;
         self.insert("rates", rows).await
     }
 
@@ -161,7 +212,16 @@ impl Sandbox {
         if self.folder.is_some() {
             return Ok(());
         }
-        self.execute(&format!("DROP TABLE IF EXISTS {0}_products, {0}_rates", self.name)).await
+        self.execute(&format!("DROP TABLE IF EXISTS {0}_products, {0}_rates", self.name)).await?;
+        if !self.owns_publication {
+            return Ok(());
+        }
+        // Somebody may have begun to use it meanwhile.
+        self.execute(
+            "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_publication_tables WHERE pubname = 'snowshed') \
+             THEN DROP PUBLICATION IF EXISTS snowshed; END IF; END $$",
+        )
+        .await
     }
 
     async fn insert(
@@ -174,7 +234,14 @@ impl Sandbox {
     }
 
     async fn execute(&self, sql: &str) -> Result<(), BoxError> {
-        let done = tokio::time::timeout(PATIENCE, self.database.execute(sql)).await;
-        Ok(done.map_err(|_| format!("{} gave no answer in {PATIENCE:?}", self.database))??)
+        patiently(&self.database, self.database.execute(sql)).await
     }
+}
+
+async fn patiently<T>(
+    database: &Origin,
+    work: impl Future<Output = Result<T, snowshed_origins::Error>>,
+) -> Result<T, BoxError> {
+    let done = tokio::time::timeout(PATIENCE, work).await;
+    Ok(done.map_err(|_| format!("{database} gave no answer in {PATIENCE:?}"))??)
 }

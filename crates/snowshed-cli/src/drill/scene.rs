@@ -8,6 +8,7 @@ use snowshed::BoxError;
 
 use super::measure::count;
 use super::meter::Cost;
+use super::repricing::REPRICED_ONE_IN;
 use super::sandbox::{ID_STEP, PRODUCTS, ids};
 use super::workload::Workload;
 
@@ -22,6 +23,7 @@ pub enum Scene {
     Penetration,
     MassExpiry,
     Midnight,
+    OutsideWrite,
 }
 
 pub struct Request {
@@ -43,8 +45,14 @@ pub struct Plan {
 }
 
 impl Scene {
-    const ALL: [Self; 5] =
-        [Self::HotKey, Self::FrontPage, Self::Penetration, Self::MassExpiry, Self::Midnight];
+    const ALL: [Self; 6] = [
+        Self::HotKey,
+        Self::FrontPage,
+        Self::Penetration,
+        Self::MassExpiry,
+        Self::Midnight,
+        Self::OutsideWrite,
+    ];
 
     /// A name that is refused is not repeated, since it may be a URL with a password.
     pub fn named(names: &[String]) -> Result<Vec<Self>, BoxError> {
@@ -54,9 +62,10 @@ impl Scene {
         if !names.iter().all(|name| Self::ALL.iter().any(|scene| is(scene, name))) {
             let scenes = Self::ALL.map(Self::name).join(", ");
             let hint = "a URL goes after --redis or --database";
-            return Err(
-                format!("NAME must be one of breakdown, avalanche, {scenes}; {hint}").into()
-            );
+            return Err(format!(
+                "NAME must be one of breakdown, avalanche, staleness, {scenes}; {hint}"
+            )
+            .into());
         }
         let wanted = |scene: &Self| names.is_empty() || names.iter().any(|name| is(scene, name));
         Ok(Self::ALL.into_iter().filter(wanted).collect())
@@ -69,6 +78,7 @@ impl Scene {
             Self::Penetration => "penetration",
             Self::MassExpiry => "mass-expiry",
             Self::Midnight => "midnight",
+            Self::OutsideWrite => "outside-write",
         }
     }
 
@@ -77,6 +87,7 @@ impl Scene {
             Self::HotKey | Self::FrontPage => "breakdown",
             Self::Penetration => "penetration",
             Self::MassExpiry | Self::Midnight => "avalanche",
+            Self::OutsideWrite => "staleness",
         }
     }
 
@@ -87,6 +98,7 @@ impl Scene {
             Self::Penetration => "Penetration: ids that don't exist",
             Self::MassExpiry => "Avalanche: everything expires at once",
             Self::Midnight => "Avalanche: the rate changes at midnight",
+            Self::OutsideWrite => "Staleness: another program writes",
         }
     }
 
@@ -100,6 +112,7 @@ impl Scene {
             Self::Penetration => (many / 2, LONG_TTL, usual),
             Self::MassExpiry => (many, length * 3 / 5, usual),
             Self::Midnight => (many, length * 2, usual),
+            Self::OutsideWrite => (many / 2, LONG_TTL, usual),
         };
         Plan { scene: self, load, length, warm, ttl, cost: Cost::new(cost) }
     }
@@ -108,6 +121,16 @@ impl Scene {
 impl Plan {
     pub fn flood(&self) -> Range<Duration> {
         self.length / 3..self.length * 2 / 3
+    }
+
+    /// When the prices change.
+    pub fn write_due(&self) -> Duration {
+        self.length / 3
+    }
+
+    /// How long an old price may be served after that: snowshed's `max_lag`, compressed like the rest.
+    pub fn max_lag(&self) -> Duration {
+        self.length / 6
     }
 
     /// Exactly `rate` times `seconds` requests, at random times. The seed decides them all.
@@ -164,6 +187,14 @@ impl Plan {
                 "The rate of {keys} accounts goes from 2% to 3% at one instant. Plain cache-aside has \
                  the day in its keys, so it is never stale but misses everything at once. The \
                  textbook spreads the expiry after midnight, and serves the old rate meanwhile."
+            ),
+            Scene::OutsideWrite => format!(
+                "{keys} products are cached for {ttl} s. Another program raises one price in \
+                 {REPRICED_ONE_IN} with a plain UPDATE, and tells no cache. The baselines can't know, so \
+                 they spare the database and serve the old prices. snowshed follows the database, and \
+                 loads again what has changed; on SQLite, which doesn't say what that is, every key. An \
+                 old price counts as stale from {:.2} s after the commit.",
+                self.max_lag().as_secs_f64()
             ),
         }
     }

@@ -11,7 +11,7 @@ const FOREIGN_KEY: &str = "snowshed_drill:mine";
 const POSTGRES_TABLES: &str = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'";
 const CAREFUL_USER: &str = "~snowshed_drill_* &* +@all -keys -flushall -flushdb -config";
 
-/// A drill at 100 requests a second, in a folder that is also its temporary one.
+/// A drill at 100 requests a second by default, in a folder that is also its temporary one.
 struct Drill {
     process: Process,
     folder: Folder,
@@ -21,7 +21,10 @@ impl Drill {
     fn start(args: &[&str]) -> Self {
         let folder = Folder::new();
         let mut command = Command::new(env!("CARGO_BIN_EXE_snowshed"));
-        command.args(["drill", "--rate", "100"]).args(args);
+        command.arg("drill").args(args);
+        if !args.contains(&"--rate") {
+            command.args(["--rate", "100"]);
+        }
         command.current_dir(folder.path()).env("TMPDIR", folder.path());
         Self { process: Process::spawn(&mut command), folder }
     }
@@ -53,11 +56,11 @@ impl Drill {
 /// Plays every scene for a second, and checks what must hold however slowly it ran.
 fn play_all(args: &[&str], nodes: u64) {
     let drill = Drill::start(&[&["--seconds", "1", "--json"], args].concat());
-    assert_eq!(drill.report().matches("<svg").count(), 5);
+    assert_eq!(drill.report().matches("<section id=").count(), 6);
     let outcome: Value = serde_json::from_str(&drill.process.stdout()).unwrap();
     assert_eq!(outcome["nodes"], nodes);
     let scenes = outcome["scenes"].as_array().unwrap();
-    assert_eq!(scenes.len(), 5);
+    assert_eq!(scenes.len(), 6);
     for contender in ["plain", "textbook", "snowshed"] {
         let mut answered = 0;
         for scene in scenes {
@@ -67,7 +70,12 @@ fn play_all(args: &[&str], nodes: u64) {
             answered += 100 - figure("errors");
             assert!((1..=16).contains(&figure("peak_concurrency")), "{at}");
             assert!(figure("rows_in_advance") > 0, "{at}");
-            if contender != "textbook" || scene["name"] != "midnight" {
+            let may_be_stale = match contender {
+                "plain" => scene["name"] == "outside-write",
+                "textbook" => scene["name"] == "outside-write" || scene["name"] == "midnight",
+                _ => false,
+            };
+            if !may_be_stale {
                 assert_eq!(figure("wrong"), 0, "{at}");
             }
         }
@@ -96,6 +104,43 @@ fn a_name_picks_its_scenes_and_the_table_concedes_ties() {
     assert!(!drill.process.stderr().contains('\x1b'), "progress is for terminals");
 }
 
+fn only_scene(args: &[&str]) -> Value {
+    let drill = Drill::start(&[&["--json"], args].concat());
+    drill.report();
+    serde_json::from_str::<Value>(&drill.process.stdout()).unwrap()["scenes"][0].take()
+}
+
+#[test]
+fn only_snowshed_sees_an_outside_write_and_a_publication_in_use_stays() {
+    let database = Postgres::shared().database();
+    database.execute("CREATE PUBLICATION snowshed");
+    let scene = only_scene(&["staleness", "--seconds", "3", "--database", &database.url()]);
+    let wrong =
+        ["plain", "textbook", "snowshed"].map(|name| scene[name]["wrong"].as_u64().unwrap());
+    assert!(wrong[0] > 0 && wrong[1] > 0 && wrong[2] == 0, "{wrong:?}");
+    assert_eq!(database.value("SELECT count(*) FROM pg_publication"), "1");
+}
+
+#[test]
+fn a_database_that_cannot_be_followed_loses_only_that_scene() {
+    let database = Postgres::shared().database();
+    database.execute("CREATE PUBLICATION snowshed WITH (publish = 'insert')");
+    Drill::start(&["staleness", "--database", &database.url()]).fails_with("no publication");
+    let drill = Drill::start(&["--seconds", "1", "--database", &database.url()]);
+    let report = drill.report();
+    assert!(report.contains("outside-write was left out"));
+    assert_eq!(report.matches("<section id=").count(), 5);
+}
+
+#[test]
+fn midnight_falls_within_the_load_however_long_the_set_up_takes() {
+    let scene =
+        only_scene(&["midnight", "--seconds", "1", "--query-cost", "100", "--rate", "1000"]);
+    let second = |name: &str| scene[name].as_f64().unwrap();
+    assert!(second("first_second") < -1.0, "the set-up is longer than the load");
+    assert!((0.2..=0.5).contains(&second("event_second")), "{}", second("event_second"));
+}
+
 #[test]
 fn on_redis_and_postgres_it_leaves_everything_as_it_was() {
     let (redis, database) = (Redis::with_acl(CAREFUL_USER), Postgres::shared().database());
@@ -106,6 +151,7 @@ fn on_redis_and_postgres_it_leaves_everything_as_it_was() {
 
     assert_eq!(keys(&redis), [FOREIGN_KEY]);
     assert_eq!(database.query(POSTGRES_TABLES), [["snowshed_drill_products"]]);
+    assert_eq!(database.value("SELECT count(*) FROM pg_publication"), "0");
     assert_eq!(database.value("SELECT id FROM snowshed_drill_products"), "7");
 }
 

@@ -60,6 +60,7 @@ async fn a_load_under_way_and_its_error_show_on_other_nodes() {
     assert!(inspect(&other, "7").await.last_error.unwrap().contains("the origin is down"));
     fleet.origin.set_failing(false);
     read(&one, "7").await;
+    sleep(millis(1)).await;
     assert_eq!(inspect(&other, "7").await.last_error, None);
 }
 
