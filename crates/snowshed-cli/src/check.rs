@@ -18,7 +18,7 @@ const CUTOVERS_SHOWN: usize = 3;
 /// It exits with 0 or 1. It writes nothing and joins no fleet, so it is safe beside running nodes.
 #[derive(clap::Args)]
 #[command(after_help = "Example:
-  snowshed check --config snowshed.toml && systemctl restart snowshed")]
+  snowshed check --config snowshed.toml && systemctl reload snowshed")]
 pub struct CheckArgs {
     /// The config file
     #[arg(long, short, value_name = "FILE")]
@@ -70,6 +70,7 @@ pub async fn run(args: CheckArgs) -> Result<(), BoxError> {
                 tokio::join!(store(&config.store), origins(&config, args.deadline));
             checks.push(store);
             checks.extend(origins);
+            checks.extend(config.fetch_keys().await.into_iter().map(issuer));
         }
         Err(error) => checks[0].detail = error.to_string(),
     }
@@ -80,6 +81,15 @@ pub async fn run(args: CheckArgs) -> Result<(), BoxError> {
     });
     args.output.print(&CheckReport { ok: verdict.is_none(), checks })?;
     verdict.map_or(Ok(()), |verdict| Err(one_line(&verdict).into()))
+}
+
+fn issuer((host, keys): (String, Result<usize, BoxError>)) -> Check {
+    let (ok, detail) = match keys {
+        Ok(0) => (false, format!("{host} publishes no key that signs tokens")),
+        Ok(count) => (true, format!("{host} publishes {}", counted(count, "key"))),
+        Err(error) => (false, format!("the keys of {host} can't be fetched: {error}")),
+    };
+    Check { subject: "jwks_url".into(), ok, detail, ..Check::default() }
 }
 
 async fn store(store: &StoreConfig) -> Check {

@@ -6,11 +6,9 @@ use std::path::PathBuf;
 use snowshed::BoxError;
 use snowshed_server::{Config, Demo, Server};
 use tokio::runtime::Builder;
-use tokio::signal::unix::SignalKind;
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::signals::Signals;
-
-/// Serve RESP and HTTP until SIGTERM or SIGINT, then drain and leave the fleet
+/// Serve RESP and HTTP until SIGTERM or SIGINT, then drain and leave the fleet. SIGHUP reloads the config
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
 pub struct ServeArgs {
@@ -43,7 +41,9 @@ pub fn run(args: ServeArgs) -> Result<(), BoxError> {
 }
 
 async fn serve(args: &ServeArgs, config: Option<Config>) -> Result<(), BoxError> {
-    let mut signals = Signals::listen(&[SignalKind::terminate(), SignalKind::interrupt()])?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     let (mut config, demo) = match config {
         Some(config) => (config, None),
         None => {
@@ -61,11 +61,30 @@ async fn serve(args: &ServeArgs, config: Option<Config>) -> Result<(), BoxError>
         // A closed pipe is no reason to stop serving.
         let _ = std::io::stdout().write_all(tour(&server, demo).as_bytes());
     }
-    signals.next().await;
+    let reloads = async {
+        while hangup.recv().await.is_some() {
+            // The server logs how it ended.
+            let _ = server.reload().await;
+        }
+    };
+    // Ctrl-C comes from a person, who has no load balancer to wait for.
+    let is_from_a_person = tokio::select! {
+        _ = terminate.recv() => false,
+        _ = interrupt.recv() => true,
+        () = reloads => false,
+    };
+    let stop = async {
+        if !is_from_a_person {
+            server.withdraw().await;
+        }
+        server.shutdown().await;
+    };
     tokio::select! {
-        () = server.shutdown() => Ok(()),
-        () = signals.next() => Err("stopped by a second signal, before draining had ended".into()),
+        () = stop => return Ok(()),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
     }
+    Err("stopped by a second signal, before draining had ended".into())
 }
 
 fn tour(server: &Server, demo: &Demo) -> String {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use der::asn1::{AnyRef, GeneralizedTime, UtcTime};
 use der::{Decode, Reader, SliceReader};
+use jiff::Timestamp;
 use rustls::CertificateError;
-use rustls::pki_types::{SignatureVerificationAlgorithm, UnixTime};
+use rustls::pki_types::{CertificateDer, SignatureVerificationAlgorithm, UnixTime};
 
 /// The tag of the version, which version 1 leaves out.
 const VERSION_TAG: u8 = 0xa0;
@@ -94,6 +95,13 @@ impl<'a> Certificate<'a> {
             _ => None,
         })
     }
+}
+
+/// When the first of these certificates ends.
+pub fn chain_end(chain: &[CertificateDer<'_>]) -> Option<Timestamp> {
+    let end =
+        |der: &CertificateDer<'_>| since_1970(members(Certificate::parse(der)?.validity)?.get(1)?);
+    Timestamp::UNIX_EPOCH.checked_add(chain.iter().filter_map(end).min()?).ok()
 }
 
 fn content(element: &[u8]) -> Option<&[u8]> {

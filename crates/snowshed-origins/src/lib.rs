@@ -60,7 +60,13 @@ pub use snowshed::{Case, KeyRule, KeySettings, KeyType};
 pub use source::{BigNumbers, ChangeFeed, KeyScan, ReadyCheck, Source, SourceSettings};
 pub use sql::schema::{Column, Table};
 pub use tags::TagTemplates;
-// For the `snowshed` command.
+// For the server and the `snowshed` command.
+#[cfg(feature = "tls")]
+#[doc(hidden)]
+pub use certificate::chain_end;
+#[cfg(feature = "http")]
+#[doc(hidden)]
+pub use http::Download;
 #[cfg(feature = "tls")]
 #[doc(hidden)]
 pub use verifier::{Shown, tls_client};

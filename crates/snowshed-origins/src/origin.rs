@@ -124,6 +124,23 @@ impl Origin {
         }
     }
 
+    /// When the client certificate that its URL names ends, going by the file as it is now.
+    pub fn certificate_end(&self) -> Option<jiff::Timestamp> {
+        match &self.0 {
+            Backend::Sql(database) => database.certificate_end(),
+            #[cfg(feature = "http")]
+            Backend::Http(service) => service.tls.certificate_end(),
+        }
+    }
+
+    /// Has an HTTP origin read its certificate files again. A database does so for each connection.
+    pub fn reread_certificates(&self) {
+        #[cfg(feature = "http")]
+        if let Backend::Http(service) = &self.0 {
+            service.reread_certificates();
+        }
+    }
+
     /// One cache's way to load from this origin.
     pub fn source(&self, settings: &SourceSettings) -> Result<Source, Error> {
         Source::new(self, settings)

@@ -121,6 +121,12 @@ impl Source {
         }
     }
 
+    /// Has a database prepare the query, but not run it, and says why if it can't. `None` also stands for a
+    /// database that is out of reach, and for an HTTP origin.
+    pub async fn refusal(&self) -> Option<Error> {
+        self.sql_lookup().ok()?.refusal().await
+    }
+
     /// The rule to give the cache's [`key`](snowshed::CacheBuilder::key) setting.
     pub fn key_rule(&self) -> KeyRule {
         match &self.0 {

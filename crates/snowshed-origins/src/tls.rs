@@ -106,6 +106,15 @@ impl Tls {
         });
     }
 
+    pub(crate) fn has_files(&self) -> bool {
+        self.roots.is_some() || self.identity.is_some()
+    }
+
+    /// When the client's certificate ends, if it has one that can be read.
+    pub(crate) fn certificate_end(&self) -> Option<jiff::Timestamp> {
+        crate::chain_end(&certificates(&self.identity.as_ref()?.0).ok()?)
+    }
+
     fn named_roots(&self) -> Option<&str> {
         self.roots.as_deref().filter(|roots| *roots != "system")
     }

@@ -96,7 +96,10 @@ async fn wait_for_first_load<'a>(route: &'a Route, keys: &[Key]) -> Option<Mutex
     if route.knows_sizes() || keys.len() <= FEW_MISSES {
         return None;
     }
-    timeout(FIRST_LOAD_WAIT, route.first_load.lock()).await.ok().filter(|_| !route.knows_sizes())
+    timeout(FIRST_LOAD_WAIT, route.loads.first_load.lock())
+        .await
+        .ok()
+        .filter(|_| !route.knows_sizes())
 }
 
 /// Keeps the values that fit in `bytes`, or in memory that is free. Also returns the size of them all.
@@ -109,7 +112,7 @@ async fn load_expecting(
 ) -> Result<(Loaded, usize), NoMemory> {
     let mut _share_of_cache = None;
     if bytes > FREE_BUFFER_BYTES {
-        let share = route.loading.acquire_many(bytes.min(LOADING_BYTES) as u32);
+        let share = route.loads.loading.acquire_many(bytes.min(LOADING_BYTES) as u32);
         let max_wait = reservation.account().max_wait();
         _share_of_cache = Some(timeout(max_wait, share).await.map_err(|_| NoMemory)?);
     }

@@ -107,12 +107,12 @@ async fn invalidate_in_known_caches(
     meanings: &[Vec<(&str, &[u8])>],
 ) -> Vec<Invalidation> {
     let caches = app.shed.fleet_caches();
-    let may = |cache: &str| match app.routes.named(cache.as_bytes()) {
-        Some(route) => identity.may(Permission::Invalidate, route.index()),
+    let may = |cache: &str, key: &[u8]| match app.routes.named(cache.as_bytes()) {
+        Some(route) => route.permits(identity, Permission::Invalidate, key),
         None => identity.may_on_every_cache(Permission::Invalidate),
     };
     let mut by_cache = BTreeMap::<&str, Vec<Key>>::new();
-    for &(cache, key) in meanings.iter().flatten().filter(|(cache, _)| may(cache)) {
+    for &(cache, key) in meanings.iter().flatten().filter(|(cache, key)| may(cache, key)) {
         by_cache.entry(cache).or_default().push(key.into());
     }
     let invalidate = async |(&cache, keys): (&&str, &Vec<Key>)| {
@@ -131,7 +131,7 @@ async fn invalidate_in_known_caches(
             (_, None) => {
                 word.clone().map_or_else(Invalidation::Failed, |()| Invalidation::UnknownCache)
             }
-            (_, Some((cache, _))) if !may(cache) => Invalidation::Forbidden((*cache).into()),
+            (_, Some((cache, key))) if !may(cache, key) => Invalidation::Forbidden((*cache).into()),
             _ if meanings.iter().any(|(cache, key)| caches.takes(cache, key)) => Invalidation::Done,
             _ => Invalidation::BreaksKeyRules,
         }

@@ -15,12 +15,12 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `server`, `demo`, `port` | Start and stop; accept connections |
+//! | `server`, `loaded`, `demo`, `port` | Start, reload and stop; accept connections |
 //! | `resp`, `http` | The protocols |
 //! | `metrics`, `status`, `troubles`, `config` | What the server reports, and what it is told |
 //! | `invalidation`, `purge` | What both protocols ask of the fleet |
 //! | `app`, `batch`, `routes`, `load_tokens` | What connections share, and the way from a key to its cache |
-//! | `callers`, `buffers`, `body`, `histogram`, `stream`, `workers`, `limits` | Parts that know nothing of caches |
+//! | `callers`, `buffers`, `body`, `histogram`, `stream`, `workers`, `reloads`, `limits` | Parts that know nothing of caches |
 
 mod app;
 mod batch;
@@ -34,9 +34,11 @@ mod http;
 mod invalidation;
 mod limits;
 mod load_tokens;
+mod loaded;
 mod metrics;
 mod port;
 mod purge;
+mod reloads;
 mod resp;
 mod routes;
 mod server;
@@ -51,4 +53,5 @@ pub use config::{
     StoreConfig, read_token,
 };
 pub use demo::Demo;
+pub use reloads::{ReloadError, Reloaded};
 pub use server::{Server, StartError};

@@ -73,5 +73,18 @@ pub const TOKEN_BYTES: usize = 16 * KIB;
 /// The verified JWTs that are remembered.
 pub const VERIFIED_TOKENS: usize = 50_000;
 
+/// The answer of a `jwks_url`, and the keys in it.
+pub const JWKS_BYTES: usize = MIB;
+pub const JWKS_KEYS: usize = 100;
+/// How long that may take to come.
+pub const JWKS_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often it is fetched unasked.
+pub const JWKS_LIFE: Duration = Duration::from_secs(300);
+/// The least time between two fetches that tokens cause, and the pause after one that failed.
+pub const JWKS_PAUSE: Duration = Duration::from_secs(5);
+
+/// How long a reload waits for databases to say whether they take its new queries.
+pub const TRYING_QUERIES: Duration = Duration::from_secs(3);
+
 /// How long requests under way may take once the server has been told to stop.
 pub const DRAIN: Duration = Duration::from_secs(15);

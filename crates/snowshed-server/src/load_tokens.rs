@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::body::Body;
-use crate::routes::Key;
+use crate::routes::{Key, Route};
 
 /// A right is dropped this long after its time has run out. By then its load has failed as any other
 /// that times out, and is not taken for one that was handed on.
@@ -40,8 +40,8 @@ impl LoadToken {
 
 /// The right to load one key.
 pub struct Load {
-    /// The cache's place in the config.
-    pub cache: usize,
+    /// The cache as it was at the claim. A reload may have changed or removed it since.
+    pub route: Arc<Route>,
     pub key: Key,
     pub guard: LoadGuard<Body>,
 }

@@ -42,7 +42,12 @@ const SERVER: &[Metric<App>] = metrics! { app;
         app.load_tokens.abandoned.load(Relaxed);
     "snowshed_fills_refused_total", "Fills that came after an invalidation, or with an unknown token",
         app.load_tokens.refused.load(Relaxed);
-    "snowshed_tokens_denied_total", "Tokens that were refused", app.callers.denied();
+    "snowshed_tokens_denied_total", "Tokens that were refused", app.denied.load(Relaxed);
+    "snowshed_jwks_failing", "1 if the last fetch of any jwks_url failed", u8::from(app.callers.has_failing_keys());
+    "snowshed_reloads_total", "Reloads that took effect", app.reloads.succeeded.load(Relaxed);
+    "snowshed_reloads_failed_total", "Reloads that were refused", app.reloads.failed.load(Relaxed);
+    "snowshed_reload_failing", "1 if the last reload was refused, so an older config is in force",
+        u8::from(app.reloads.last_has_failed.load(Relaxed));
 };
 
 const PORT: &[Metric<PortCounters>] = metrics! { port;
@@ -122,7 +127,7 @@ pub fn render(app: &App, report: &NodeReport) -> String {
     text.family(waits, "histogram", "How long reads that missed the local tier waited");
     for (cache, status) in &caches {
         if let Some(route) = app.routes.named(status.name.as_bytes()) {
-            text.histogram(waits, cache, &route.waits);
+            text.histogram(waits, cache, &route.loads.waits);
         }
     }
     let waits = "snowshed_invalidation_seconds";
@@ -150,6 +155,11 @@ pub fn render(app: &App, report: &NodeReport) -> String {
         PORT,
         &[(label("protocol", "resp"), &app.resp), (label("protocol", "http"), &app.http)],
     );
+    let ends = "snowshed_certificate_end_timestamp_seconds";
+    text.family(ends, "gauge", "When a certificate that the node presents expires");
+    for (setting, end) in &app.certificates {
+        text.sample(ends, &label("certificate", setting), end.as_second());
+    }
     text.family("snowshed_build_info", "gauge", "The version, as a label");
     text.sample("snowshed_build_info", &label("version", report.version), 1);
     text.0

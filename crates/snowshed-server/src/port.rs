@@ -11,11 +11,9 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::app::{App, PortCounters};
+use crate::app::{CurrentApp, Node, PortCounters};
 use crate::limits::{SPARE_CONNECTION_LIFE, SPARE_CONNECTIONS};
 use crate::stream::Stream;
 use crate::workers::Workers;
@@ -58,20 +56,19 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 #[derive(Clone)]
 pub struct Port {
     pub protocol: Protocol,
-    pub app: Arc<App>,
-    pub tls: Option<TlsAcceptor>,
+    pub node: Arc<Node>,
+    pub current: Arc<CurrentApp>,
     pub workers: Arc<Workers>,
     pub connections: TaskTracker,
-    pub stop: CancellationToken,
 }
 
 impl Port {
     pub async fn accept(self, listener: TcpListener) {
         let spare = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
-        while let Some(accepted) = self.stop.run_until_cancelled(listener.accept()).await {
+        while let Some(accepted) = self.node.closing.run_until_cancelled(listener.accept()).await {
             let handled = accepted.and_then(|(socket, peer)| {
                 let socket = socket.into_std()?;
-                if self.app.open_connections() < self.app.max_connections {
+                if self.node.open_connections() < self.node.max_connections {
                     self.admit(socket, peer);
                 } else {
                     self.refuse(socket, &spare);
@@ -87,8 +84,8 @@ impl Port {
 
     fn counters(&self) -> &PortCounters {
         match self.protocol {
-            Protocol::Resp => &self.app.resp,
-            Protocol::Http => &self.app.http,
+            Protocol::Resp => &self.node.resp,
+            Protocol::Http => &self.node.http,
         }
     }
 
@@ -96,7 +93,7 @@ impl Port {
     /// that failed would have a working node restarted.
     fn refuse(&self, mut socket: std::net::TcpStream, spare: &Arc<Semaphore>) {
         self.counters().refused.fetch_add(1, Relaxed);
-        let limit = self.app.max_connections;
+        let limit = self.node.max_connections;
         tracing::warn!(limit, "refusing connections: max_connections is reached");
         let refusal = match (self.protocol, spare.clone().try_acquire_owned()) {
             (Protocol::Resp, _) => resp::BUSY,
@@ -105,14 +102,15 @@ impl Port {
                 let port = self.clone();
                 let serve = async move {
                     let _permit = permit;
-                    http::serve_probe(&port.app, port.handshake(socket).await?).await
+                    let stream = port.handshake(socket).await?;
+                    http::serve_probe(&port.current.load_full(), stream).await
                 };
                 return self.workers.spawn(async {
                     let _ = timeout(SPARE_CONNECTION_LIFE, serve).await;
                 });
             }
         };
-        if self.tls.is_none() {
+        if self.current.load().tls.is_none() {
             let _ = socket.write(refusal);
         }
     }
@@ -135,21 +133,19 @@ impl Port {
         let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
         SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
         let socket = TcpStream::from_std(socket)?;
-        let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
-        Ok(Box::new(Box::pin(timeout(self.app.client_timeout, tls.accept(socket))).await??))
+        let Some(tls) = self.current.load().tls.clone() else { return Ok(Box::new(socket)) };
+        Ok(Box::new(Box::pin(timeout(self.node.client_timeout, tls.accept(socket))).await??))
     }
 
     async fn serve(&self, socket: std::net::TcpStream) -> io::Result<()> {
         let stream = tokio::select! {
             biased;
             stream = self.handshake(socket) => stream?,
-            () = self.stop.cancelled() => return Ok(()),
+            () = self.node.closing.cancelled() => return Ok(()),
         };
-        // A token of its own, because polling a shared one would take a shared lock.
-        let stop = self.stop.child_token();
         match self.protocol {
-            Protocol::Resp => Box::pin(resp::serve(&self.app, stream, stop)).await,
-            Protocol::Http => Box::pin(http::serve(&self.app, stream, stop)).await,
+            Protocol::Resp => Box::pin(resp::serve(&self.current, stream)).await,
+            Protocol::Http => Box::pin(http::serve(&self.node, &self.current, stream)).await,
         }
     }
 }

@@ -1,16 +1,17 @@
 //! The caches that the server offers, and the way from a client's key to one of them.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use snowshed::{Allowance, Answer, Cache, Error, KeyRule, Source};
+use snowshed::{Allowance, Answer, Cache, Error, Inspection, KeyRule, Source};
 use snowshed_origins::TagTemplates;
 use tokio::sync::Semaphore;
 
 use crate::body::Body;
-use crate::callers::Identity;
+use crate::callers::{Identity, Permission};
 use crate::histogram::Histogram;
 use crate::limits::{FIRST_MISSES, LOADING_BYTES};
 
@@ -18,13 +19,16 @@ use crate::limits::{FIRST_MISSES, LOADING_BYTES};
 pub type Key = Vec<u8>;
 
 /// Where a cache's values come from.
+#[derive(Clone)]
 pub enum LoadedBy {
     Sql,
     Http,
     /// Clients claim keys and fill them. The templates add tags to what they fill.
-    Client(Box<TagTemplates>),
+    Client(Arc<TagTemplates>),
 }
 
+/// A cache, as one config has it.
+#[derive(Clone)]
 pub struct Route {
     /// The cache's place in the config.
     index: usize,
@@ -33,6 +37,11 @@ pub struct Route {
     loaded_by: LoadedBy,
     /// Whether every key that starts with this cache's name and a colon is its own.
     has_prefix_alone: bool,
+    pub loads: Arc<RouteLoads>,
+}
+
+/// What is known of a cache's loads, for as long as the cache lasts.
+pub struct RouteLoads {
     /// The largest of the values loaded lately, or zero before the first.
     expected_bytes: AtomicUsize,
     /// The keys that have been loaded.
@@ -47,19 +56,15 @@ pub struct Route {
 
 impl Route {
     pub fn new(index: usize, cache: Cache<Key, Body>, rule: KeyRule, loaded_by: LoadedBy) -> Self {
-        let (expected_bytes, waits) = Default::default();
-        Self {
-            index,
-            cache,
-            rule,
-            loaded_by,
-            has_prefix_alone: false,
-            expected_bytes,
-            waits,
-            loading: Semaphore::new(LOADING_BYTES),
-            first_load: Default::default(),
-            answered: AtomicUsize::new(0),
-        }
+        let (expected_bytes, answered, waits, first_load) = Default::default();
+        let loading = Semaphore::new(LOADING_BYTES);
+        let loads = Arc::new(RouteLoads { expected_bytes, answered, waits, loading, first_load });
+        Self { index, cache, rule, loaded_by, has_prefix_alone: false, loads }
+    }
+
+    /// The same cache, at this place in another config.
+    pub fn moved_to(&self, index: usize) -> Self {
+        Self { index, ..self.clone() }
     }
 
     pub fn index(&self) -> usize {
@@ -107,12 +112,34 @@ impl Route {
     }
 
     pub fn expected_bytes(&self) -> usize {
-        self.expected_bytes.load(Relaxed)
+        self.loads.expected_bytes.load(Relaxed)
     }
 
     /// Whether the key keeps this node's rule.
     pub fn takes(&self, key: &[u8]) -> bool {
         self.rule.canonical(key).is_some()
+    }
+
+    /// Whether the caller has `permission` on this key.
+    #[inline]
+    pub fn permits(&self, identity: &Identity, permission: Permission, key: &[u8]) -> bool {
+        identity.may_on_own_keys(permission, self.index) && self.is_key_of(identity, key)
+    }
+
+    /// Whether each part that the caller is bound to has the value in its token, in any spelling.
+    #[inline]
+    pub fn is_key_of(&self, identity: &Identity, key: &[u8]) -> bool {
+        identity.bound_parts().all(|(name, value)| self.has_part(key, name, value))
+    }
+
+    fn has_part(&self, key: &[u8], name: &str, value: &str) -> bool {
+        let mut parts = self.rule.names().iter().zip(self.rule.parts()).zip(self.rule.split(key));
+        parts.find(|((own, _), _)| own.as_deref() == Some(name)).is_some_and(
+            |((_, rule), given)| {
+                rule.canonical(given)
+                    .is_some_and(|given| Some(given) == rule.canonical(value.as_bytes()))
+            },
+        )
     }
 
     /// Answers from memory if it can.
@@ -154,17 +181,27 @@ impl Route {
             if size.is_none_or(&mut keep) { Ok(answer) } else { Err(Error::Overloaded) }
         };
         let answers = self.cache.get_each_with(keys, allowance, weigh).await;
-        self.waits.record(started.elapsed(), keys.len());
+        self.loads.waits.record(started.elapsed(), keys.len());
         if let Some(largest) = largest {
-            self.expected_bytes.store(largest.max(self.expected_bytes() / 2), Relaxed);
+            self.loads.expected_bytes.store(largest.max(self.expected_bytes() / 2), Relaxed);
         }
-        self.answered.fetch_add(answered, Relaxed);
+        self.loads.answered.fetch_add(answered, Relaxed);
         answers
     }
 
     /// Whether enough keys have been loaded to go by [`Route::expected_bytes`].
     pub fn knows_sizes(&self) -> bool {
-        self.answered.load(Relaxed) >= FIRST_MISSES
+        self.loads.answered.load(Relaxed) >= FIRST_MISSES
+    }
+
+    /// A bound caller gets no error that is the whole cache's, since it may quote any key.
+    pub async fn inspect(&self, by: &Identity, key: &[u8]) -> Result<Inspection, Error> {
+        let mut inspection = self.cache.inspect(key).await?;
+        if by.is_bound() {
+            inspection.changes_error = None;
+            inspection.following.iter_mut().for_each(|following| following.error = None);
+        }
+        Ok(inspection)
     }
 
     pub async fn cutover(&self, by: &Identity) -> Result<(), Error> {
@@ -176,7 +213,7 @@ impl Route {
 type Name = Box<[u8]>;
 
 pub struct Routes {
-    all: Vec<Route>,
+    all: Vec<Arc<Route>>,
     /// By the name's part before any colon: each whole name and its index, the longest first.
     by_stem: HashMap<Name, Vec<(Name, usize)>>,
 }
@@ -193,16 +230,16 @@ impl Routes {
         for route in &mut all {
             route.has_prefix_alone = by_stem[stem(route.name().as_bytes())].len() == 1;
         }
-        Self { all, by_stem }
+        Self { all: all.into_iter().map(Arc::new).collect(), by_stem }
     }
 
-    pub fn all(&self) -> &[Route] {
+    pub fn all(&self) -> &[Arc<Route>] {
         &self.all
     }
 
-    /// The cache at this place in the config.
-    pub fn at(&self, index: usize) -> &Route {
-        &self.all[index]
+    /// One of these routes, for what may outlast this config.
+    pub fn keep(&self, route: &Route) -> Arc<Route> {
+        self.all[route.index].clone()
     }
 
     pub fn named(&self, name: &[u8]) -> Option<&Route> {
@@ -216,7 +253,7 @@ impl Routes {
     pub fn split<'k>(&self, full: &'k [u8]) -> Option<(&Route, &'k [u8])> {
         let stem = stem(full);
         self.by_stem.get(stem)?.iter().find_map(|(name, index)| {
-            let route = &self.all[*index];
+            let route = &*self.all[*index];
             let key = match full.get(name.len()..)? {
                 [b':', key @ ..] => key,
                 none @ [] if route.is_keyless() => none,

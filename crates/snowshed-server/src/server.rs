@@ -1,4 +1,4 @@
-//! Starting and stopping.
+//! Starting, reloading and stopping.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,15 +10,16 @@ use snowshed::{Shed, Status};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio_util::sync::DropGuard;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::app::App;
+use crate::app::{CurrentApp, Node};
 use crate::buffers::BufferBudget;
-use crate::callers::Callers;
-use crate::config::{Config, ConfigError, NEEDS_CALLERS};
+use crate::config::{Built, Config, ConfigError, NEEDS_CALLERS};
 use crate::limits::DRAIN;
+use crate::loaded::Loaded;
 use crate::port::{self, Port, Protocol};
+use crate::reloads::{ReloadError, Reloaded, Reloads};
 use crate::workers::Workers;
 
 const UNREADY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
@@ -39,7 +40,9 @@ pub enum StartError {
 
 /// A running node with both its ports. Dropping it stops it without leaving the fleet.
 pub struct Server {
-    app: Arc<App>,
+    node: Arc<Node>,
+    shutdown_delay: Duration,
+    _reloading: AbortOnDropHandle<()>,
     resp: SocketAddr,
     http: SocketAddr,
     workers: Arc<Workers>,
@@ -55,56 +58,59 @@ impl Server {
         let (resp_listener, resp) = listen(&config, config.server.resp, "RESP")?;
         let (http_listener, http) = listen(&config, config.server.http, "HTTP")?;
         let workers = Arc::new(Workers::start(config.server.threads).map_err(StartError::Threads)?);
-        let shed = config.store.open_with(config.server.memory)?;
-        let routes = match config.build_routes(&shed) {
-            Ok(routes) => routes,
-            Err(error) => {
-                shed.close().await;
-                return Err(error.into());
-            }
-        };
-        let Config { server, store, caches, callers, .. } = config;
-        let app = Arc::new(App {
-            shed,
-            routes,
-            callers: Callers::new(callers),
+        let (server, (reloads, requests)) = (&config.server, Reloads::new());
+        let node = Arc::new(Node {
+            shed: config.store.open_with(server.memory)?,
             buffers: BufferBudget::new(server.client_timeout),
             invalidations: Default::default(),
             load_tokens: Default::default(),
+            reloads,
+            denied: Default::default(),
             resp: Default::default(),
             http: Default::default(),
             client_timeout: server.client_timeout,
             max_connections: port::raise_file_limit(server.max_connections),
             ready: false.into(),
+            is_leaving: false.into(),
+            closing: Default::default(),
             started: Instant::now(),
             runtimes: workers.runtimes().chain([Handle::current()]).collect(),
         });
-
-        let (connections, stop) = (TaskTracker::new(), CancellationToken::new());
+        let (threads, shutdown_delay) = (server.threads, server.shutdown_delay);
+        let store = if config.store.is_embedded() { "embedded" } else { "redis" };
+        let (loaded, app) = match Loaded::new(&node, config, &Built::default()) {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                node.shed.close().await;
+                return Err(error.into());
+            }
+        };
+        let (tls, caches) = (app.tls.is_some(), app.routes.all().len());
+        let (current, connections) = (Arc::new(CurrentApp::from_pointee(app)), TaskTracker::new());
         for (protocol, listener) in
             [(Protocol::Resp, resp_listener), (Protocol::Http, http_listener)]
         {
             let port = Port {
                 protocol,
-                app: app.clone(),
-                tls: server.tls.clone(),
+                node: node.clone(),
+                current: current.clone(),
                 workers: workers.clone(),
                 connections: connections.clone(),
-                stop: stop.clone(),
             };
             connections.spawn(port.accept(listener));
         }
-        tracing::info!(
-            %resp,
-            %http,
-            tls = server.has_tls(),
-            store = %if store.is_embedded() { "embedded" } else { "redis" },
-            caches = caches.len(),
-            threads = server.threads,
-            "listening"
-        );
-        tokio::spawn(stop.clone().run_until_cancelled_owned(become_ready(app.clone())));
-        Ok(Self { app, resp, http, workers, connections, stop: stop.drop_guard() })
+        tracing::info!(%resp, %http, tls, %store, caches, threads, "listening");
+        tokio::spawn(node.closing.clone().run_until_cancelled_owned(become_ready(node.clone())));
+        let _reloading =
+            AbortOnDropHandle::new(tokio::spawn(loaded.keep_reloading(current, requests)));
+        let stop = node.closing.clone().drop_guard();
+        Ok(Self { node, shutdown_delay, _reloading, resp, http, workers, connections, stop })
+    }
+
+    /// Reads the config's file and its certificates again. What has not changed goes on as it is, and
+    /// after an error that is everything.
+    pub async fn reload(&self) -> Result<Reloaded, ReloadError> {
+        self.node.reloads.run().await
     }
 
     /// The RESP port's address, with the port that the system chose for port 0.
@@ -119,19 +125,26 @@ impl Server {
 
     /// The node behind the ports.
     pub fn shed(&self) -> &Shed {
-        &self.app.shed
+        &self.node.shed
+    }
+
+    /// Stops being ready, and goes on serving for `shutdown_delay`, while load balancers turn to other nodes.
+    pub async fn withdraw(&self) {
+        tracing::info!(delay = ?self.shutdown_delay, "no longer ready; the ports close after shutdown_delay");
+        self.node.is_leaving.store(true, Relaxed);
+        sleep(self.shutdown_delay).await;
     }
 
     /// Closes the ports, lets requests under way finish for up to 15 s, and leaves the fleet.
     pub async fn shutdown(self) {
         tracing::info!("draining");
         drop(self.stop);
-        self.app.ready.store(false, Relaxed);
+        self.node.is_leaving.store(true, Relaxed);
         self.connections.close();
         if timeout(DRAIN, self.connections.wait()).await.is_err() {
             tracing::warn!(connections = self.connections.len(), "closing busy connections");
         }
-        self.app.shed.close().await;
+        self.node.shed.close().await;
         self.workers.end();
         tracing::info!("stopped");
     }
@@ -153,8 +166,8 @@ fn listen(
     bind().map_err(|error| StartError::Listen(address, protocol, error))
 }
 
-async fn become_ready(app: Arc<App>) {
-    match app.shed.ready().await {
+async fn become_ready(node: Arc<Node>) {
+    match node.shed.ready().await {
         Ok(()) => tracing::info!("ready"),
         Err(error) => {
             tracing::warn!(%error, "ready, but reads go to the origins until Redis answers")
@@ -163,13 +176,13 @@ async fn become_ready(app: Arc<App>) {
     // A node that has never seen its fleet has one permit for each origin. While that is too few, its
     // traffic is better sent to the others.
     let (mut refused, mut unready_until) = (0, Instant::now());
-    while let status @ Status { nodes: 0, .. } = app.shed.status() {
+    while let status @ Status { nodes: 0, .. } = node.shed.status() {
         let total = status.origins.iter().map(|origin| origin.refused).sum();
         if std::mem::replace(&mut refused, total) < total {
             unready_until = Instant::now() + UNREADY_AFTER_REFUSAL;
         }
-        app.ready.store(Instant::now() >= unready_until, Relaxed);
+        node.ready.store(Instant::now() >= unready_until, Relaxed);
         sleep(Duration::from_millis(250)).await;
     }
-    app.ready.store(true, Relaxed);
+    node.ready.store(true, Relaxed);
 }

@@ -1,7 +1,6 @@
 //! What `/status` and `/metrics` report, cut down to the caches that the caller may see.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 use snowshed::{Status, Timestamp};
@@ -34,9 +33,12 @@ pub struct NodeReport {
 impl NodeReport {
     pub fn new(app: &App, identity: &Identity) -> Self {
         let mut node = app.shed.status();
+        keep_newest(&mut node.caches, |cache| &cache.name);
+        keep_newest(&mut node.following, |follow| &follow.origin);
+        // A cache's figures and errors are those of all its tenants.
         node.caches.retain(|cache| {
             let route = app.routes.named(cache.name.as_bytes());
-            route.is_some_and(|route| identity.sees(route.index()))
+            route.is_some_and(|route| identity.sees(route.index()) && !identity.is_bound())
         });
         node.origins.retain(|origin| node.caches.iter().any(|cache| cache.origin == origin.name));
         node.following.retain(|follow| node.origins.iter().any(|it| it.name == follow.origin));
@@ -44,7 +46,7 @@ impl NodeReport {
             node,
             version: VERSION,
             now: Timestamp::now(),
-            ready: app.ready.load(Relaxed),
+            ready: app.is_ready(),
             uptime_seconds: app.started.elapsed().as_secs_f64(),
             connections: app.open_connections(),
             tasks: app.runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks()).sum(),
@@ -73,6 +75,13 @@ impl NodeReport {
         self.troubles = troubles(&self.node);
         self
     }
+}
+
+/// What a reload has replaced is listed just before its successor, until its work has ended.
+fn keep_newest<T>(list: &mut Vec<T>, name: fn(&T) -> &String) {
+    list.reverse();
+    list.dedup_by(|one, other| name(one) == name(other));
+    list.reverse();
 }
 
 /// The process's resident memory, where `/proc` gives it.

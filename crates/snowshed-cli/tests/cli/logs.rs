@@ -26,7 +26,7 @@ fn slow_loads_are_logged_as_json_without_their_keys_and_repeats_are_counted() {
     let node = Node::serve(&folder.write("snowshed.toml", config), &[]);
     let keys = (0..8).map(|number| format!("hush{number}"));
     run(node.command(&["warm", "session"]).args(keys)).succeeds();
-    node.process.signal(Signal::TERM);
+    node.process.signal(Signal::INT);
     assert!(node.process.wait().success());
 
     let log = node.process.stderr();

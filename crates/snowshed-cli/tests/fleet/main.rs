@@ -18,6 +18,7 @@ mod one_load;
 mod outage;
 mod overload;
 mod pins;
+mod reload;
 mod replicas;
 mod scheduled_cutover;
 mod shares;

@@ -20,7 +20,9 @@ pub struct Node {
     pub http_port: u16,
     process: Mutex<Process>,
     command: Mutex<Command>,
-    _folder: Folder,
+    folder: Folder,
+    /// The start of its config, which no reload changes.
+    settings: String,
 }
 
 impl Node {
@@ -68,16 +70,22 @@ impl Node {
 
     fn spawn(mut command: Command, store: &str, config: &str) -> Self {
         let (port, http_port, folder) = (free_port(), free_port(), Folder::new());
-        let config = format!(
+        // No balancer needs time to notice a stop, unless the test has one. An older release lacks the setting.
+        let has_no_delay = command.get_program() == env!("CARGO_BIN_EXE_snowshed")
+            && !config.contains("shutdown_delay");
+        let delay = if has_no_delay { "server.shutdown_delay = '0s'" } else { "" };
+        let settings = format!(
             "server.resp = '127.0.0.1:{port}'
              server.http = '127.0.0.1:{http_port}'
              server.threads = 1
              store.url = '{store}'
-             {config}"
+             {delay}\n"
         );
-        command.args(["serve", "--config"]).arg(folder.write("snowshed.toml", config));
+        command
+            .args(["serve", "--config"])
+            .arg(folder.write("snowshed.toml", settings.clone() + config));
         let (process, command) = (Process::spawn(&mut command).into(), command.into());
-        Self { port, http_port, process, command, _folder: folder }
+        Self { port, http_port, process, command, folder, settings }
     }
 
     pub fn process(&self) -> MutexGuard<'_, Process> {
@@ -88,6 +96,11 @@ impl Node {
     pub fn restart(&self) {
         *self.process() = Process::spawn(&mut self.command.lock().unwrap());
         self.process().wait_for_output("listening");
+    }
+
+    /// Replaces the `config` that it was started with.
+    pub fn write_config(&self, config: &str) {
+        self.folder.write("snowshed.toml", self.settings.clone() + config);
     }
 
     pub fn client(&self) -> Client {
@@ -105,14 +118,18 @@ impl Node {
     }
 
     pub fn request(&self, method: &str, path: &str) -> String {
-        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.http_port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.try_request(method, path).unwrap()
+    }
+
+    pub fn try_request(&self, method: &str, path: &str) -> std::io::Result<String> {
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.http_port))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
         let request =
             format!("{method} {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n");
-        stream.write_all(request.as_bytes()).unwrap();
+        stream.write_all(request.as_bytes())?;
         let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        response
+        stream.read_to_string(&mut response)?;
+        Ok(response)
     }
 
     pub fn status(&self) -> Value {

@@ -45,14 +45,23 @@ impl<'a> Body<'a> {
 
     /// The whole body, if it is small enough for a value.
     pub(super) async fn whole(response: &'a mut Response<Incoming>) -> Result<Vec<u8>, Error> {
+        let whole = Self::up_to(response, MAX_VALUE_BYTES).await?;
+        whole.ok_or_else(|| unusable("is larger than 16 MiB"))
+    }
+
+    /// The whole body, or `None` if it is longer.
+    pub(super) async fn up_to(
+        response: &'a mut Response<Incoming>,
+        max_bytes: usize,
+    ) -> Result<Option<Vec<u8>>, Error> {
         let (mut body, mut whole) = (Self::of(response)?, Vec::new());
         while let Some(piece) = body.next().await? {
-            if whole.len() + piece.len() > MAX_VALUE_BYTES {
-                return Err(unusable("is larger than 16 MiB"));
+            if whole.len() + piece.len() > max_bytes {
+                return Ok(None);
             }
             whole.extend_from_slice(&piece);
         }
-        Ok(whole)
+        Ok(Some(whole))
     }
 
     /// The next bytes, which may be none. A body that is cut short is an error.

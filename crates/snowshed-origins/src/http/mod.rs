@@ -2,6 +2,7 @@
 //! no proxy is used.
 
 mod body;
+mod download;
 mod freshness;
 mod path;
 mod service;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use snowshed::{BoxError, Call, Loaded, RetryAfter};
 
 use self::body::Body;
+pub use self::download::Download;
 pub(crate) use self::path::Path;
 pub(crate) use self::service::Service;
 use crate::census::Census;

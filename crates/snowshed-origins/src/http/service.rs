@@ -12,7 +12,7 @@ use hyper::{HeaderMap, Request, Response, Uri};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use tokio::sync::OnceCell;
+use parking_lot::Mutex;
 
 use crate::address::Address;
 use crate::error::bail;
@@ -32,8 +32,8 @@ pub(crate) struct Service {
     /// All that may choose whose rows the service gives, as a token may. It must not be shown.
     pub(crate) identity: String,
     headers: HeaderMap,
-    tls: Tls,
-    pool: OnceCell<Pool>,
+    pub(crate) tls: Tls,
+    pool: Mutex<Option<Pool>>,
 }
 
 impl Service {
@@ -72,11 +72,11 @@ impl Service {
         map.entry(USER_AGENT).or_insert(HeaderValue::from_static(agent));
         // Without this, a server may choose any encoding.
         map.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
-        Ok(Self { name, base, identity, headers: map, tls, pool: OnceCell::new() })
+        Ok(Self { name, base, identity, headers: map, tls, pool: Mutex::default() })
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Response<Incoming>, Error> {
-        let pool = self.pool.get_or_try_init(|| async { self.new_pool() }).await?;
+        let pool = self.pool()?;
         let mut request = Request::new(Empty::new());
         *request.uri_mut() = Uri::try_from(format!("{}{path}", self.base)).map_err(Error::new)?;
         *request.headers_mut() = self.headers.clone();
@@ -87,6 +87,18 @@ impl Service {
         };
         response
             .map_err(|error| root_cause(&error).context(format_args!("can't reach {}", self.name)))
+    }
+
+    /// Later requests get new connections, if the URL names files that may have been replaced.
+    pub(crate) fn reread_certificates(&self) {
+        self.pool.lock().take_if(|_| self.tls.has_files());
+    }
+
+    fn pool(&self) -> Result<Pool, Error> {
+        match &mut *self.pool.lock() {
+            Some(pool) => Ok(pool.clone()),
+            none => Ok(none.insert(self.new_pool()?).clone()),
+        }
     }
 
     fn new_pool(&self) -> Result<Pool, Error> {

@@ -13,7 +13,7 @@ use super::query::Query;
 use super::row::Scalar;
 use super::template::{Template, Use};
 use crate::KeyPart;
-use crate::error::bail;
+use crate::error::{Fault, bail};
 use crate::source::unbudgeted;
 use crate::{BigNumbers, Error, KeyRule, SourceSettings, TagTemplates};
 
@@ -143,6 +143,12 @@ impl Lookup {
                  cached; the key's `type` or `case` can make the spellings one"
             );
         });
+    }
+
+    pub(crate) async fn refusal(&self) -> Option<Error> {
+        self.database.clone().identify(unbudgeted()).await.ok()?;
+        let error = self.describe_anew(&unbudgeted()).await.err()?;
+        (!matches!(error.fault, Fault::Lost | Fault::Silent)).then_some(error)
     }
 
     pub(crate) async fn check(self: &Arc<Self>) -> Result<Vec<String>, Error> {

@@ -90,6 +90,11 @@ trait Driver: Send + Sync {
     /// What the database at the other end of `connection` says of itself.
     fn identify<'a>(&self, connection: &'a mut dyn Connection) -> Pending<'a, String>;
 
+    /// When the client certificate that the URL names ends.
+    fn certificate_end(&self) -> Option<jiff::Timestamp> {
+        None
+    }
+
     /// The settings that the URL gives each session.
     fn options(&self) -> &str {
         ""

@@ -5,17 +5,21 @@
 
 mod denied;
 mod jwt;
+mod key_set;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use futures_util::future::join_all;
 use ring::digest::{SHA256, digest};
 use snowshed::{Allowance, MissBudget};
 use subtle::ConstantTimeEq;
 
 use crate::limits::{TOKEN_BYTES, VERIFIED_TOKENS};
 use denied::Denied;
-pub use jwt::Jwt;
+use jwt::Grant;
+pub use jwt::{Jwt, SigningKeys};
+pub use key_set::KeySet;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Permission {
@@ -63,14 +67,12 @@ pub struct Caller {
 /// A caller whose credential has been checked.
 pub struct Identity {
     caller: Arc<Caller>,
-    subject: String,
-    /// In Unix seconds.
-    expires: Option<u64>,
+    grant: Grant,
 }
 
 impl Identity {
     fn without_expiry(caller: Caller) -> Arc<Self> {
-        Arc::new(Self { caller: Arc::new(caller), subject: String::new(), expires: None })
+        Arc::new(Self { caller: Arc::new(caller), grant: Grant::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -81,18 +83,37 @@ impl Identity {
         self.caller.caches.as_ref().is_none_or(|open| open[cache])
     }
 
+    /// Whether it has this permission on the whole cache, which a bound caller never has.
     pub fn may(&self, permission: Permission, cache: usize) -> bool {
+        self.may_on_own_keys(permission, cache) && !self.is_bound()
+    }
+
+    /// The same for the keys that have its [bound parts](Self::bound_parts). Each must then be checked.
+    pub fn may_on_own_keys(&self, permission: Permission, cache: usize) -> bool {
         self.sees(cache) && self.caller.can.contains(&permission)
     }
 
     pub fn may_on_every_cache(&self, permission: Permission) -> bool {
-        self.caller.caches.is_none() && self.caller.can.contains(&permission)
+        self.caller.caches.is_none() && self.caller.can.contains(&permission) && !self.is_bound()
+    }
+
+    pub fn is_bound(&self) -> bool {
+        !self.grant.parts.is_empty()
+    }
+
+    /// The name of each key part that it is bound to, and the value that the part must have.
+    pub fn bound_parts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.grant.parts.iter().map(|(name, value)| (&**name, &**value))
     }
 
     /// Why [`may`](Self::may) said no.
     pub fn refusal(&self, permission: Permission, cache: &str) -> String {
         let permission = Permission::ALL[permission as usize].0;
-        format!("caller '{}' lacks the '{permission}' permission on cache '{cache}'", self.name())
+        let note = if self.is_bound() { "; it is bound to its own keys" } else { "" };
+        format!(
+            "caller '{}' lacks the '{permission}' permission on cache '{cache}'{note}",
+            self.name()
+        )
     }
 
     /// Says why, if the caller has this permission on no cache at all.
@@ -105,11 +126,16 @@ impl Identity {
     }
 
     pub fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|expires| expires <= jsonwebtoken::get_current_timestamp())
+        self.grant.expires.is_some_and(|expires| expires <= jsonwebtoken::get_current_timestamp())
+    }
+
+    /// Whether its issuer no longer publishes the key that signed it.
+    pub fn is_withdrawn(&self) -> bool {
+        self.grant.signed_by.as_ref().is_some_and(|key| key.strong_count() == 0)
     }
 
     pub fn allowance(&self) -> Option<Allowance> {
-        self.caller.misses.as_ref().map(|misses| misses.of(&self.subject))
+        self.caller.misses.as_ref().map(|misses| misses.of(&self.grant.subject))
     }
 }
 
@@ -119,11 +145,11 @@ pub struct Callers {
     tokens: Vec<(Digest, Arc<Identity>)>,
     issuers: Vec<(Box<Jwt>, Arc<Caller>)>,
     verified: quick_cache::sync::Cache<Digest, Arc<Identity>>,
-    denied: AtomicU64,
+    denied: Arc<AtomicU64>,
 }
 
 impl Callers {
-    pub fn new(callers: Vec<(Credential, Caller)>) -> Self {
+    pub fn new(callers: Vec<(Credential, Caller)>, denied: Arc<AtomicU64>) -> Self {
         let anyone = callers.is_empty().then(|| {
             let can = Permission::ALL.map(|(_, permission)| permission).to_vec();
             Identity::without_expiry(Caller {
@@ -143,16 +169,36 @@ impl Callers {
             }
         }
         let verified = quick_cache::sync::Cache::new(VERIFIED_TOKENS);
-        Self { anyone, tokens, issuers, verified, denied: AtomicU64::new(0) }
+        Self { anyone, tokens, issuers, verified, denied }
     }
 
     pub fn anyone(&self) -> Option<&Arc<Identity>> {
         self.anyone.as_ref()
     }
 
-    /// How many tokens have been refused.
-    pub fn denied(&self) -> u64 {
-        self.denied.load(Relaxed)
+    fn key_sets(&self) -> impl Iterator<Item = &KeySet> {
+        self.issuers.iter().filter_map(|(jwt, _)| match &jwt.keys {
+            SigningKeys::Published(keys) => Some(&**keys),
+            SigningKeys::Fixed(_) => None,
+        })
+    }
+
+    pub fn has_failing_keys(&self) -> bool {
+        self.key_sets().any(KeySet::is_failing)
+    }
+
+    /// Call this before [`authenticate`](Self::authenticate). If `token` is a JWT by a key that is not known, it
+    /// asks the issuers for their keys again.
+    pub async fn learn_key_of(&self, token: &[u8]) {
+        if self.key_sets().next().is_none() || self.find(token).err() != Some(Denied::Unknown) {
+            return;
+        }
+        let Ok(header) = jsonwebtoken::decode_header(token) else { return };
+        if header.kid.is_none()
+            || self.key_sets().all(|keys| keys.named(header.kid.as_deref()).is_empty())
+        {
+            Box::pin(join_all(self.key_sets().map(KeySet::refresh))).await;
+        }
     }
 
     /// Finds the caller that `token` stands for, which must be `name` if one is given.
@@ -179,7 +225,8 @@ impl Callers {
                 found = Some(identity);
             }
         }
-        match found.cloned().or_else(|| self.verified.get(&digest)) {
+        match found.cloned().or_else(|| self.verified.get(&digest).filter(|it| !it.is_withdrawn()))
+        {
             Some(identity) => Ok(identity),
             None => self.verify(token).inspect(|found| self.verified.insert(digest, found.clone())),
         }
@@ -189,10 +236,7 @@ impl Callers {
         let mut denied = Denied::Unknown;
         for (jwt, caller) in &self.issuers {
             match jwt.verify(token) {
-                Ok((subject, expires)) => {
-                    let (caller, expires) = (caller.clone(), Some(expires));
-                    return Ok(Arc::new(Identity { caller, subject, expires }));
-                }
+                Ok(grant) => return Ok(Arc::new(Identity { caller: caller.clone(), grant })),
                 Err(Denied::Unknown) => {}
                 Err(reason) => denied = reason,
             }

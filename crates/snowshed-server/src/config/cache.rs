@@ -9,6 +9,7 @@ use snowshed_origins::{
 };
 
 use super::defences::{ChangesConfig, CutoverConfig, FilterConfig, NOT_FOR_CLIENTS};
+use super::digest::Digest;
 use super::origin::OriginConfig;
 use super::reader::{Place, Result, Setting, Table, configure};
 use crate::body::Body;
@@ -54,6 +55,8 @@ pub struct CacheConfig {
     pub cutover: Option<CutoverConfig>,
     /// Its `changes` table.
     pub changes: Option<ChangesConfig>,
+    /// Of its table and its origin's connection, and whether it is followed.
+    pub(super) digest: Digest,
     is_sql: bool,
     is_followed: bool,
     tags: TagTemplates,
@@ -66,7 +69,12 @@ pub struct CacheConfig {
 }
 
 impl CacheConfig {
-    pub(super) fn read(name: &str, setting: &Setting, origins: &[OriginConfig]) -> Result<Self> {
+    pub(super) fn read(
+        name: &str,
+        setting: &Setting,
+        origins: &[OriginConfig],
+        last: &[Self],
+    ) -> Result<Self> {
         let table = setting.table(SETTINGS)?;
         let names: Vec<_> = origins.iter().map(|origin| origin.name.as_str()).zip(0..).collect();
         let origin = table.need("origin")?.choice("origin", &names)?;
@@ -78,8 +86,13 @@ impl CacheConfig {
         let tags = table.get("tags", |tags| tag_templates(tags, &key, is_sql))?.unwrap_or_default();
         let is_followed = is_followed(&table, &origins[origin])?;
         let followed_as = is_followed.then(|| name.to_owned());
-        let source = loads_from.map(|origin| source(&table, origin, &key, &tags, followed_as));
-        let source = source.transpose()?;
+        let digest = Digest::of((setting.digest(), origins[origin].digest, is_followed));
+        let source = match last.iter().find(|last| last.digest == digest) {
+            Some(same) => same.source.clone(),
+            None => loads_from
+                .map(|origin| source(&table, origin, &key, &tags, followed_as))
+                .transpose()?,
+        };
         if source.is_none() {
             table.refuse(
                 &["query", "path", "many", "valid_until", "big_numbers", "reads"],
@@ -97,6 +110,7 @@ impl CacheConfig {
             cutover: table.get("cutover", |table| CutoverConfig::read(table, source.as_ref()))?,
             changes: table
                 .get("changes", |table| ChangesConfig::read(table, source_for(table)?))?,
+            digest,
             is_sql,
             is_followed,
             ttl: table.get("ttl", Setting::duration)?,

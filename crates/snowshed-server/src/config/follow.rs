@@ -4,8 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use snowshed::{Follow, Shed};
-use snowshed_origins::{DatabaseFollower, FollowedCache, Kind, Origin};
+use snowshed_origins::{DatabaseFollower, Kind, Origin};
 
+use super::cache::CacheConfig;
+use super::digest::Digest;
 use super::reader::{Place, Result, Setting, Table, configure};
 use crate::routes::Routes;
 
@@ -17,6 +19,8 @@ pub struct FollowConfig {
     pub place: Place,
     /// The follower, with each cache that doesn't opt out.
     pub follower: DatabaseFollower,
+    /// Of its settings and its caches.
+    pub(super) digest: Digest,
     max_lag: Option<Duration>,
 }
 
@@ -44,17 +48,25 @@ impl FollowConfig {
             None => Ok(follower),
         });
         let follower = follower.map_err(|error| setting.error(error))?;
-        Ok(Some(Self { place: setting.place(), follower, max_lag }))
+        Ok(Some(Self {
+            place: setting.place(),
+            follower,
+            digest: Digest::of((setting.digest(), max_lag)),
+            max_lag,
+        }))
     }
 
     /// With no cache there is nothing to follow.
-    pub(super) fn with(self, caches: Vec<FollowedCache>) -> Option<Self> {
+    pub(super) fn with<'a>(self, caches: impl Iterator<Item = &'a CacheConfig>) -> Option<Self> {
+        let (caches, digests): (Vec<_>, Vec<_>) =
+            caches.filter_map(|it| Some((it.followed()?, it.digest))).unzip();
+        let digest = Digest::of((self.digest, Digest::of_set(digests)));
         let has_caches = !caches.is_empty();
         let follower = caches.into_iter().fold(self.follower, DatabaseFollower::cache);
-        has_caches.then_some(Self { follower, ..self })
+        has_caches.then_some(Self { follower, digest, ..self })
     }
 
-    /// Following goes on for as long as the caches are there.
+    /// Following goes on until the caches have ended, or are followed anew.
     pub(super) fn start(&self, shed: &Shed, origin: &snowshed::Origin, routes: &Routes) {
         let follow = configure!(Follow::new(origin, &self.follower.fingerprint()), self, [max_lag]);
         let routes =

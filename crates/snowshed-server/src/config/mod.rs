@@ -2,10 +2,13 @@
 //!
 //! A setting that is left out stays `None` here, so that each default is written once, in the library.
 
+mod build;
 mod cache;
 mod caller;
 mod contact;
 mod defences;
+mod digest;
+mod fixed;
 mod follow;
 mod origin;
 mod reader;
@@ -14,15 +17,17 @@ mod store;
 mod text;
 mod tls;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use snowshed::Shed;
+use snowshed::Timestamp;
 
-use crate::callers::{Caller, Credential};
-use crate::routes::Routes;
+use crate::callers::{Caller, Credential, KeySet};
+pub(crate) use build::Built;
 pub use cache::CacheConfig;
 pub use contact::{NeededPermission, NodeAddress, read_token};
 pub use defences::{ChangesConfig, CutoverConfig, FilterConfig};
+use fixed::FixedSettings;
 pub use follow::FollowConfig;
 pub use origin::{CLIENT_URL, OriginConfig};
 pub use reader::{ConfigError, Place};
@@ -42,6 +47,10 @@ pub struct Config {
     /// The `cache.NAME` tables, in the file's order.
     pub caches: Vec<CacheConfig>,
     pub(crate) callers: Vec<(Credential, Caller)>,
+    /// One for each `jwks_url`.
+    pub(crate) key_sets: Vec<Arc<KeySet>>,
+    file: PathBuf,
+    fixed: FixedSettings,
 }
 
 impl Config {
@@ -50,25 +59,46 @@ impl Config {
         Self::read_with(file, &from_environment)
     }
 
-    /// Reads `file`, taking `${NAME}` from `env`.
+    /// Reads `file`, taking `${NAME}` from `env`. A reload takes it from the process's environment.
     pub fn read_with(file: &Path, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        read_file(file, env, |root| Self::from_root(file, root))
+        read_file(file, env, |root| Self::from_root(file, root, None))
     }
 
-    fn from_root(file: &Path, root: &Setting) -> Result<Self> {
+    /// Reads its file as it is now. Origins, queries and keys that are the same are shared with this config, so
+    /// their connections and all that is known of them stay.
+    pub(crate) fn read_again(&self) -> Result<Self> {
+        let file = &self.file;
+        let mut next =
+            read_file(file, &from_environment, |root| Self::from_root(file, root, Some(self)))?;
+        next.fixed.check_same_as(&self.fixed, Place::file(file))?;
+        // These may have been changed since the file was read.
+        (next.server.resp, next.server.http) = (self.server.resp, self.server.http);
+        if next.callers.is_empty()
+            && ![next.server.resp, next.server.http].iter().all(|it| it.ip().is_loopback())
+        {
+            return Err(Place::file(file).error(NEEDS_CALLERS));
+        }
+        Ok(next)
+    }
+
+    fn from_root(file: &Path, root: &Setting, last: Option<&Self>) -> Result<Self> {
         let root = root.table(&["server", "store", "origin", "cache", "caller"])?;
         let mut origins = (root.named("origin")?.iter())
-            .map(|(name, table)| OriginConfig::read(name, table))
+            .map(|(name, table)| {
+                OriginConfig::read(name, table, last.map_or(&[], |it| &it.origins))
+            })
             .collect::<Result<Vec<_>>>()?;
         let caches = (root.named("cache")?.iter())
-            .map(|(name, table)| CacheConfig::read(name, table, &origins))
+            .map(|(name, table)| {
+                CacheConfig::read(name, table, &origins, last.map_or(&[], |it| &it.caches))
+            })
             .collect::<Result<Vec<_>>>()?;
         for (index, origin) in origins.iter_mut().enumerate() {
             let own = caches.iter().filter(|cache| cache.origin == index);
-            let followed = own.filter_map(CacheConfig::followed).collect();
-            origin.follow = origin.follow.take().and_then(|follow| follow.with(followed));
+            origin.follow = origin.follow.take().and_then(|follow| follow.with(own));
         }
-        let callers = caller::read_all(&root.named("caller")?, &caches)?;
+        let (callers, key_sets) =
+            caller::read_all(&root.named("caller")?, &caches, last.map_or(&[], |it| &it.key_sets))?;
         let server = root.get("server", |table| ServerConfig::read(table, !callers.is_empty()))?;
         let store = root.get("store", StoreConfig::read)?;
         if caches.is_empty() {
@@ -77,34 +107,40 @@ impl Config {
             return Err(Place::file(file).error(cause));
         }
         let store = store.unwrap_or_else(|| StoreConfig::embedded(Place::file(file)));
-        Ok(Self { server: server.unwrap_or_default(), store, origins, caches, callers })
+        let (file, fixed) = (file.into(), FixedSettings::read(&root)?);
+        Ok(Self {
+            server: server.unwrap_or_default(),
+            store,
+            origins,
+            caches,
+            callers,
+            key_sets,
+            file,
+            fixed,
+        })
     }
 
-    /// Builds the origins, caches and followers on `shed`.
-    pub(crate) fn build_routes(&self, shed: &Shed) -> Result<Routes> {
-        let budgets: Vec<_> = self.origins.iter().map(|origin| origin.budget(shed)).collect();
-        let mut routes = Vec::new();
-        for (index, cache) in self.caches.iter().enumerate() {
-            routes.push(cache.route(index, shed, &budgets[cache.origin])?);
-        }
-        let routes = Routes::new(routes);
-        for (origin, budget) in self.origins.iter().zip(&budgets) {
-            origin.follow.iter().for_each(|follow| follow.start(shed, budget, &routes));
-        }
-        Ok(routes)
-    }
-
-    /// Finds the settings that the library would refuse when a server starts. It does no I/O, since
-    /// the caches are built on a runtime that never runs.
-    pub fn try_building(&self) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-        let runtime = runtime.map_err(|error| self.store.place.error(error))?;
-        let built = {
-            let _context = runtime.enter();
-            self.build_routes(&Shed::embedded()).map(drop)
+    /// The setting that names each certificate that a node presents, and when that ends.
+    pub(crate) fn certificate_ends(&self) -> Vec<(String, Timestamp)> {
+        let of_origin = |it: &OriginConfig| {
+            (format!("origin.{}", it.name), it.origin.as_ref().and_then(|it| it.certificate_end()))
         };
-        runtime.shutdown_background();
-        built
+        [
+            ("server.tls".into(), self.server.certificate_end),
+            ("store".into(), self.store.certificate_end),
+        ]
+        .into_iter()
+        .chain(self.origins.iter().map(of_origin))
+        .filter_map(|(setting, end)| Some((setting, end?)))
+        .collect()
+    }
+
+    /// Fetches each `jwks_url`. Gives its host, and how many keys it has that can be used.
+    pub async fn fetch_keys(
+        &self,
+    ) -> Vec<(String, std::result::Result<usize, snowshed::BoxError>)> {
+        let fetch = async |keys: &Arc<KeySet>| (keys.url.to_string(), keys.fetch().await);
+        futures_util::future::join_all(self.key_sets.iter().map(fetch)).await
     }
 
     /// The names of the `caller.NAME` tables.

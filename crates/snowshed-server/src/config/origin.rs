@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
-use snowshed::Shed;
+use snowshed::{OriginBuilder, Shed};
 use snowshed_origins::{Origin, OriginSettings, anchor_url};
 
+use super::digest::Digest;
 use super::follow::FollowConfig;
 use super::reader::{Place, Result, Setting, Table, configure};
 
 /// The `url` of an origin whose caches are loaded by the clients that claim their keys.
 pub const CLIENT_URL: &str = "client://";
+
+/// The settings that can change while its caches and connections stay.
+const BESIDE_THE_CONNECTION: &[&str] =
+    &["max_concurrency", "max_per_second", "timeout", "queue_wait", "follow", "max_lag"];
 
 /// An origin and its budget.
 pub struct OriginConfig {
@@ -23,6 +28,8 @@ pub struct OriginConfig {
     pub replicas: Vec<Place>,
     /// Its `follow`, if that is on and some cache follows.
     pub follow: Option<FollowConfig>,
+    /// Of its name and its connection.
+    pub(super) digest: Digest,
     max_concurrency: Option<usize>,
     max_per_second: Option<u32>,
     timeout: Option<Duration>,
@@ -30,7 +37,7 @@ pub struct OriginConfig {
 }
 
 impl OriginConfig {
-    pub(super) fn read(name: &str, setting: &Setting) -> Result<Self> {
+    pub(super) fn read(name: &str, setting: &Setting, last: &[Self]) -> Result<Self> {
         let table = setting.table(&[
             "url",
             "max_concurrency",
@@ -44,12 +51,17 @@ impl OriginConfig {
             "replicas",
             "lagging",
         ])?;
-        let origin = open(&table)?;
+        let digest = table.digest_of(|name| !BESIDE_THE_CONNECTION.contains(&name));
+        let origin = match last.iter().find(|last| last.digest == digest) {
+            Some(same) => same.origin.clone(),
+            None => open(&table)?,
+        };
         Ok(Self {
             name: setting.checked_name("origin name", name)?,
             place: setting.place(),
             follow: FollowConfig::read(&table, origin.as_ref())?,
             origin,
+            digest,
             replicas: table
                 .get("replicas", |list| list.list(|url| Ok(url.place())))?
                 .unwrap_or_default(),
@@ -60,12 +72,12 @@ impl OriginConfig {
         })
     }
 
-    pub(crate) fn budget(&self, shed: &Shed) -> snowshed::Origin {
+    pub(super) fn budget(&self, shed: &Shed) -> OriginBuilder {
         let builder = match &self.origin {
             Some(origin) => origin.identify(shed.origin(&self.name)),
             None => shed.origin(&self.name),
         };
-        configure!(builder, self, [max_concurrency, max_per_second, timeout, queue_wait]).build()
+        configure!(builder, self, [max_concurrency, max_per_second, timeout, queue_wait])
     }
 }
 

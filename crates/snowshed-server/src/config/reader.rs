@@ -11,6 +11,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::digest::Digest;
 use super::text::{expand, lookalike, read_text, suggestion};
 
 /// Ten years, which keeps every sum of a duration and a time in range.
@@ -189,6 +190,18 @@ impl<'a> Setting<'a> {
         })
     }
 
+    /// Of its name and its value, with `${NAME}` replaced.
+    pub fn digest(&self) -> Digest {
+        let value = if let Ok(entries) = self.entries() {
+            Digest::of_set(entries.iter().map(|(_, setting)| setting.digest()))
+        } else if let Ok(items) = self.list(|item| Ok(item.digest())) {
+            Digest::of(items)
+        } else {
+            Digest::of(self.text().or_else(|_| self.parsed("")).ok())
+        };
+        Digest::of((&self.path, value))
+    }
+
     /// The folder that relative paths start from.
     pub fn folder(&self) -> &Path {
         self.document.file.parent().unwrap_or(Path::new(""))
@@ -273,6 +286,13 @@ impl<'a> Table<'a> {
         read: impl FnOnce(&Setting<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
         self.find(name).map(read).transpose()
+    }
+
+    /// The digest of the settings that `counts` names.
+    pub fn digest_of(&self, counts: impl Fn(&str) -> bool) -> Digest {
+        Digest::of_set(
+            self.entries.iter().filter(|(name, _)| counts(name)).map(|(_, it)| it.digest()),
+        )
     }
 
     /// Fails with `cause` at the first of these settings that is there.

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use rustls::pki_types::CertificateDer;
+use snowshed::Timestamp;
+use snowshed_origins::chain_end;
 use tokio_rustls::TlsAcceptor;
 
 use super::reader::{Result, Setting};
@@ -34,6 +36,9 @@ pub struct ServerConfig {
     pub threads: usize,
     /// How the log is written.
     pub log: LogFormat,
+    /// How long the ports stay open after the node has stopped being ready.
+    pub shutdown_delay: Duration,
+    pub(super) certificate_end: Option<Timestamp>,
     pub(crate) memory: Option<usize>,
     pub(crate) max_connections: usize,
     pub(crate) client_timeout: Duration,
@@ -47,6 +52,8 @@ impl Default for ServerConfig {
             http: (Ipv4Addr::LOCALHOST, 8380).into(),
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             log: LogFormat::Text,
+            shutdown_delay: Duration::from_secs(5),
+            certificate_end: None,
             memory: None,
             max_connections: 16_000,
             client_timeout: Duration::from_secs(30),
@@ -66,12 +73,14 @@ impl ServerConfig {
             "tls",
             "max_connections",
             "client_timeout",
+            "shutdown_delay",
         ])?;
         let default = Self::default();
         let address = |setting: &Setting| match address(setting)? {
             address if has_callers || address.ip().is_loopback() => Ok(address),
             _ => Err(setting.error(NEEDS_CALLERS)),
         };
+        let (tls, certificate_end) = table.get("tls", acceptor)?.unzip();
         let server = Self {
             resp: table.get("resp", address)?.unwrap_or(default.resp),
             http: table.get("http", address)?.unwrap_or(default.http),
@@ -82,7 +91,10 @@ impl ServerConfig {
                 .unwrap_or(default.max_connections),
             client_timeout: (table.get("client_timeout", Setting::duration)?)
                 .unwrap_or(default.client_timeout),
-            tls: table.get("tls", acceptor)?,
+            shutdown_delay: (table.get("shutdown_delay", Setting::duration_or_zero)?)
+                .unwrap_or(default.shutdown_delay),
+            tls,
+            certificate_end: certificate_end.flatten(),
         };
         if server.resp == server.http && server.resp.port() != 0 {
             return Err(setting.error("`resp` and `http` have the same address"));
@@ -118,12 +130,14 @@ fn memory(setting: &Setting) -> Result<usize> {
     bytes.ok_or_else(|| setting.error(r#"must be at least "64KiB"; a bare number counts bytes"#))
 }
 
-fn acceptor(setting: &Setting) -> Result<TlsAcceptor> {
+/// With the end of its certificate.
+fn acceptor(setting: &Setting) -> Result<(TlsAcceptor, Option<Timestamp>)> {
     let table = setting.table(&["cert", "key"])?;
     let (cert, key) = (table.need("cert")?, table.need("key")?);
     let chain = certificates(cert)?;
     let key = tls::private_key(&key.pem()?).map_err(|cause| key.error(cause))?;
-    tls::acceptor(chain, key).map_err(|error| {
+    let end = chain_end(&chain);
+    tls::acceptor(chain, key).map(|acceptor| (acceptor, end)).map_err(|error| {
         setting.error(format_args!("`cert` and `key` do not make a usable pair: {error}"))
     })
 }

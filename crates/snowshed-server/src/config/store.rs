@@ -3,14 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use snowshed::Shed;
+use snowshed::{Shed, Timestamp};
+use snowshed_origins::chain_end;
 
 use super::reader::{Place, Result, Setting, configure};
+use super::server::certificates;
 
 /// How a node reaches its fleet.
 pub struct StoreConfig {
     /// Where the table stands.
     pub place: Place,
+    pub(super) certificate_end: Option<Timestamp>,
     redis: Option<String>,
     username: Option<String>,
     password: Option<String>,
@@ -26,6 +29,7 @@ impl StoreConfig {
     pub(super) fn embedded(place: Place) -> Self {
         Self {
             place,
+            certificate_end: None,
             redis: None,
             username: None,
             password: None,
@@ -60,6 +64,7 @@ impl StoreConfig {
             sentinel_password: table.get("sentinel_password", Setting::text)?,
             ca_file: table.get("ca_file", pem_file)?,
             cert: table.get("cert", pem_file)?,
+            certificate_end: table.get("cert", certificates)?.and_then(|chain| chain_end(&chain)),
             key: table.get("key", pem_file)?,
             namespace: table
                 .get("namespace", |name| name.checked_name("namespace", &name.word()?))?,

@@ -54,33 +54,66 @@ fn is_loopback(host: &[u8]) -> bool {
         || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
+fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
+    let (scheme, token) =
+        headers.get(AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+}
+
+/// Fetches the key that signed the request's token, if its issuer has just begun to use that.
+pub async fn learn_key(app: &App, headers: &HeaderMap) {
+    if let Some(token) = bearer_token(headers) {
+        app.callers.learn_key_of(token).await;
+    }
+}
+
 pub fn identify<'a>(app: &'a App, headers: &HeaderMap) -> Result<Cow<'a, Arc<Identity>>, Problem> {
     if let Some(anyone) = app.callers.anyone() {
         return Ok(Cow::Borrowed(anyone));
     }
-    let token = (headers.get(AUTHORIZATION))
-        .and_then(|value| value.as_bytes().split_at_checked("Bearer ".len()))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-        .ok_or_else(|| Problem::unauthorized("send `Authorization: Bearer TOKEN`"))?
-        .1;
-    app.callers
-        .authenticate(None, token.trim_ascii())
-        .map(Cow::Owned)
-        .map_err(Problem::unauthorized)
+    let token = bearer_token(headers)
+        .ok_or_else(|| Problem::unauthorized("send `Authorization: Bearer TOKEN`"))?;
+    app.callers.authenticate(None, token).map(Cow::Owned).map_err(Problem::unauthorized)
 }
 
-/// The cache that a path segment names, if the caller has `permission` on it.
+/// The cache that a path segment names, if the caller has `permission` on all of it.
 pub fn route<'a>(
     app: &'a App,
     identity: &Identity,
     permission: Permission,
     segment: &str,
 ) -> Result<&'a Route, Problem> {
-    let route = app.routes.named(&percent_decode(segment)).ok_or_else(unknown_cache)?;
+    let route = route_for_keys(app, identity, permission, segment)?;
     if !identity.may(permission, route.index()) {
         return Err(forbidden(identity, permission, route.name()));
     }
     Ok(route)
+}
+
+/// The same, if the caller has `permission` at least on its own keys. [`permit_keys`] must follow.
+pub fn route_for_keys<'a>(
+    app: &'a App,
+    identity: &Identity,
+    permission: Permission,
+    segment: &str,
+) -> Result<&'a Route, Problem> {
+    let route = app.routes.named(&percent_decode(segment)).ok_or_else(unknown_cache)?;
+    if !identity.may_on_own_keys(permission, route.index()) {
+        return Err(forbidden(identity, permission, route.name()));
+    }
+    Ok(route)
+}
+
+pub fn permit_keys(
+    identity: &Identity,
+    permission: Permission,
+    route: &Route,
+    keys: &[impl AsRef<[u8]>],
+) -> Result<(), Problem> {
+    match keys.iter().all(|key| route.permits(identity, permission, key.as_ref())) {
+        true => Ok(()),
+        false => Err(forbidden(identity, permission, route.name())),
+    }
 }
 
 /// The name in a path segment, if the caller may invalidate there. Only other nodes may have that cache.
@@ -90,7 +123,7 @@ pub fn cache_to_invalidate(
     segment: &str,
 ) -> Result<String, Problem> {
     if !identity.may_on_every_cache(Permission::Invalidate) {
-        route(app, identity, Permission::Invalidate, segment)?;
+        route_for_keys(app, identity, Permission::Invalidate, segment)?;
     }
     String::from_utf8(percent_decode(segment).into()).map_err(|_| unknown_cache())
 }

@@ -75,6 +75,9 @@ pub async fn post(
     if path == "purge" {
         return purge_tags(app, account, head, body).await;
     }
+    if path == "reload" {
+        return reload(app, head).await;
+    }
     if path == "sync" {
         return sync(app, head).await;
     }
@@ -110,8 +113,9 @@ pub async fn post(
             return Ok(counts(keys.len(), refused, app.shed.fleet_caches().is_keyless(&cache)));
         }
         Operation::OnKeys(action) => {
-            let route = route()?;
+            let route = access::route_for_keys(app, &identity, Permission::Admin, cache)?;
             let keys = receive_keys(app, body, &mut reservation).await?;
+            access::permit_keys(&identity, Permission::Admin, route, &keys)?;
             action.apply(route, &keys).await?;
             let refused = keys.iter().filter(|key| !route.takes(key)).count();
             return Ok(counts(keys.len(), refused, route.is_keyless()));
@@ -130,7 +134,7 @@ async fn purge_tags(
         return Err(Problem::method("POST"));
     }
     let identity = access::identify(app, &head.headers)?;
-    identity.check_somewhere(Permission::Invalidate).map_err(Problem::forbidden)?;
+    purge::permit(&identity).map_err(Problem::forbidden)?;
     let mut reservation = account.reservation();
     let tags = receive_keys(app, body, &mut reservation).await?;
     purge::check(&tags).map_err(Problem::bad_request)?;
@@ -155,6 +159,21 @@ async fn sync(app: &App, head: &Parts) -> Result<Response, Problem> {
     });
     app.sync(origin.transpose()?.map(access::percent_decode).as_deref()).await?;
     Ok(done())
+}
+
+async fn reload(app: &App, head: &Parts) -> Result<Response, Problem> {
+    if head.method != Method::POST {
+        return Err(Problem::method("POST"));
+    }
+    let identity = access::identify(app, &head.headers)?;
+    if !identity.may_on_every_cache(Permission::Admin) {
+        let name = identity.name();
+        return Err(Problem::forbidden(format_args!(
+            "caller '{name}' lacks the 'admin' permission on every cache"
+        )));
+    }
+    let refused = |error| Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "config", error);
+    Ok(ok(JSON, serde_json::json!(app.reloads.run().await.map_err(refused)?).to_string()))
 }
 
 fn counts(keys: usize, refused: usize, is_keyless: bool) -> Response {

@@ -15,7 +15,7 @@ pub async fn get(app: &App, head: &Parts, cache: &str) -> Result<Response, Probl
         return Err(Problem::method("GET, HEAD"));
     }
     let identity = access::identify(app, &head.headers)?;
-    let route = access::route(app, &identity, Permission::Admin, cache)?;
+    let route = access::route_for_keys(app, &identity, Permission::Admin, cache)?;
     let query = head.uri.query().unwrap_or_default().replace('+', " ");
     let keys: Vec<_> = query.split('&').filter_map(|pair| pair.strip_prefix("key=")).collect();
     let key = match keys[..] {
@@ -23,6 +23,7 @@ pub async fn get(app: &App, head: &Parts, cache: &str) -> Result<Response, Probl
         [] if route.is_keyless() => Default::default(),
         _ => return Err(Problem::bad_request("give one key, as ?key=KEY")),
     };
-    let inspection = route.cache().inspect(&key).await.map_err(Problem::bad_request)?;
+    access::permit_keys(&identity, Permission::Admin, route, &[&key])?;
+    let inspection = route.inspect(&identity, &key).await.map_err(Problem::bad_request)?;
     Ok(ok(JSON, json!(inspection).to_string()))
 }

@@ -12,17 +12,18 @@ mod stall;
 use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
-use tokio_util::sync::CancellationToken;
 
-use crate::app::App;
+use crate::app::{App, CurrentApp, Node};
 use crate::buffers::{Account, Reservation};
 use crate::callers::Permission;
 use crate::limits::{HEAD_BYTES, SMALL_BODY_BYTES};
@@ -44,12 +45,18 @@ fn protocol() -> http1::Builder {
     builder
 }
 
-pub async fn serve(app: &App, mut stream: Stream, stop: CancellationToken) -> io::Result<()> {
-    let (timer, account) = (StallTimer::default(), app.buffers.account());
+pub async fn serve(node: &Node, current: &CurrentApp, mut stream: Stream) -> io::Result<()> {
+    let (timer, account) = (StallTimer::default(), node.buffers.account());
+    // A token of its own, because polling a shared one would take a shared lock.
+    let stop = node.closing.child_token();
     let service = service_fn(|request| async {
         timer.begin_answer();
-        let response = dispatch(app, &account, request).await;
-        let response = response.unwrap_or_else(Problem::into_response);
+        let response = dispatch(&current.load(), &account, request).await;
+        let mut response = response.unwrap_or_else(Problem::into_response);
+        // A client that kept the connection could send its next request just as the port closes.
+        if node.is_leaving.load(Relaxed) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         let response = response.map(|body| Full::new(reserved_until_sent(body, &account)));
         timer.end_answer(&account);
         Ok::<_, Infallible>(response)
@@ -60,7 +67,7 @@ pub async fn serve(app: &App, mut stream: Stream, stop: CancellationToken) -> io
         tokio::select! {
             biased;
             served = &mut connection => served,
-            ended = timer.run_out(app.client_timeout, &account) => return ended,
+            ended = timer.run_out(node.client_timeout, &account) => return ended,
             () = stop.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
@@ -94,6 +101,7 @@ async fn dispatch(
 ) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
     access::refuse_web_pages(app, &head)?;
+    access::learn_key(app, &head.headers).await;
     let is_read = matches!(head.method, Method::GET | Method::HEAD);
 
     if let Some(rest) = head.uri.path().strip_prefix("/v1/") {
@@ -115,7 +123,7 @@ async fn dispatch(
             return Box::pin(admin::delete(app, &identity, &cache, &key)).await;
         }
         let identity = access::identify(app, &head.headers)?;
-        let route = access::route(app, &identity, Permission::Read, cache)?;
+        let route = access::route_for_keys(app, &identity, Permission::Read, cache)?;
         return match key {
             Some(key) => read::one(route, &identity, account, &key, head.headers).await,
             None => Box::pin(read::many(route, &identity, account, head.uri.query())).await,

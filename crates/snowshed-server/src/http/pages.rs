@@ -1,7 +1,5 @@
 //! What the server says about itself.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use hyper::StatusCode;
 use hyper::header::{ACCEPT, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
@@ -43,7 +41,7 @@ fn text(content_type: &'static str, body: impl Into<bytes::Bytes>) -> Result<Res
 }
 
 fn readiness(app: &App, _: &Parts) -> Result<Response, Problem> {
-    if !app.ready.load(Relaxed) {
+    if !app.is_ready() {
         let detail =
             "the node is connecting to Redis and loading its filters and pins, or is stopping";
         return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "not-ready", detail));

@@ -11,13 +11,13 @@ use hyper::{HeaderMap, StatusCode};
 use serde_json::json;
 use snowshed::Source;
 
-use super::access::percent_decode;
+use super::access::{percent_decode, permit_keys};
 use super::problem::{PROBLEM_JSON, Problem};
 use super::response::{JSON, Response, ok, respond};
 use crate::batch::Batch;
 use crate::body::Body;
 use crate::buffers::{Account, NoMemory, Reservation};
-use crate::callers::Identity;
+use crate::callers::{Identity, Permission};
 use crate::limits::{BATCH_BYTES, BATCH_KEYS, MODEST_BUFFER_BYTES, SMALL_BODY_BYTES};
 use crate::routes::Route;
 
@@ -31,6 +31,7 @@ pub async fn one(
     key: &[u8],
     mut headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    permit_keys(identity, Permission::Read, route, &[key])?;
     let answer_if_room = |value: Option<&Body>, source| {
         let size = value.map_or(0, |body| body.plain().len());
         let has_room = size <= SMALL_BODY_BYTES || account.reservation().try_resize(size).is_ok();
@@ -101,7 +102,9 @@ pub async fn many(
     query: Option<&str>,
 ) -> Result<Response, Problem> {
     let mut object = JsonObject { json: vec![b'{'], reservation: account.reservation() };
-    let mut keys = keys_in(query.unwrap_or_default())?.into_iter().peekable();
+    let keys = keys_in(query.unwrap_or_default())?;
+    permit_keys(identity, Permission::Read, route, &keys)?;
+    let mut keys = keys.into_iter().peekable();
     while keys.peek().is_some() {
         // Large replies that waited halfway would each hold what the others wait for.
         if object.json.len() > MODEST_BUFFER_BYTES && account.is_in_the_way() {

@@ -50,24 +50,24 @@ impl SharedProgress {
     }
 }
 
-struct Claim<'a> {
-    route: &'a Route,
+struct Claim {
+    route: Arc<Route>,
     key: Key,
     started: Instant,
     progress: SharedProgress,
     task: AbortOnDropHandle<()>,
 }
 
-pub struct Claims<'a> {
+pub struct Claims {
     /// In the order of their replies.
-    waiting: VecDeque<Claim<'a>>,
+    waiting: VecDeque<Claim>,
     offered: Arc<Notify>,
     /// One for each token that this connection was given, until it is used.
     keepers: JoinSet<()>,
     reservation: Reservation,
 }
 
-impl<'a> Claims<'a> {
+impl Claims {
     pub fn new(account: &Account) -> Self {
         let (waiting, offered, keepers) = Default::default();
         Self { waiting, offered, keepers, reservation: account.reservation() }
@@ -95,13 +95,13 @@ impl<'a> Claims<'a> {
         }
     }
 
-    pub fn push(&mut self, route: &'a Route, key: Key, allowance: Option<Allowance>) {
+    pub fn push(&mut self, route: Arc<Route>, key: Key, allowance: Option<Allowance>) {
         self.reservation.record(self.reservation.bytes() + CLAIM_BYTES + 3 * key.len());
         let claim = self.start(route, key, allowance);
         self.waiting.push_back(claim);
     }
 
-    fn start(&self, route: &'a Route, key: Key, allowance: Option<Allowance>) -> Claim<'a> {
+    fn start(&self, route: Arc<Route>, key: Key, allowance: Option<Allowance>) -> Claim {
         let progress = SharedProgress(Arc::new(Mutex::new(Progress::Waiting)));
         let (cache, own_key) = (route.cache().clone(), key.clone());
         let (shared, offered) = (progress.clone(), self.offered.clone());
@@ -119,7 +119,7 @@ impl<'a> Claims<'a> {
     }
 
     /// The first claim and its outcome, if that is known.
-    fn pop(&mut self) -> Option<(&'a Route, Key, Outcome)> {
+    fn pop(&mut self) -> Option<(Arc<Route>, Key, Outcome)> {
         let first = self.waiting.pop_front()?;
         let outcome = match first.progress.change(|progress| replace(progress, Progress::Waiting)) {
             Progress::Offered(outcome) => outcome,
@@ -135,7 +135,7 @@ impl<'a> Claims<'a> {
             }
         };
         let Claim { route, key, started, .. } = first;
-        route.waits.record(started.elapsed(), 1);
+        route.loads.waits.record(started.elapsed(), 1);
         self.reservation.record(self.reservation.bytes() - CLAIM_BYTES - 3 * key.len());
         if self.waiting.is_empty() {
             self.waiting.shrink_to(16);
@@ -214,7 +214,7 @@ async fn answer_next(session: &mut Session<'_>) -> bool {
                 }
             }
             Ok(ValueOrGuard::Guard(guard)) => {
-                let load = Load { cache: route.index(), key, guard };
+                let load = Load { route, key, guard };
                 let (token, keeper) = session.app.load_tokens.issue(load);
                 while session.claims.keepers.try_join_next().is_some() {}
                 session.claims.keepers.spawn(keeper);

@@ -47,9 +47,9 @@ fn store(
     value: Option<&[u8]>,
     options: Args<'_>,
 ) -> Result<(), String> {
-    let (mut tags, routes) = (given_tags(options)?, &session.app.routes);
-    let complete_tags = |Load { cache, key, .. }: &Load| {
-        tags.extend(routes.at(*cache).tags_of_key(key).map_err(|error| format!("ERR {error}"))?);
+    let mut tags = given_tags(options)?;
+    let complete_tags = |Load { route, key, .. }: &Load| {
+        tags.extend(route.tags_of_key(key).map_err(|error| format!("ERR {error}"))?);
         tags.sort_unstable();
         tags.dedup();
         check_tags(&tags).map_err(|error| format!("ERR {error}"))
@@ -79,7 +79,7 @@ fn take(
     access::permit_somewhere(session, Permission::Fill)?;
     let Some(token) = LoadToken::parse(token) else { return Ok(None) };
     session.app.load_tokens.take(token, |load| {
-        access::permit(session, Permission::Fill, session.app.routes.at(load.cache))?;
+        access::permit_fill(session, load)?;
         check(load)
     })
 }

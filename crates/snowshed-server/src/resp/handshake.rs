@@ -2,35 +2,37 @@
 
 use super::command::{REDIS_VERSION, keyword, unknown_subcommand, wrong_arity};
 use super::parser::Args;
-use super::session::Session;
+use super::session::{Login, Session};
 
 const NAME_BYTES: usize = 1024;
 
-pub fn auth(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String> {
+pub async fn auth(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String> {
     match (args.next(), args.next(), args.next()) {
         (Some(_), None, _) if session.app.callers.anyone().is_some() => {
             return Err("ERR AUTH <password> called without any password configured \
                             for the default user: this server has no callers"
                 .into());
         }
-        (Some(token), None, _) => log_in(session, b"default", token)?,
-        (Some(name), Some(token), None) => log_in(session, name, token)?,
+        (Some(token), None, _) => log_in(session, b"default", token).await?,
+        (Some(name), Some(token), None) => log_in(session, name, token).await?,
         _ => return Err(wrong_arity("auth")),
     }
     session.replies.status("OK");
     Ok(())
 }
 
-fn log_in(session: &mut Session<'_>, name: &[u8], token: &[u8]) -> Result<(), String> {
+async fn log_in(session: &mut Session<'_>, name: &[u8], token: &[u8]) -> Result<(), String> {
     let name = Some(name).filter(|name| *name != b"default");
     if name.is_some() || session.app.callers.anyone().is_none() {
+        session.app.callers.learn_key_of(token).await;
         let identity = session.app.callers.authenticate(name, token);
         session.identity = Some(identity.map_err(|denied| format!("WRONGPASS {denied}"))?);
+        session.login = Some(Box::new(Login { caller: name.map(Vec::from), token: token.into() }));
     }
     Ok(())
 }
 
-pub fn hello(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String> {
+pub async fn hello(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String> {
     let resp3 = match args.next() {
         None => session.replies.resp3,
         Some(b"2") => false,
@@ -41,7 +43,9 @@ pub fn hello(session: &mut Session<'_>, mut args: Args<'_>) -> Result<(), String
     let mut name = None;
     while let Some(option) = args.next() {
         match keyword(option).as_str() {
-            "auth" => log_in(session, args.next().ok_or(syntax)?, args.next().ok_or(syntax)?)?,
+            "auth" => {
+                log_in(session, args.next().ok_or(syntax)?, args.next().ok_or(syntax)?).await?
+            }
             "setname" => name = Some(args.next().ok_or(syntax)?),
             _ => return Err(syntax.into()),
         }

@@ -1,5 +1,6 @@
 //! What has been read from a client, and not yet executed.
 
+use super::parser::Parser;
 use super::socket::READ_BYTES;
 use crate::buffers::{Account, NoMemory, Reservation};
 use crate::limits::{FREE_BUFFER_BYTES, MODEST_BUFFER_BYTES};
@@ -8,12 +9,19 @@ pub struct Input {
     pub bytes: Vec<u8>,
     /// How much of it has been executed.
     pub executed: usize,
+    /// Knows how far the command after those has been read.
+    pub parser: Parser,
     reservation: Reservation,
 }
 
 impl Input {
     pub fn new(account: &Account) -> Self {
-        Self { bytes: Vec::new(), executed: 0, reservation: account.reservation() }
+        Self {
+            bytes: Vec::new(),
+            executed: 0,
+            parser: Parser::default(),
+            reservation: account.reservation(),
+        }
     }
 
     /// Drops what has been executed and makes room to read, if there is memory for it.

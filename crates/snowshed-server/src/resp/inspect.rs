@@ -8,7 +8,8 @@ use crate::callers::Permission;
 
 pub async fn inspect(session: &mut Session<'_>, key: &[u8]) -> Result<(), String> {
     let (route, key) = access::route(session, Permission::Admin, key)?;
-    match route.cache().inspect(key).await {
+    let inspection = route.inspect(session.identity()?, key).await;
+    match inspection {
         Ok(inspection) => session.replies.bulk(json!(inspection).to_string()),
         Err(error) => session.replies.failure(&error),
     }

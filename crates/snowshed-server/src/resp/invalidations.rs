@@ -12,8 +12,8 @@ use crate::invalidation::{Invalidation, NamedKey};
 /// Leaves the keys to the batch of deletes, unless the caller is known to lack the permission for one.
 pub fn del(session: &mut Session<'_>, keys: Args<'_>) -> Result<(), String> {
     session.identity()?;
-    for (route, _) in keys.clone().filter_map(|key| session.app.routes.split(key)) {
-        access::permit(session, Permission::Invalidate, route)?;
+    for (route, key) in keys.clone().filter_map(|key| session.app.routes.split(key)) {
+        access::permit_key(session, Permission::Invalidate, route, key)?;
     }
     let first = session.deletes.len();
     session.deletes.extend(keys.map(|key| NamedKey::Joined(key.into())));
@@ -23,7 +23,7 @@ pub fn del(session: &mut Session<'_>, keys: Args<'_>) -> Result<(), String> {
 
 /// Leaves the tags to the batch of deletes.
 pub fn purge(session: &mut Session<'_>, tags: Args<'_>) -> Result<(), String> {
-    access::permit_somewhere(session, Permission::Invalidate)?;
+    crate::purge::permit(session.identity()?).map_err(|refusal| format!("NOPERM {refusal}"))?;
     let tags: Vec<_> = tags.map(<[u8]>::to_vec).collect();
     crate::purge::check(&tags).map_err(|error| format!("ERR {error}"))?;
     session.replies.pending(PendingReply::Purged(tags.len()));

@@ -28,19 +28,20 @@ use std::pin::{Pin, pin};
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
+use tokio_util::sync::WaitForCancellationFuture;
 
-use crate::app::App;
+use crate::app::CurrentApp;
 use crate::stream::{Stream, hang_up};
 use input::Input;
-use parser::Parser;
 use reads::KeyRun;
-use session::Session;
+use session::{Client, Session};
 
 pub const BUSY: &[u8] = b"-ERR max number of clients reached\r\n";
 
-/// Why a connection ends.
+/// Why a session ends.
 enum Ending {
+    /// The connection goes on, in a session under the new config.
+    Reloaded,
     /// The client has gone.
     Hangup,
     /// The client sent `QUIT`, or the server is stopping.
@@ -56,45 +57,62 @@ impl From<io::Error> for Ending {
     }
 }
 
-pub async fn serve(app: &App, stream: Stream, stop: CancellationToken) -> io::Result<()> {
-    let mut session = Session::new(app, stream);
-    let Err(ending) = serve_commands(&mut session, stop).await;
-    let outcome = match ending {
-        Ending::Hangup => return Ok(()),
-        Ending::Failed(error) => return Err(error),
-        Ending::Stop => Ok(()),
-        Ending::Refusal(reason) => {
-            session.replies.error(&reason);
-            Err(io::Error::other(reason))
-        }
-    };
-    Box::pin(claims::finish(&mut session)).await?;
-    drop(session.claims);
-    hang_up(session.socket.stream).await;
-    outcome
+pub async fn serve(current: &CurrentApp, stream: Stream) -> io::Result<()> {
+    let mut client = Client::new(&current.load(), stream);
+    let mut input = Input::new(&client.account);
+    // When the client must have finished its command, or have authenticated.
+    let mut deadline = None;
+    loop {
+        let app = current.load_full();
+        client.learn_key(&app).await;
+        let mut session = Session::new(&app, client);
+        let Err(ending) = serve_commands(&mut session, &mut input, &mut deadline).await;
+        let outcome = match ending {
+            Ending::Reloaded => {
+                session.finish_batch().await?;
+                client = session.into_client();
+                continue;
+            }
+            Ending::Hangup => return Ok(()),
+            Ending::Failed(error) => return Err(error),
+            Ending::Stop => Ok(()),
+            Ending::Refusal(reason) => {
+                session.replies.error(&reason);
+                Err(io::Error::other(reason))
+            }
+        };
+        drop(input);
+        Box::pin(claims::finish(&mut session)).await?;
+        drop(session.claims);
+        hang_up(session.socket.stream).await;
+        return outcome;
+    }
 }
 
 async fn serve_commands(
     session: &mut Session<'_>,
-    stop: CancellationToken,
+    input: &mut Input,
+    deadline: &mut Option<Instant>,
 ) -> Result<std::convert::Infallible, Ending> {
-    let (mut input, mut parser) = (Input::new(&session.account), Parser::default());
-    let mut stop = pin!(stop.cancelled());
-    // When the client must have finished its command, or have authenticated.
-    let mut deadline = None;
+    // A token of its own, because polling a shared one would take a shared lock.
+    let app_ended = session.app.ended.child_token();
+    let mut app_ended = pin!(app_ended.cancelled());
     loop {
+        if session.app.is_replaced() {
+            return Err(Ending::Reloaded);
+        }
+        session.check_expiry().await?;
+        let executed = execute_whole_commands(session, input).await?;
+        if executed > 0 && session.identity.is_some() {
+            *deadline = None;
+        }
         if input.make_room().await.is_err() {
             return Err(Ending::Refusal("OVERLOADED no memory is free for large commands".into()));
         }
         // Commands that have arrived already join the batch that is waiting.
-        if !(session.has_batch() && read_what_has_arrived(session, &mut input)?) {
+        if !(session.has_batch() && read_what_has_arrived(session, input)?) {
             session.flush().await?;
-            wait_for_input(session, &mut input, &mut deadline, stop.as_mut()).await?;
-        }
-        session.check_expiry().await?;
-        let executed = execute_whole_commands(session, &mut input, &mut parser).await?;
-        if executed > 0 && session.identity.is_some() {
-            deadline = None;
+            wait_for_input(session, input, deadline, app_ended.as_mut()).await?;
         }
     }
 }
@@ -111,12 +129,13 @@ async fn wait_for_input(
     session: &mut Session<'_>,
     input: &mut Input,
     deadline: &mut Option<Instant>,
-    stop: Pin<&mut WaitForCancellationFuture<'_>>,
+    app_ended: Pin<&mut WaitForCancellationFuture<'_>>,
 ) -> Result<(), Ending> {
     session.replies.shrink();
     let (is_stranger, is_mid_command) = (session.identity.is_none(), !input.bytes.is_empty());
     let (account, client_timeout) = (&session.account, session.app.client_timeout);
     let has_claims = session.claims.are_open();
+    let may_stop = is_stranger || !(is_mid_command || has_claims);
     let time_runs_out = async {
         sleep_until(*deadline.get_or_insert_with(|| Instant::now() + client_timeout)).await;
     };
@@ -126,7 +145,10 @@ async fn wait_for_input(
             return if size? == 0 { Err(Ending::Hangup) } else { Ok(()) };
         }
         () = session.claims.changed(), if has_claims => return Ok(()),
-        () = stop, if is_stranger || !(is_mid_command || has_claims) => return Err(Ending::Stop),
+        () = app_ended, if may_stop || !session.is_stopping => {
+            session.is_stopping = !session.app.is_replaced();
+            return if session.is_stopping && may_stop { Err(Ending::Stop) } else { Ok(()) };
+        }
         () = time_runs_out, if is_stranger || is_mid_command => match is_stranger {
             true => "NOAUTH the connection did not authenticate in time",
             false => "TIMEOUT the rest of the command did not arrive in time",
@@ -146,9 +168,10 @@ async fn wait_for_input(
 async fn execute_whole_commands(
     session: &mut Session<'_>,
     input: &mut Input,
-    parser: &mut Parser,
 ) -> Result<usize, Ending> {
-    let (mut rest, mut run, mut executed) = (&mut input.bytes[..], KeyRun::default(), 0);
+    let parser = &mut input.parser;
+    let (mut rest, mut run, mut executed) =
+        (&mut input.bytes[input.executed..], KeyRun::default(), 0);
     let malformed = loop {
         let size = match parser.parse(rest, session.command_limit()) {
             Ok(Some(size)) => size,
@@ -167,6 +190,10 @@ async fn execute_whole_commands(
         }
         if session.is_full() {
             session.flush().await?;
+        }
+        if session.app.is_replaced() {
+            run.finish(session);
+            return Err(Ending::Reloaded);
         }
     };
     run.finish(session);

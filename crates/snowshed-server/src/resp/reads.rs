@@ -29,6 +29,8 @@ pub enum Read {
 pub struct KeyRun<'a, 'k> {
     read: Read,
     route: Option<&'a Route>,
+    /// Whether the caller may read any key of that cache.
+    has_every_key: bool,
     keys: [&'k [u8]; RUN_KEYS],
     len: usize,
 }
@@ -45,12 +47,13 @@ impl<'a, 'k> KeyRun<'a, 'k> {
         // No other command comes within a run, so its cache is still permitted.
         let current = self.route.filter(|_| self.len > 0 && self.read == read);
         let (route, key) = match current.and_then(|route| Some((route, route.own_key(key)?))) {
-            Some(same_cache) => same_cache,
-            None => {
+            Some(same_cache) if self.has_every_key => same_cache,
+            _ => {
                 let (route, key) = access::route(session, Permission::Read, key)?;
                 if read == Read::Claim {
-                    access::permit_claim(session, route)?;
+                    access::permit_claim(session, route, key)?;
                 }
+                self.has_every_key = !session.identity()?.is_bound();
                 (route, key)
             }
         };
@@ -83,7 +86,7 @@ impl<'a, 'k> KeyRun<'a, 'k> {
     }
 }
 
-fn claim_all<'a>(session: &mut Session<'a>, route: &'a Route, keys: &[&[u8]]) {
+fn claim_all(session: &mut Session<'_>, route: &Route, keys: &[&[u8]]) {
     route.peek_many(keys, |key, found| {
         if let Some(value) = found
             && session.replies.try_reserve(value).is_ok()
@@ -91,7 +94,7 @@ fn claim_all<'a>(session: &mut Session<'a>, route: &'a Route, keys: &[&[u8]]) {
             return session.replies.claimed(value);
         }
         let allowance = session.identity.as_ref().and_then(|identity| identity.allowance());
-        session.claims.push(route, key.into(), allowance);
+        session.claims.push(session.app.routes.keep(route), key.into(), allowance);
         session.replies.pending(PendingReply::Claim);
     });
 }

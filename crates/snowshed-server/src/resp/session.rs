@@ -32,6 +32,7 @@ const HOLD_READY_REPLIES: Duration = Duration::from_millis(1);
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
+/// A connection under one config.
 pub struct Session<'a> {
     pub app: &'a App,
     pub account: Account,
@@ -43,12 +44,56 @@ pub struct Session<'a> {
     pub purges: Vec<Tag>,
     /// Whether each was in time.
     pub fills: Vec<BoxFuture<'a, bool>>,
-    pub claims: Claims<'a>,
+    pub claims: Claims,
     pub transaction: Option<Transaction>,
     pub id: u64,
     pub name: Vec<u8>,
     pub has_quit: bool,
-    token_has_expired: bool,
+    /// Whether it has seen that the ports are closed.
+    pub is_stopping: bool,
+    /// Its last `AUTH` that passed. Each new config checks that again.
+    pub login: Option<Box<Login>>,
+}
+
+pub struct Login {
+    /// `None` for any.
+    pub caller: Option<Vec<u8>>,
+    pub token: Vec<u8>,
+}
+
+/// The part of a session that outlasts a reload.
+pub struct Client {
+    pub account: Account,
+    socket: ClientSocket,
+    replies: Replies,
+    claims: Claims,
+    transaction: Option<Transaction>,
+    id: u64,
+    name: Vec<u8>,
+    login: Option<Box<Login>>,
+}
+
+impl Client {
+    pub fn new(app: &App, stream: Stream) -> Self {
+        let account = app.buffers.account();
+        Self {
+            socket: ClientSocket::new(stream, &account, app.client_timeout),
+            replies: Replies::new(&account),
+            claims: Claims::new(&account),
+            account,
+            transaction: None,
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            name: Vec::new(),
+            login: None,
+        }
+    }
+
+    /// Waits for the keys of a `jwks_url` that is new in `app`, if its token may be by one of them.
+    pub async fn learn_key(&mut self, app: &App) {
+        if let Some(login) = &self.login {
+            app.callers.learn_key_of(&login.token).await;
+        }
+    }
 }
 
 /// Why a command got no answer.
@@ -71,47 +116,58 @@ impl From<io::Error> for Failure {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(app: &'a App, stream: Stream) -> Self {
-        let account = app.buffers.account();
+    pub fn new(app: &'a App, client: Client) -> Self {
+        let Client { account, socket, replies, claims, transaction, id, name, login } = client;
+        let log_in =
+            |login: &Login| app.callers.authenticate(login.caller.as_deref(), &login.token).ok();
+        let identity = app.callers.anyone().cloned().or_else(|| log_in(login.as_ref()?));
         Self {
             app,
-            socket: ClientSocket::new(stream, &account, app.client_timeout),
-            replies: Replies::new(&account),
-            claims: Claims::new(&account),
             account,
-            identity: app.callers.anyone().cloned(),
+            socket,
+            replies,
+            claims,
+            transaction: transaction.filter(|_| identity.is_some()),
+            identity,
             misses: Batch::default(),
             deletes: Vec::new(),
             purges: Vec::new(),
             fills: Vec::new(),
-            transaction: None,
-            id: NEXT_ID.fetch_add(1, Relaxed),
-            name: Vec::new(),
+            id,
+            name,
             has_quit: false,
-            token_has_expired: false,
+            is_stopping: false,
+            login,
         }
     }
 
+    /// Its batch must have been finished.
+    pub fn into_client(self) -> Client {
+        let Self { account, socket, replies, claims, transaction, id, name, login, .. } = self;
+        Client { account, socket, replies, claims, transaction, id, name, login }
+    }
+
     pub fn identity(&self) -> Result<&Identity, String> {
-        self.identity.as_deref().ok_or_else(|| match self.token_has_expired {
-            true => "NOAUTH The token has expired: send AUTH with a new one.".to_owned(),
-            false => "NOAUTH Authentication required.".to_owned(),
+        self.identity.as_deref().ok_or_else(|| match self.login {
+            Some(_) => {
+                "NOAUTH The token has expired or was revoked: send AUTH with a new one.".to_owned()
+            }
+            None => "NOAUTH Authentication required.".to_owned(),
         })
     }
 
-    /// Ends the rights of a JWT that has run out.
+    /// Ends the rights of a JWT that has run out, or whose key has been withdrawn.
     pub async fn check_expiry(&mut self) -> io::Result<()> {
-        if self.identity.as_ref().is_some_and(|identity| identity.has_expired()) {
+        if self.identity.as_ref().is_some_and(|it| it.has_expired() || it.is_withdrawn()) {
             self.finish_batch().await?;
             self.identity = None;
             self.transaction = None;
-            self.token_has_expired = true;
         }
         Ok(())
     }
 
     pub fn command_limit(&self) -> usize {
-        match self.identity.is_some() || self.token_has_expired {
+        match self.identity.is_some() || self.login.is_some() {
             true => COMMAND_BYTES,
             false => SMALL_COMMAND_BYTES,
         }

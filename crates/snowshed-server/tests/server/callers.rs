@@ -13,7 +13,7 @@ use testkit::{Folder, eventually};
 use crate::client::assert_starts;
 use crate::node::{Node, item};
 
-const SECRET: &str = "a secret of thirty-two bytes, at least";
+pub const SECRET: &str = "a secret of thirty-two bytes, at least";
 const CALLERS: &str = "
 [caller.web]
 token = 'web-token'
@@ -29,26 +29,29 @@ misses_per_second = 5
 ";
 
 fn jwt(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
-    let parts =
-        [&json!({"alg": algorithm}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+    jwt_with_header(&json!({"alg": algorithm}), claims, sign)
+}
+
+pub fn jwt_with_header(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+    let parts = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
     let message = parts.join(".");
     format!("{message}.{}", URL_SAFE_NO_PAD.encode(sign(message.as_bytes())))
 }
 
-fn signed(secret: &str, claims: &Value) -> String {
+pub fn signed(secret: &str, claims: &Value) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
     jwt("HS256", claims, |message| hmac::sign(&key, message).as_ref().to_vec())
 }
 
 /// Good claims, with one of them changed, or left out if `value` is null.
-fn claims(name: &str, value: Value) -> Value {
+pub fn claims(name: &str, value: Value) -> Value {
     let mut claims = json!({"sub": "ann", "iss": "login", "aud": "shop", "exp": now() + 3600});
     claims[name] = value;
     claims.as_object_mut().unwrap().retain(|_, value| !value.is_null());
     claims
 }
 
-fn bearing(request: &str, token: &str) -> String {
+pub fn bearing(request: &str, token: &str) -> String {
     format!("{request}\nauthorization: Bearer {token}")
 }
 

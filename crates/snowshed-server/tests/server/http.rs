@@ -98,7 +98,7 @@ fn every_operation_in_the_openapi_document_answers_with_a_status_that_it_lists()
             operations += 1;
         }
     }
-    assert_eq!(operations, 19);
+    assert_eq!(operations, 20);
 }
 
 #[test]

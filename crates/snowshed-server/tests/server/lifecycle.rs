@@ -13,9 +13,12 @@ use testkit::{Certificates, Redis, eventually};
 use crate::client::{Reply, Resp, assert_starts, connect, http_bytes, request};
 use crate::node::{Node, item, runtime};
 
-fn tls(address: SocketAddr) -> StreamOwned<ClientConnection, TcpStream> {
+pub fn tls(
+    address: SocketAddr,
+    trusted: &Certificates,
+) -> StreamOwned<ClientConnection, TcpStream> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(Certificates::shared().ca()).unwrap()).unwrap();
+    roots.add(CertificateDer::from_pem_file(trusted.ca()).unwrap()).unwrap();
     #[allow(deprecated, reason = "the one provider is `ring`")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let session = ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
@@ -28,9 +31,9 @@ fn both_ports_speak_tls() {
     let node = Node::start(&format!("tls = {{ cert = {cert:?}, key = {key:?} }}"));
     let big = "x".repeat(3 << 20);
     node.api.set("big", &big);
-    let mut client = Resp(BufReader::new(tls(node.resp_addr)));
+    let mut client = Resp(BufReader::new(tls(node.resp_addr, Certificates::shared())));
     assert!(client.pipeline(&["GET row:big", "GET item:1"]) == [&*big, &item(1)]);
-    let mut stream = tls(node.http_addr);
+    let mut stream = tls(node.http_addr, Certificates::shared());
     stream.write_all(http_bytes("GET /v1/row/big", "").as_bytes()).unwrap();
     assert!(Reply::read(stream).body == big);
 }
@@ -61,6 +64,19 @@ fn shutdown_answers_the_requests_under_way_then_leaves_the_fleet() {
     node.runtime.block_on(stopping).unwrap();
     assert!(!shed.status().attached);
     peer.await_metric("snowshed_nodes", 1.0);
+}
+
+#[test]
+fn a_node_that_withdraws_is_not_ready_but_serves_and_ends_each_http_connection() {
+    let node = Node::start("shutdown_delay = '0s'");
+    eventually("it is ready", || node.http("GET /readyz").status == 200);
+    node.runtime.block_on(node.server.as_ref().unwrap().withdraw());
+    assert_eq!([node.http("GET /readyz").status, node.http("GET /healthz").status], [503, 200]);
+    assert_eq!(node.resp().run("GET item:1"), item(1));
+    let mut http = connect(node.http_addr);
+    http.write_all(b"GET /v1/item/1 HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+    let reply = Reply::read(http);
+    assert_eq!((reply.header("connection"), &reply.body), ("close", &item(1)));
 }
 
 #[test]

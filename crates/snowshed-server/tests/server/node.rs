@@ -1,6 +1,7 @@
 //! A server on free ports, with a SQLite origin `db` and an HTTP origin `api`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use serde_json::Value;
 use snowshed_origins::Origin;
@@ -52,11 +53,15 @@ pub struct Node {
     pub api: HttpOrigin,
     pub runtime: Runtime,
     db: Origin,
-    _folder: Folder,
+    folder: Folder,
 }
 
 pub fn runtime() -> Runtime {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+}
+
+fn write_config(folder: &Folder, api: &HttpOrigin, more: &str) -> PathBuf {
+    folder.write("snowshed.toml", format!("{BASE}{more}").replace("${API}", &api.url()))
 }
 
 impl Node {
@@ -66,12 +71,21 @@ impl Node {
         let db =
             Origin::from_url(&format!("sqlite://{}/shop.db", folder.path().display())).unwrap();
         runtime.block_on(db.execute(ITEMS)).unwrap();
-        let file = folder.write("snowshed.toml", format!("{BASE}{more}"));
-        let config = Config::read_with(&file, &|_| Some(api.url())).unwrap();
+        let config = Config::read(&write_config(&folder, &api, more)).unwrap();
         let server = runtime.block_on(Server::start(config)).unwrap();
         runtime.block_on(server.shed().ready()).unwrap();
         let (resp_addr, http_addr) = (server.resp_addr(), server.http_addr());
-        Self { server: Some(server), resp_addr, http_addr, api, runtime, db, _folder: folder }
+        Self { server: Some(server), resp_addr, http_addr, api, runtime, db, folder }
+    }
+
+    /// Replaces what was added to the config.
+    pub fn write_config(&self, more: &str) {
+        write_config(&self.folder, &self.api, more);
+    }
+
+    pub fn reload(&self, more: &str) -> Reply {
+        self.write_config(more);
+        self.post("/admin/reload", "")
     }
 
     pub fn sql(&self, statements: &str) {

@@ -1,14 +1,14 @@
 //! A cache: a named key space with one way to load from an origin.
 
 use std::borrow::Borrow;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::Shed;
 use super::get::Get;
-use super::{Following, Shed};
 use crate::base::{Error, Key, KeyBuf, KeyBytes, Value};
 use crate::engine::{Allowance, Answer, Counters, Hits, Outcome, Peeked, Source};
 use crate::local::Cached;
-use crate::tasks::{self, CacheParts, Tasks};
+use crate::tasks::{self, CacheParts, Succession, Tasks};
 
 /// Misses of one call that start together, unless the origin can take more at once.
 const MIN_WINDOW: usize = 256;
@@ -25,7 +25,7 @@ pub(super) struct RunningCache {
     pub parts: CacheParts,
     pub counters: Arc<Counters>,
     pub tasks: Tasks,
-    pub following: OnceLock<Following>,
+    pub succession: Arc<Succession>,
     pub shed: Shed,
 }
 

@@ -191,10 +191,9 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let version =
             version + &spelling.rule.as_ref().map(|it| it.name_of_spelling()).unwrap_or_default();
         let (node, fleet) = (shed.node(), &shed.node().fleet);
-        let budget = self.origin.unwrap_or_else(|| shed.origin(&name).build()).0;
-        let lane = Lane::new(&budget, &name);
-        let schedule =
-            |cutover| Schedule::new(cutover, loader.takes_as_of(), budget.limits.queue_wait);
+        let Origin { budget, identity } = self.origin.unwrap_or_else(|| shed.origin(&name).build());
+        let lane = Lane::new(&budget, identity.clone(), &name);
+        let schedule = |cutover| Schedule::new(cutover, loader.takes_as_of(), budget);
         let schedule = self.cutover.map(schedule).transpose()?;
         let loader = TypedLoader { loader, valid_until, tags };
         let loader: Arc<dyn AnyLoader> = Arc::new(loader);
@@ -207,7 +206,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         let contents = Arc::new(Contents::new(
             &name,
             (spelling.rule.as_deref(), Pins::new(move |pin| pin_spelling.pinned_key(pin))),
-            (&version, budget.identity.clone()),
+            (&version, identity),
             (local.clone(), node.memory.clone(), fleet.purges.clone()),
             filter.clone(),
             schedule.as_ref().map(|schedule| &schedule.cutover),
@@ -261,7 +260,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             parts,
             counters,
             tasks,
-            following: Default::default(),
+            succession: Default::default(),
             shed: shed.clone(),
         });
         node.caches.add(&name, &running);
@@ -276,7 +275,7 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             (self.lifetimes.ttl >= Duration::from_millis(1), "ttl must be at least 1 ms"),
             ((0.0..=1.0).contains(&self.lifetimes.jitter), "jitter must be from 0 to 1"),
             (
-                self.origin.as_ref().is_none_or(|origin| node.budgets.contains(&origin.0)),
+                self.origin.as_ref().is_none_or(|origin| node.budgets.contains(&origin.budget)),
                 "the origin is another node's",
             ),
             (

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cache::RunningCache;
 use super::{Cache, Origin, Shed};
 use crate::base::{Error, Key, check_name};
-use crate::tasks::{FollowStatus, Follower, Member};
+use crate::tasks::{FollowStatus, FollowedCache, Follower, Member, MemberHandle};
 
 /// The settings of [`Shed::follow`].
 #[must_use]
@@ -38,17 +38,10 @@ impl Follow {
     }
 }
 
-/// A node's part in following one origin. That goes on until this and its caches are all dropped.
+/// A node's part in following one origin. That goes on until this is dropped, and each of its caches is dropped
+/// or followed anew.
 #[derive(Clone)]
-pub struct Following(Arc<StopOnDrop>);
-
-struct StopOnDrop(Arc<Member>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.stopping.set();
-    }
-}
+pub struct Following(Arc<MemberHandle>);
 
 impl Following {
     /// How far behind it is, and which node leads.
@@ -61,23 +54,21 @@ impl Shed {
     /// Keeps caches up to date from their origin's own log. One node of the fleet runs the follower at a time.
     /// If it falls behind or fails, the caches keep values only for `max_lag`.
     ///
-    /// # Panics
-    /// If a cache is followed already.
-    #[track_caller]
+    /// A cache that is followed already stays with its old follower until this one has caught up, and keeps its values.
     pub fn follow(&self, follow: Follow, follower: impl Follower) -> Following {
         let Follow { origin, fingerprint, max_lag, mut caches } = follow;
         caches.sort_by(|one, other| one.parts.contents.name().cmp(other.parts.contents.name()));
-        let contents = caches.iter().map(|cache| cache.parts.contents.clone()).collect();
-        let member = Member::new(&self.node().fleet, origin.0, contents, fingerprint, max_lag);
-        let following = Following(Arc::new(StopOnDrop(member.clone())));
-        for cache in caches {
-            assert!(
-                cache.following.set(following.clone()).is_ok(),
-                "the cache is followed already"
-            );
-        }
+        let followed = |cache: &Arc<RunningCache>| FollowedCache {
+            contents: cache.parts.contents.clone(),
+            succession: Arc::downgrade(&cache.succession),
+        };
+        let (followed, origin) =
+            (caches.iter().map(followed).collect(), (origin.budget, origin.identity));
+        let member = Member::new(&self.node().fleet, origin, followed, fingerprint, max_lag);
+        let handle = Arc::new(MemberHandle(member.clone()));
+        caches.iter().for_each(|cache| cache.succession.add(&handle));
         self.node().followers.start(&member, follower);
-        following
+        Following(handle)
     }
 
     /// Once this has returned `Ok`, no read of a followed cache, on any node, gets anything older than the

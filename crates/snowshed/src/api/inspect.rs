@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Following};
+use super::Cache;
 use crate::base::{Error, Key, KeyBuf, Value};
 use crate::tasks::FollowStatus;
 
@@ -89,7 +89,7 @@ impl<K: Key, V: Value> Cache<K, V> {
             held_for_cutover: parts.fleet.host.clock.now() >= parts.contents.period_ends(),
             next_cutover: parts.periods.next_cutover(),
             changes_error: running.tasks.changes.as_ref().and_then(|health| health.status().error),
-            following: running.following.get().map(Following::status),
+            following: running.succession.in_charge().map(|member| member.status()),
             ..Inspection::default()
         };
         let Some(key) = canonical else {

@@ -10,7 +10,10 @@ use crate::origin::{Budget, IdentityQuestion, Limits, OriginIdentity};
 /// An origin's budget, for [`CacheBuilder::origin`](crate::CacheBuilder::origin). Nodes that use one
 /// name share one budget.
 #[derive(Clone)]
-pub struct Origin(pub(super) Arc<Budget>);
+pub struct Origin {
+    pub(super) budget: Arc<Budget>,
+    pub(super) identity: Arc<OriginIdentity>,
+}
 
 /// An origin's settings.
 #[must_use]
@@ -83,8 +86,31 @@ impl OriginBuilder {
 
     /// The budget. If the node already has one of this name, it is that one, with its settings.
     pub fn build(self) -> Origin {
+        let Origin { budget, .. } = self.draw_on_budget();
+        let identity = budget.last_identity.lock().clone();
+        Origin { budget, identity }
+    }
+
+    /// For an origin that has moved. Caches that are given the result have this identity. They share one
+    /// budget with those that the node has under this name already, which keep theirs.
+    pub fn build_anew(self) -> Origin {
+        let origin = self.draw_on_budget();
+        *origin.budget.last_identity.lock() = origin.identity.clone();
+        origin
+    }
+
+    /// Gives these limits to the budget that the node has under this name, and so to all of its caches.
+    /// Calls that are running go on as they began.
+    pub fn set_limits(self) {
+        let limits = self.limits;
+        self.draw_on_budget().budget.set_limits(limits);
+    }
+
+    fn draw_on_budget(self) -> Origin {
         let node = self.shed.node();
-        let identity = OriginIdentity::new(&self.identity, self.question);
-        Origin(node.budgets.get_or_add(&node.fleet, &self.name, self.limits, identity))
+        let identity = Arc::new(OriginIdentity::new(&self.identity, self.question));
+        let budget =
+            node.budgets.get_or_add(&node.fleet, &self.name, self.limits, identity.clone());
+        Origin { budget, identity }
     }
 }

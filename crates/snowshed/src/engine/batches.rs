@@ -12,14 +12,14 @@ use std::time::Duration;
 use futures_util::future::{Either, select, select_all};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::timeout;
 
 use super::contents::Contents;
 use super::suspects::Suspicion;
 use super::ticket::Ticket;
 use crate::base::{Error, LoadAccount, Room, Time, until};
-use crate::origin::{Breaker, Lane, Loan, Permit, Priority};
+use crate::origin::{Breaker, Lane, Loan, Permit, Priority, Turns};
 
 /// Flights that began to wait this close together are turned away together.
 const SAME_WAIT: u64 = 20_000;
@@ -35,8 +35,8 @@ pub(super) struct Batches {
     awaited_in_background: Arc<AtomicUsize>,
     /// The turns of keys that failed with others, and of those that failed alone. The latter may all
     /// be slow, and must not keep the former waiting.
-    doubtful_turns: Arc<Semaphore>,
-    failing_turns: Arc<Semaphore>,
+    doubtful_turns: Turns,
+    failing_turns: Turns,
     /// The batches that still take flights.
     open: Mutex<Vec<Arc<Gathered>>>,
 }
@@ -73,7 +73,7 @@ impl Batches {
         contents: Arc<Contents>,
     ) -> Self {
         let awaited_in_background = contents.flights().awaited_in_background();
-        let turns = || Arc::new(Semaphore::new((lane.budget.limits.max_concurrency / 4).max(2)));
+        let turns = || Turns::new(&lane.budget, |permits| (permits / 4).max(2));
         let (doubtful_turns, failing_turns, open) = (turns(), turns(), Mutex::default());
         Self {
             lane,
@@ -136,13 +136,11 @@ impl Batches {
         new_batches
     }
 
-    fn turns(&self, suspicion: Suspicion) -> Option<Arc<Semaphore>> {
+    fn turns(&self, suspicion: Suspicion) -> Option<&Turns> {
         match suspicion {
             Suspicion::None => None,
-            Suspicion::FailedInBatch | Suspicion::FailedInGroup => {
-                Some(self.doubtful_turns.clone())
-            }
-            Suspicion::FailedAlone => Some(self.failing_turns.clone()),
+            Suspicion::FailedInBatch | Suspicion::FailedInGroup => Some(&self.doubtful_turns),
+            Suspicion::FailedAlone => Some(&self.failing_turns),
         }
     }
 }
@@ -182,7 +180,7 @@ impl Batch {
         let Batches { lane, breaker, memory, contents, awaited_in_background, .. } = &*self.batches;
         let kind = self.gathered.kind;
         breaker.check(kind.suspicion.call_kind())?;
-        let limits = &lane.budget.limits;
+        let limits = lane.budget.limits();
         let time_left = |since| {
             let waited = Duration::from_micros(lane.budget.queue_time().saturating_sub(since));
             limits.queue_wait.saturating_sub(waited)
@@ -192,8 +190,8 @@ impl Batch {
             // A healthy key must not fail for the time that it takes to find the slow ones.
             let is_doubtful = kind.suspicion.is_doubtful();
             let patience = if is_doubtful { limits.timeout } else { time_left(since) };
-            let turn = Box::pin(timeout(patience, turns.acquire_owned())).await;
-            self.turn = turn.map_err(|_| Error::Overloaded)?.ok();
+            let turn = Box::pin(timeout(patience, turns.take())).await;
+            self.turn = Some(turn.map_err(|_| Error::Overloaded)?);
             if is_doubtful {
                 since = lane.budget.queue_time();
             }

@@ -108,7 +108,7 @@ impl Loads {
         for ticket in tickets.iter().filter(|ticket| ticket.stamp.is_none()) {
             self.contents.flights().begin_detached_load(&ticket.flight);
         }
-        let whole_timeout = self.budget.limits.timeout;
+        let whole_timeout = self.budget.limits().timeout;
         let timeout = if suspicion.is_doubtful() { self.doubtful_timeout() } else { whole_timeout };
         let epoch = tickets.iter().filter_map(|ticket| ticket.stamp).next_back().map(|it| it.epoch);
         let since = self.tagging.position_in(epoch.unwrap_or_default());
@@ -183,7 +183,7 @@ impl Loads {
 
     /// Such a call is given up early, so that the other suspects don't wait for a slow key.
     fn doubtful_timeout(&self) -> Duration {
-        let timeout = self.budget.limits.timeout;
+        let timeout = self.budget.limits().timeout;
         (2 * self.expiry.load_time()).clamp(timeout / 10, timeout)
     }
 
@@ -220,7 +220,7 @@ impl Loads {
         if rows.is_ok() {
             let took = self.clock.now() - started;
             self.expiry.note_load(took);
-            if took >= micros(SLOW_LOAD.min(self.budget.limits.timeout / 2)) {
+            if took >= micros(SLOW_LOAD.min(self.budget.limits().timeout / 2)) {
                 // A key may be a session's token or a person's address, so none is named.
                 let origin = &*self.budget.name;
                 tracing::warn!(

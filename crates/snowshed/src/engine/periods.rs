@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::contents::Contents;
 use crate::base::{Clock, Cutover, Error, Time, Window, micros, until, when};
 use crate::fleet::{Fleet, StoreClock};
+use crate::origin::Budget;
 
 /// A cache's cutovers, and how its origin keeps to them.
 pub(crate) struct Schedule {
@@ -20,15 +21,14 @@ pub(crate) struct Schedule {
     pub hold: Duration,
     /// Whether the loader chooses its rows by the period's start.
     pub takes_as_of: bool,
-    /// How long a read waits for the origin to say that it is ready.
-    patience: Duration,
+    budget: Arc<Budget>,
 }
 
 impl Schedule {
     /// How often `ready` is asked until it says yes.
     pub const ASK_EVERY: Duration = Duration::from_millis(250);
 
-    pub fn new(cutover: Cutover, takes_as_of: bool, queue_wait: Duration) -> Result<Self, Error> {
+    pub fn new(cutover: Cutover, takes_as_of: bool, budget: Arc<Budget>) -> Result<Self, Error> {
         let is_exact = takes_as_of || cutover.ready.is_some();
         let hold = cutover.hold.unwrap_or(Duration::from_secs(if is_exact { 0 } else { 1 }));
         let instants: Vec<_> = cutover.upcoming(Timestamp::now()).take(64).collect();
@@ -37,8 +37,12 @@ impl Schedule {
                 "hold ({hold:?}) must be shorter than the time between cutovers"
             )));
         }
-        let patience = hold.saturating_add(queue_wait.max(Self::ASK_EVERY));
-        Ok(Self { cutover, hold, takes_as_of, patience })
+        Ok(Self { cutover, hold, takes_as_of, budget })
+    }
+
+    /// How long a read waits for the origin to say that it is ready.
+    fn patience(&self) -> Duration {
+        self.hold.saturating_add(self.budget.limits().queue_wait.max(Self::ASK_EVERY))
     }
 }
 
@@ -87,7 +91,7 @@ impl Periods {
             opened.await;
             return Ok(());
         }
-        until(sleep(schedule.patience), opened).await.ok_or(Error::NotReady)
+        until(sleep(schedule.patience()), opened).await.ok_or(Error::NotReady)
     }
 
     /// Call this after reading the origin. Within `hold` before a cutover, the origin may already have

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 
@@ -24,8 +24,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Budget {
     pub name: Arc<str>,
-    pub limits: Limits,
-    pub identity: Arc<OriginIdentity>,
+    limits: RwLock<Limits>,
+    /// The identity that it was last given. Each lane keeps the one that its cache was built with.
+    pub last_identity: Mutex<Arc<OriginIdentity>>,
     pub(super) node: u64,
     pub(super) host: Arc<Host>,
     pub(super) store: Arc<dyn Store>,
@@ -71,15 +72,14 @@ impl Budget {
         requests: Arc<AtomicU64>,
         name: Arc<str>,
         limits: Limits,
-        identity: OriginIdentity,
+        identity: Arc<OriginIdentity>,
     ) -> Self {
         let Fleet { node, host, store, presence, roster, .. } = fleet.clone();
         let (state, changed) = Default::default();
-        let identity = Arc::new(identity);
         Self {
             name,
-            limits,
-            identity,
+            limits: limits.into(),
+            last_identity: identity.into(),
             node,
             host,
             store,
@@ -91,6 +91,16 @@ impl Budget {
         }
     }
 
+    pub fn limits(&self) -> Limits {
+        *self.limits.read()
+    }
+
+    /// Calls that are running keep their permits, and their deadlines.
+    pub fn set_limits(&self, limits: Limits) {
+        *self.limits.write() = limits;
+        self.wake_dispatch();
+    }
+
     /// The time on the clock that `queue_wait` runs on, which stands still while the store is stalled.
     pub fn queue_time(&self) -> Time {
         self.state.lock().queue_time(self.host.clock.now())
@@ -100,6 +110,7 @@ impl Budget {
     pub(super) async fn permit(
         self: &Arc<Self>,
         lane: LaneId,
+        identity: &Arc<OriginIdentity>,
         since: Time,
         priority: Priority,
     ) -> Result<Permit, Error> {
@@ -107,11 +118,11 @@ impl Budget {
         let (granted, permit) = oneshot::channel();
         self.state.lock().lines.join(lane, since, Waiter { priority, granted });
         self.start_dispatch();
-        let permit = permit.await.map_err(|_| {
+        let booking = permit.await.map_err(|_| {
             self.state.lock().refused += 1;
             Error::Overloaded
         })?;
-        self.check_pause().map(|()| permit)
+        self.check_pause().map(|()| Permit { booking, identity: identity.clone() })
     }
 
     /// A dispatcher that starts, or finds that the node has been away, tells the store what it holds.
@@ -121,11 +132,6 @@ impl Budget {
             self.host.spawn(self.clone().dispatch());
         }
         self.wake_dispatch();
-    }
-
-    /// Waits, for as long as it takes, for a permit to scan.
-    pub async fn scan_permit(self: &Arc<Self>) -> Result<Permit, Error> {
-        self.permit(LaneId::SCANS, self.queue_time(), Priority::Caller).await
     }
 
     /// A push doesn't say whether it offers a permit or wants one back, nor for which origin.
@@ -161,7 +167,7 @@ impl Budget {
             name: self.name.to_string(),
             running: state.lines.running() as usize,
             queued: state.lines.queued(),
-            max_concurrency: self.limits.max_concurrency,
+            max_concurrency: self.limits().max_concurrency,
             breaker_open,
             calls: state.calls,
             failures: state.failures,
@@ -179,13 +185,19 @@ impl BudgetState {
 
 /// The right to make one call to the origin. Dropping it gives it back.
 pub(crate) struct Permit {
+    pub(super) booking: Booking,
+    pub(super) identity: Arc<OriginIdentity>,
+}
+
+/// What counts a permit against its budget.
+pub(super) struct Booking {
     pub(super) budget: Arc<Budget>,
     pub(super) lane: LaneId,
     /// If it is borrowed, what keeps the lender's permit.
     pub(super) lent: Option<Box<dyn Any + Send + Sync>>,
 }
 
-impl Drop for Permit {
+impl Drop for Booking {
     fn drop(&mut self) {
         if self.lent.is_some() {
             return;
@@ -205,7 +217,7 @@ impl Permit {
         as_of: Timestamp,
         call: impl FnOnce(Call) -> F,
     ) -> impl Future<Output = Result<T, Error>> {
-        let timeout = self.budget.limits.timeout;
+        let timeout = self.booking.budget.limits().timeout;
         self.call_within(timeout, as_of, call)
     }
 
@@ -216,14 +228,14 @@ impl Permit {
         as_of: Timestamp,
         call: impl FnOnce(Call) -> F,
     ) -> Result<T, Error> {
-        let budget = self.budget.clone();
+        let (budget, identity) = (self.booking.budget.clone(), self.identity);
         let clock = &budget.host.clock;
         let started = clock.now();
         budget.state.lock().calls += 1;
-        let held = Call::new(as_of, self).within(budget.clone(), timeout);
+        let held = Call::new(as_of, self.booking).within(budget.clone(), timeout);
         let work = async {
-            if !budget.identity.confirmed.initialized() {
-                Box::pin(budget.identity.confirm(&held)).await?;
+            if !identity.confirmed.initialized() {
+                Box::pin(identity.confirm(&held)).await?;
             }
             call(held.clone()).await
         };

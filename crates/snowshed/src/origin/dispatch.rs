@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::MutexGuard;
 
-use super::budget::{Budget, BudgetState, Permit};
+use super::budget::{Booking, Budget, BudgetState};
 use super::lines::Waiter;
 use crate::base::{Rate, Time, micros, until};
 use crate::fleet::{Members, Standing};
@@ -80,7 +80,7 @@ impl Budget {
                     let outcomes = request.lanes.iter().zip(granted.iter().flatten());
                     let lanes: Vec<_> =
                         outcomes.filter(|(_, count)| **count > 0).map(|(it, _)| it.lane).collect();
-                    if !lanes.is_empty() && self.limits.max_per_second.is_none() {
+                    if !lanes.is_empty() && self.limits().max_per_second.is_none() {
                         reusable = Reusable { lanes, until: now + REUSE };
                     }
                     if reported.as_ref().is_some_and(|report| !report.waiting) {
@@ -105,7 +105,7 @@ impl Budget {
         let (standing, now) = (self.presence.standing(), self.host.clock.now());
         let mut state = self.state.lock();
         let regrouping = now < regrouping_until;
-        let limit = self.limits.max_concurrency as u32;
+        let limit = self.limits().max_concurrency as u32;
 
         if standing == Standing::Detached {
             return self.detached_step(state, nodes, now);
@@ -144,7 +144,7 @@ impl Budget {
                 kept,
                 is_shared: state.caches.len() > 1,
                 limit,
-                per_second: self.limits.max_per_second,
+                per_second: self.limits().max_per_second,
             };
             state.begin_stall(now + STALL, self.presence.liveness());
             return DispatchStep::Ask(request, arrivals);
@@ -189,14 +189,14 @@ impl Budget {
         nodes: usize,
         now: Time,
     ) -> DispatchStep {
-        let limit = self.limits.max_concurrency;
+        let limit = self.limits().max_concurrency;
         state.end_stall(now);
         state.booked = 0;
         // A node that has never seen its fleet takes one permit.
         let nodes = if nodes == 0 { limit } else { nodes };
         let share = (limit / nodes).max(1) as u32;
         let rate =
-            self.limits.max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));
+            self.limits().max_per_second.map(|most| Rate::smooth(f64::from(most) / nodes as f64));
         let (mut permits, mut next_due) = (Vec::new(), None);
         let (mut unused, is_shared) =
             (share.saturating_sub(state.lines.running()), state.caches.len() > 1);
@@ -249,7 +249,7 @@ impl Budget {
         state.end_stall(now);
         // Those who came during the request are owed one of their own, if there is room.
         let calls = state.lines.running() as usize + state.lines.queued();
-        if is_short || calls > self.limits.max_concurrency {
+        if is_short || calls > self.limits().max_concurrency {
             self.expire(&mut state, now);
         }
         drop(state);
@@ -263,21 +263,21 @@ impl Budget {
         state: &mut BudgetState,
         lane: LaneId,
         count: u32,
-    ) -> Vec<(Waiter, Permit)> {
-        let permit = |waiter| (waiter, Permit { budget: self.clone(), lane, lent: None });
+    ) -> Vec<(Waiter, Booking)> {
+        let permit = |waiter| (waiter, Booking { budget: self.clone(), lane, lent: None });
         state.lines.start(lane, count).into_iter().map(permit).collect()
     }
 
     /// Turns away those who have waited too long, and returns when the next will have.
     fn expire(&self, state: &mut BudgetState, now: Time) -> Time {
         let time = state.queue_time(now);
-        let next = state.lines.expire(time, micros(self.limits.queue_wait));
+        let next = state.lines.expire(time, micros(self.limits().queue_wait));
         next.map_or(Time::MAX, |deadline| now + (deadline - time))
     }
 }
 
 /// Outside the lock, which a permit that nobody takes needs when it is dropped.
-fn hand_over(permits: Vec<(Waiter, Permit)>) {
+fn hand_over(permits: Vec<(Waiter, Booking)>) {
     permits.into_iter().for_each(|(waiter, permit)| drop(waiter.granted.send(permit)));
 }
 

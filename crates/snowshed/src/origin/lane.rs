@@ -5,30 +5,39 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Budget, Permit, Priority};
+use super::budget::Booking;
+use super::{Budget, OriginIdentity, Permit, Priority};
 use crate::base::{BoxError, Call, Error, Time};
 use crate::store::LaneId;
 
 /// While it lives, the origin's other caches leave room for it.
 pub(crate) struct Lane {
     pub budget: Arc<Budget>,
+    pub identity: Arc<OriginIdentity>,
     id: LaneId,
 }
 
 impl Lane {
-    pub fn new(budget: &Arc<Budget>, cache: &str) -> Arc<Self> {
+    pub fn new(budget: &Arc<Budget>, identity: Arc<OriginIdentity>, cache: &str) -> Arc<Self> {
         let id = LaneId::of_cache(cache);
         *budget.state.lock().caches.entry(id).or_default() += 1;
-        Arc::new(Self { budget: budget.clone(), id })
+        Arc::new(Self { budget: budget.clone(), identity, id })
     }
 
     /// Waits for a permit, as one who has waited `since` that queue time.
     pub async fn permit(&self, since: Time, priority: Priority) -> Result<Permit, Error> {
-        self.budget.permit(self.id, since, priority).await
+        self.budget.permit(self.id, &self.identity, since, priority).await
+    }
+
+    /// Waits, for as long as it takes, for a permit to scan.
+    pub async fn scan_permit(&self) -> Result<Permit, Error> {
+        let since = self.budget.queue_time();
+        self.budget.permit(LaneId::SCANS, &self.identity, since, Priority::Caller).await
     }
 
     pub(super) fn borrowed_permit(&self, lent: Box<dyn Any + Send + Sync>) -> Permit {
-        Permit { budget: self.budget.clone(), lane: self.id, lent: Some(lent) }
+        let booking = Booking { budget: self.budget.clone(), lane: self.id, lent: Some(lent) };
+        Permit { booking, identity: self.identity.clone() }
     }
 
     /// Waits for a permit, then calls the origin.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::oneshot;
 
-use super::Permit;
+use super::budget::Booking;
 use crate::base::Time;
 use crate::store::{LaneId, LaneRequest};
 
@@ -19,7 +19,7 @@ pub(crate) enum Priority {
 
 pub(super) struct Waiter {
     pub priority: Priority,
-    pub granted: oneshot::Sender<Permit>,
+    pub granted: oneshot::Sender<Booking>,
 }
 
 impl Waiter {

@@ -9,6 +9,7 @@ mod lane;
 mod lines;
 mod loan;
 mod seats;
+mod turns;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -21,6 +22,7 @@ pub(crate) use self::identity::{IdentityQuestion, OriginIdentity};
 pub(crate) use self::lane::Lane;
 pub(crate) use self::lines::Priority;
 pub(crate) use self::loan::Loan;
+pub(crate) use self::turns::Turns;
 use crate::base::Registry;
 use crate::fleet::{Fleet, PermitHolder};
 
@@ -47,7 +49,7 @@ impl Budgets {
         fleet: &Fleet,
         name: &str,
         limits: Limits,
-        identity: OriginIdentity,
+        identity: Arc<OriginIdentity>,
     ) -> Arc<Budget> {
         let make =
             || Arc::new(Budget::new(fleet, self.requests.clone(), name.into(), limits, identity));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use jiff::Timestamp;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 
 use super::CacheParts;
@@ -17,6 +17,7 @@ use crate::engine::{
 };
 use crate::fleet::Presence;
 use crate::local::StampId;
+use crate::origin::{Budget, Turns};
 
 /// The most hot keys of one cache that a node sweeps or stages.
 const MAX_HOT_KEYS: usize = 100_000;
@@ -35,10 +36,9 @@ pub(crate) struct Background {
     contents: Arc<Contents>,
     expiry: Arc<Expiry>,
     misses: Arc<Misses>,
-    max_concurrency: usize,
-    /// One for each batch under way, granted in order.
-    turns: Arc<Semaphore>,
-    turn_count: usize,
+    budget: Arc<Budget>,
+    /// One for each batch under way.
+    turns: Turns,
 }
 
 /// What became of keys that were to be loaded.
@@ -51,8 +51,6 @@ pub(super) struct Started {
 
 impl Background {
     pub(super) fn new(parts: &CacheParts) -> Self {
-        let max_concurrency = parts.lane.budget.limits.max_concurrency;
-        let turn_count = (max_concurrency / 2).clamp(1, 64);
         Self {
             clock: parts.fleet.host.clock,
             presence: parts.fleet.presence.clone(),
@@ -61,15 +59,14 @@ impl Background {
             contents: parts.contents.clone(),
             expiry: parts.expiry.clone(),
             misses: parts.misses.clone(),
-            max_concurrency,
-            turns: Arc::new(Semaphore::new(turn_count)),
-            turn_count,
+            budget: parts.lane.budget.clone(),
+            turns: Turns::new(&parts.lane.budget, |permits| (permits / 2).clamp(1, 64)),
         }
     }
 
     /// How many keys keep every permit of the origin busy.
     pub fn wave_size(&self) -> usize {
-        self.loader.batch_size().saturating_mul(self.max_concurrency).min(16_384)
+        self.loader.batch_size().saturating_mul(self.budget.limits().max_concurrency).min(16_384)
     }
 
     /// Loads those of the keys that aren't held. Returns the first error.
@@ -87,7 +84,7 @@ impl Background {
         let mut batches = FuturesUnordered::new();
         let mut outcome = Ok(());
         loop {
-            while batches.len() < self.turn_count {
+            while batches.len() < self.turns.count() {
                 let batch: Vec<_> = keys.by_ref().take(self.loader.batch_size()).collect();
                 if batch.is_empty() {
                     break;
@@ -105,8 +102,8 @@ impl Background {
     }
 
     /// Waits until another batch may start. Keep the turn until that has ended.
-    pub(super) async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.turns.clone().acquire_owned().await.ok()
+    pub(super) async fn turn(&self) -> OwnedSemaphorePermit {
+        self.turns.take().await
     }
 
     async fn load_batch(

@@ -178,7 +178,7 @@ struct Poller {
 impl Poller {
     /// A poll says nothing of another database's rows, or another query's, so each has its own keys.
     async fn key(&self, part: &str) -> StoreKey {
-        let origin = *self.lane.budget.identity.confirmed.wait().await;
+        let origin = *self.lane.identity.confirmed.wait().await;
         let family = xxh3_64_with_seed(self.version.as_bytes(), origin);
         cache_key("changes", &self.cache, format_args!("{family:016x}/{part}"))
     }

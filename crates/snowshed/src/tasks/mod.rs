@@ -13,6 +13,9 @@ mod sweep;
 mod watchdog;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use self::background::Background;
 use self::changes::PollHealth;
@@ -21,12 +24,12 @@ pub use self::changes::{Changes, ChangesStatus};
 use self::filter::FilterKeeper;
 pub(crate) use self::filter::remove;
 pub use self::follow::{FollowStatus, Follower, Lead, Start, SyncPoint};
-pub(crate) use self::follow::{Followers, Member};
+pub(crate) use self::follow::{FollowedCache, Followers, Member, MemberHandle, Succession};
 pub(crate) use self::patrol::Patrol;
 use self::pins::PinKeeper;
 use crate::base::{Host, Latch, until};
 use crate::engine::{AnyLoader, Contents, Expiry, Misses, Periods, RefreshQueue};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Subscriber};
 use crate::origin::Lane;
 
 /// The parts of a cache from which its tasks take what they need.
@@ -64,7 +67,7 @@ impl Tasks {
         let tasks =
             Self { host, dropped: Arc::default(), contents, background, pins, filter, changes };
 
-        tasks.spawn(watchdog::extend_leases(parts));
+        tasks.spawn_until(tasks.last_load(), watchdog::extend_leases(parts));
         tasks.spawn(refresh::keep_refreshing(parts, tasks.background.clone()));
         tasks.spawn(sweep::keep_sweeping(parts, tasks.background.clone()));
         tasks.spawn(tasks.pins.clone().keep_loaded());
@@ -86,10 +89,26 @@ impl Tasks {
     }
 
     fn spawn(&self, task: impl Future + Send + 'static) {
-        let (host, dropped) = (self.host.clone(), self.dropped.clone());
+        let dropped = self.dropped.clone();
+        self.spawn_until(async move { drop(dropped.wait().await) }, task);
+    }
+
+    fn spawn_until(&self, end: impl Future + Send + 'static, task: impl Future + Send + 'static) {
+        let host = self.host.clone();
         self.host.spawn(async move {
-            until(until(host.closing.wait(), dropped.wait()), task).await;
+            until(until(host.closing.wait(), end), task).await;
         });
+    }
+
+    /// Ends once the cache is dropped, and its loads have ended. Others may be waiting on their leases.
+    fn last_load(&self) -> impl Future + use<> {
+        let (dropped, contents) = (self.dropped.clone(), self.contents.clone());
+        async move {
+            dropped.wait().await;
+            while !contents.is_idle() {
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
     }
 
     /// Ends once the origin has been asked what it is, and the cache has its pins, and has a filter or

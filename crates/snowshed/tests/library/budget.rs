@@ -140,3 +140,28 @@ async fn after_a_flush_the_permits_that_were_held_still_count() {
     }
     assert_eq!(fleet.origin.peak_concurrency(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_origin_that_has_moved_shares_its_budget_but_not_its_rows_and_takes_new_limits() {
+    let fleet = Fleet::with_rows(400);
+    fleet.origin.set_delay(millis(10));
+    let shed = fleet.shed();
+    let settings = |place, calls| shed.origin("db").identity(place).max_concurrency(calls);
+    let rows = |origin| one_by_one(shed.cache("rows").origin(&origin), &fleet.origin);
+    let (old, new) = (rows(settings("old", 4).build()), rows(settings("new", 4).build_anew()));
+    shed.ready().await.unwrap();
+    assert_eq!([read(&old, "k").await, read(&new, "k").await], ["v1"; 2]);
+    assert_eq!(fleet.origin.loads("k"), 2);
+
+    for (start, calls) in [(0, 4), (100, 12), (200, 2)] {
+        settings("", calls).set_limits();
+        fleet.origin.reset_counts();
+        let (first, second) = (keys(start..start + 50), keys(start + 50..start + 100));
+        let (first, second) = tokio::join!(old.get_many(&first), new.get_many(&second));
+        assert!(first.is_ok() && second.is_ok());
+        assert_eq!(fleet.origin.peak_concurrency(), calls);
+    }
+    settings("", 8).set_limits();
+    new.warm(keys(300..400)).await.unwrap();
+    assert_eq!(fleet.origin.peak_concurrency(), 4, "background loads have half");
+}

@@ -223,3 +223,65 @@ async fn following_resumes_after_the_store_is_flushed() {
     assert_eq!(read(&nodes[1].1, "k").await, "new");
     assert!(nodes.iter().all(|(shed, _)| !status(shed).behind));
 }
+
+/// Follows `rows` anew, beside a new cache.
+async fn follow_anew(shed: &Shed, rows: &Rows, fingerprint: &str, log: &ChangeLog) -> Rows {
+    let origin = shed.origin("db").build();
+    let more = in_batches(shed.cache("more").origin(&origin), &testkit::CountingOrigin::new());
+    shed.follow(Follow::new(&origin, fingerprint).cache(rows).cache(&more), log.clone());
+    more
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_that_is_followed_anew_stays_warm_and_misses_nothing() {
+    let it = Followed::new();
+    let nodes = [it.node().await, it.node().await];
+    it.write("quiet", "row");
+    nodes[0].0.sync().await.unwrap();
+    let mut others = Vec::new();
+    // The same fingerprint twice is a handover within one group.
+    for (round, fingerprint) in ["a", "b", "b", "a"].into_iter().enumerate() {
+        tokio::join!(read(&nodes[1].1, "k"), read(&nodes[1].1, "quiet"));
+        // Only the old leader will read this.
+        it.write("k", round);
+        let mut new = Vec::new();
+        for (shed, rows) in &nodes {
+            new.push(follow_anew(shed, rows, fingerprint, &it.log).await);
+        }
+        others = new;
+        sleep(seconds(8)).await;
+        for (shed, rows) in &nodes {
+            assert_eq!(read(rows, "k").await, round.to_string());
+            assert_eq!(shed.status().following.len(), 1, "the old member has ended");
+            assert!(!status(shed).behind);
+        }
+    }
+    assert_eq!((others.len(), it.fleet.origin.loads("quiet")), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_is_cut_over_if_its_old_follower_is_stuck_when_the_new_one_starts() {
+    let it = Followed::new();
+    let (shed, rows) = it.node().await;
+    assert_eq!(read(&rows, "k").await, "v1");
+    it.log.is_stuck.store(true, SeqCst);
+    it.write("k", "v2");
+    let working = ChangeLog { keys: it.log.keys.clone(), ..ChangeLog::default() };
+    let _more = follow_anew(&shed, &rows, "new", &working).await;
+    sleep(MAX_LAG).await;
+    assert_eq!(read(&rows, "k").await, "v2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_stays_with_its_old_follower_while_the_new_one_fails() {
+    let it = Followed::new();
+    let (shed, rows) = it.node().await;
+    let broken = ChangeLog { is_broken: Arc::new(true.into()), ..ChangeLog::default() };
+    let _more = follow_anew(&shed, &rows, "new", &broken).await;
+    read(&rows, "k").await;
+    sleep(seconds(30)).await;
+    assert!(is_held(&rows, "k"));
+    it.write("k", "v2");
+    sleep(millis(20)).await;
+    assert_eq!((&*read(&rows, "k").await, it.fleet.origin.loads("k")), ("v2", 2));
+}

@@ -27,7 +27,7 @@ const ERRAND_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Pool {
     name: String,
-    driver: Arc<dyn Driver>,
+    pub(super) driver: Arc<dyn Driver>,
     idle: Mutex<Idle>,
     /// Held for an errand: a question or a cancel about other work. One runs at a time, so together
     /// they need only the one connection that a node may have beyond its permits.

@@ -58,6 +58,10 @@ impl Driver for Server {
         Ok(Arc::new(self))
     }
 
+    fn certificate_end(&self) -> Option<jiff::Timestamp> {
+        self.tls.certificate_end()
+    }
+
     fn schema_query(&self) -> &'static str {
         include_str!("schema.sql")
     }

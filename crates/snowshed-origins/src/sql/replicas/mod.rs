@@ -48,6 +48,12 @@ struct Replica {
 }
 
 impl Database {
+    /// When the first client certificate ends, of the primary's and the replicas'.
+    pub(crate) fn certificate_end(&self) -> Option<jiff::Timestamp> {
+        let pools = self.replicas.list.iter().map(|replica| &replica.pool).chain([&self.pool]);
+        pools.filter_map(|pool| pool.driver.certificate_end()).min()
+    }
+
     pub(crate) fn with_replicas(
         mut self,
         replicas: Vec<Database>,

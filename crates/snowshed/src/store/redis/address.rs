@@ -8,7 +8,7 @@ use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, ProtocolVersion,
-    RedisConnectionInfo, RedisResult, TlsCertificates,
+    RedisConnectionInfo, RedisResult,
 };
 
 use super::tls;
@@ -56,7 +56,7 @@ pub struct Address {
     username: Option<String>,
     password: Option<String>,
     sentinel_password: Option<String>,
-    tls: Option<TlsCertificates>,
+    tls: Option<tls::Files>,
 }
 
 /// What a connection is for.
@@ -117,7 +117,7 @@ impl Address {
         let (protocol, suffix) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let tls = match protocol {
             "redis" | "valkey" => tls::refuse_files(settings).map(|()| None)?,
-            "rediss" | "valkeys" => Some(tls::certificates(settings)?),
+            "rediss" | "valkeys" => Some(tls::Files::read(settings)?),
             _ => return Err(unknown_scheme()),
         };
 
@@ -204,7 +204,7 @@ impl Address {
         let tcp = TcpSettings::default().set_nodelay(true);
         let info = server.into_connection_info()?.set_redis_settings(session).set_tcp_settings(tcp);
         match &self.tls {
-            Some(certificates) => Client::build_with_tls(info, certificates.clone()),
+            Some(files) => Client::build_with_tls(info, files.latest()),
             None => Client::open(info),
         }
     }

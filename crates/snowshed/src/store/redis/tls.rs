@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use parking_lot::Mutex;
 use redis::{ClientTlsConfig, TlsCertificates};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -24,7 +25,29 @@ pub fn refuse_files(settings: &Settings) -> Result<(), Error> {
     }
 }
 
-pub fn certificates(settings: &Settings) -> Result<TlsCertificates, Error> {
+/// The files are read again for each connection, so they can be replaced while a node runs.
+pub struct Files {
+    settings: Settings,
+    last_good: Mutex<TlsCertificates>,
+}
+
+impl Files {
+    pub fn read(settings: &Settings) -> Result<Self, Error> {
+        Ok(Self { last_good: certificates(settings)?.into(), settings: settings.clone() })
+    }
+
+    pub fn latest(&self) -> TlsCertificates {
+        match certificates(&self.settings) {
+            Ok(read) => *self.last_good.lock() = read,
+            Err(error) => {
+                tracing::warn!(%error, "connecting to Redis with the certificates that were last read")
+            }
+        }
+        self.last_good.lock().clone()
+    }
+}
+
+fn certificates(settings: &Settings) -> Result<TlsCertificates, Error> {
     // The client takes the process's provider. An application that has chosen one keeps it.
     #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
     let _ = rustls::crypto::ring::default_provider().install_default();

@@ -20,7 +20,7 @@ use crate::base::{Error, Latch, Time, compute, micros, until};
 use crate::engine::{Contents, Periods};
 use crate::filter::{FilterStatus, KeyFilter, NewSnapshot, SnapshotHead};
 use crate::fleet::{Change, Fleet};
-use crate::origin::{Budget, Permit};
+use crate::origin::{Lane, Permit};
 use crate::store::{LOG_BYTES, LOG_RECORDS, Position};
 
 /// The pause between checks of whether there is work to do.
@@ -34,7 +34,7 @@ const SMALL_SCAN: usize = 10_000;
 
 pub(crate) struct FilterKeeper {
     fleet: Fleet,
-    budget: Arc<Budget>,
+    lane: Arc<Lane>,
     contents: Arc<Contents>,
     periods: Arc<Periods>,
     filter: Arc<KeyFilter>,
@@ -95,7 +95,7 @@ impl FilterKeeper {
         let store = parts.fleet.store.clone();
         Some(Self {
             fleet: parts.fleet.clone(),
-            budget: parts.lane.budget.clone(),
+            lane: parts.lane.clone(),
             contents: parts.contents.clone(),
             periods: parts.periods.clone(),
             snapshots: Snapshots::new(
@@ -262,7 +262,7 @@ impl FilterKeeper {
 
     async fn scan(&self, earlier: &mut EarlierLooks) -> Result<(), Error> {
         let clock = &self.fleet.host.clock;
-        let permit = self.budget.scan_permit().await;
+        let permit = self.lane.scan_permit().await;
         let (started, callers) = (clock.now(), std::mem::take(&mut *self.callers.lock()));
         // Set first, so that it also holds if the lease is lost and this is dropped.
         earlier.no_scan_before = started + earlier.pause;

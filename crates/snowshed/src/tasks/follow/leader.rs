@@ -1,6 +1,9 @@
 //! Runs a group's follower on one of its nodes. The lease only saves work: a heartbeat is true whoever writes
-//! it, since a leader begins with a cutover unless it goes on from another's position with no gap.
+//! it, since a leader begins with a cutover unless it goes on from another's position with no gap, or
+//! another group has followed the cache up to where this one starts.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
@@ -13,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::member::Member;
+use super::succession::FollowedCache;
 use crate::base::{BoxError, Error, KeyBuf, KeyBytes, TagId, Time, check_tag, micros, until, when};
 use crate::fleet::{Change, Fleet, FollowMessage, node_name};
 use crate::store::{Position, origin_key};
@@ -72,19 +76,16 @@ impl Lead {
     /// Waits until the closing leader has caught up with this moment, and says whether it did. A follower needs
     /// this before it resumes if it sees some changes only while it is watching.
     pub async fn overlap(&self) -> Result<bool, Error> {
-        let member = &self.member;
-        member.write(FollowMessage::Sync { node: member.fleet.node, number: 0 }).await?;
-        let request = member.state.lock().own_request;
-        let covered = || member.state.lock().covered.has_reached(request).then_some(());
-        Ok(until(sleep(SUCCESSOR_BEGINS / 2), when(&member.changed, covered)).await.is_some())
+        self.member.catch_up(SUCCESSOR_BEGINS / 2).await
     }
 
-    /// Call this once the log is open. After a fresh start it cuts the caches over.
+    /// Call this once the log is open. After a fresh start it cuts the caches over, but for those that an
+    /// earlier follower on this node has kept up to date.
     pub async fn begin(&self, start: Start) -> Result<(), Error> {
         if start == Start::Fresh {
             self.member.write(FollowMessage::Reconnect { group: self.group }).await?;
-            try_join_all(self.member.caches.iter().map(|it| self.cutover(it.name(), "start")))
-                .await?;
+            let caches = self.caches_with_a_gap().await?;
+            try_join_all(caches.iter().map(|it| self.cutover(it.name(), "start"))).await?;
         }
         *self.heartbeat_due.lock() = Some(0);
         self.member.state.lock().error = None;
@@ -92,6 +93,25 @@ impl Lead {
         self.member.send(FollowMessage::Successor { group: self.group, has_begun: true });
         tracing::info!(origin = &*self.member.budget.name, ?start, "following the origin's log");
         Ok(())
+    }
+
+    /// The caches for which no other group gives a heartbeat from after the log was opened.
+    async fn caches_with_a_gap(&self) -> Result<Vec<&FollowedCache>, Error> {
+        let (member, mut asked, mut gaps) = (&*self.member, BTreeMap::new(), Vec::new());
+        let patience = member.max_lag.min(SUCCESSOR_BEGINS) / 2;
+        for cache in &member.caches {
+            let last = cache.predecessor_of(member).filter(|last| !last.status().behind);
+            let group = last.as_ref().and_then(|last| last.group.get()).map(|group| group.id);
+            let is_covered = match (last, group.filter(|group| *group != self.group)) {
+                (Some(last), Some(group)) => match asked.entry(group) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(unknown) => *unknown.insert(last.catch_up(patience).await?),
+                },
+                _ => false,
+            };
+            gaps.extend((!is_covered).then_some(cache));
+        }
+        Ok(gaps)
     }
 
     /// Says what a successor needs in order to go on after all that has been invalidated so far.
@@ -136,7 +156,7 @@ impl Lead {
         SyncPoint { covers: member.fleet.log.position(), time: store_clock.now() }
     }
 
-    /// Call this once every commit that had returned before `point` was given has been invalidated.
+    /// Call this once every commit that had returned, or was visible, before `point` was given has been invalidated.
     pub async fn synced(&self, SyncPoint { time, covers }: SyncPoint) -> Result<(), Error> {
         let (group, time) = (self.group, time.as_microsecond());
         self.member.send(FollowMessage::Heartbeat { group, time, covers, leader: node_name() });
@@ -145,12 +165,21 @@ impl Lead {
 
     /// Offers the position to the group, and says whether there may be anybody to take it.
     async fn offer(&self) -> bool {
-        let has_others = self.member.fleet.store.nodes().await.is_ok_and(|nodes| nodes.len() > 1);
+        let has_others = self.has_younger_member().await
+            || self.member.fleet.store.nodes().await.is_ok_and(|nodes| nodes.len() > 1);
         let Some(position) = self.offered.lock().take().filter(|_| has_others) else {
             return false;
         };
         let message = FollowMessage::Handover { group: self.group, position };
         self.member.write(message).await.is_ok()
+    }
+
+    /// Whether this node has a newer member of this group. That hears no offer until it knows its group.
+    async fn has_younger_member(&self) -> bool {
+        let Some(younger) = self.member.state.lock().younger.upgrade() else { return false };
+        let group = when(&younger.changed, || younger.group.get().map(|group| group.id));
+        until(until(younger.stopped(), sleep(SUCCESSOR_BEGINS / 2)), group).await
+            == Some(self.group)
     }
 
     async fn wait_for_successor(&self) {

@@ -2,7 +2,7 @@
 //! and writes a window itself shortly before that ends.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::future::join;
@@ -14,16 +14,17 @@ use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::leader::{self, Follower};
+use super::succession::FollowedCache;
 use crate::base::{Error, Latch, TagId, Time, micros, until, when};
-use crate::engine::Contents;
 use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage};
-use crate::origin::Budget;
+use crate::origin::{Budget, OriginIdentity};
 use crate::store::Position;
 
 pub(crate) struct Member {
     pub(super) fleet: Fleet,
     pub(super) budget: Arc<Budget>,
-    pub(super) caches: Vec<Arc<Contents>>,
+    identity: Arc<OriginIdentity>,
+    pub(super) caches: Vec<FollowedCache>,
     pub(super) max_lag: Duration,
     fingerprint: String,
     /// Known once the origin has said what it is.
@@ -52,12 +53,14 @@ pub(super) struct MemberState {
     /// The last heartbeat's time, and its leader.
     heartbeat: Option<(Time, String)>,
     /// The place in the log of this node's last request for a heartbeat, and what the last heartbeat covers.
-    pub own_request: Position,
-    pub covered: Position,
+    own_request: Position,
+    covered: Position,
     /// What a closing leader has offered, and when.
     pub handover: Option<(Vec<u8>, Time)>,
     /// Since then, whether a successor has shown itself, and if so, whether it has begun.
     pub successor_has_begun: Option<bool>,
+    /// The node's latest other member on this origin, which may be that successor.
+    pub younger: Weak<Member>,
     pub is_leading: bool,
     pub error: Option<String>,
     pub cutovers: BTreeMap<String, u64>,
@@ -66,8 +69,8 @@ pub(super) struct MemberState {
 impl Member {
     pub fn new(
         fleet: &Fleet,
-        budget: Arc<Budget>,
-        caches: Vec<Arc<Contents>>,
+        (budget, identity): (Arc<Budget>, Arc<OriginIdentity>),
+        caches: Vec<FollowedCache>,
         fingerprint: String,
         max_lag: Duration,
     ) -> Arc<Self> {
@@ -76,6 +79,7 @@ impl Member {
         Arc::new(Self {
             fleet,
             budget,
+            identity,
             caches,
             max_lag,
             fingerprint,
@@ -93,8 +97,7 @@ impl Member {
         let follower = Arc::new(follower);
         let told = follower.clone();
         self.reconnect.get_or_init(|| Box::new(move || told.reconnect()));
-        let Some(identity) = until(self.stopped(), self.budget.identity.confirmed.wait()).await
-        else {
+        let Some(identity) = until(self.stopped(), self.identity.confirmed.wait()).await else {
             return;
         };
         let names: Vec<_> = self.caches.iter().map(|cache| cache.name()).collect();
@@ -105,6 +108,7 @@ impl Member {
         let group = FollowGroup { origin, id, max_lag: self.max_lag };
         // A node that syncs must know of the group before this node answers as one of it.
         self.fleet.declare(|| Declaration::follow(self.group.get_or_init(|| group)));
+        self.changed.notify_waiters();
         let windows = until(self.stopped(), self.write_windows(id));
         join(windows, leader::take_turns(self, id, &*follower)).await;
     }
@@ -121,7 +125,7 @@ impl Member {
             (state.heartbeat.is_some() || state.error.is_some()).then_some(())
         };
         let patience = self.max_lag.min(Duration::from_secs(5)) + self.fleet.presence.liveness();
-        let given_up = until(sleep(patience), self.budget.identity.failed.wait());
+        let given_up = until(sleep(patience), self.identity.failed.wait());
         until(given_up, when(&self.changed, is_settled)).await;
     }
 
@@ -133,6 +137,14 @@ impl Member {
     /// Ends once every node has the message.
     pub(super) async fn write(&self, message: FollowMessage) -> Result<(), Error> {
         self.fleet.writer.write(&self.budget.name, Change::Follow(message)).await
+    }
+
+    /// Asks its group's leader for a heartbeat, and says whether one that was begun after this call came in time.
+    pub(super) async fn catch_up(&self, patience: Duration) -> Result<bool, Error> {
+        self.write(FollowMessage::Sync { node: self.fleet.node, number: 0 }).await?;
+        let request = self.state.lock().own_request;
+        let covered = || self.state.lock().covered.has_reached(request).then_some(());
+        Ok(until(sleep(patience), when(&self.changed, covered)).await.is_some())
     }
 
     fn reconnect(&self) {
@@ -235,7 +247,7 @@ impl Member {
         }
         (state.until, state.window) = (until, window);
         state.has_answered |= until > 0;
-        self.caches.iter().for_each(|cache| cache.allow_until(until, window));
+        self.caches.iter().for_each(|cache| cache.allow(self, until, window));
     }
 
     pub fn status(&self) -> FollowStatus {

@@ -9,10 +9,12 @@
 //! |---|---|
 //! | `member` | One node's part in one group: how long its caches may answer |
 //! | `leader` | Elections, handovers, and what the follower is given |
+//! | `succession` | Passes a cache from one member to another, when the node's config changes |
 //! | `sync` | Waits until every group of an origin has caught up |
 
 mod leader;
 mod member;
+mod succession;
 mod sync;
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 pub use self::leader::{Follower, Lead, Start, SyncPoint};
 pub use self::member::FollowStatus;
 pub(crate) use self::member::Member;
+pub(crate) use self::succession::{FollowedCache, MemberHandle, Succession};
 use self::sync::Syncs;
 use crate::base::{Error, Registry};
 use crate::fleet::{Declaration, Fleet, FollowListener, FollowMessage};
@@ -43,6 +46,9 @@ impl Followers {
     }
 
     pub fn start(self: &Arc<Self>, member: &Arc<Member>, follower: impl Follower) {
+        for older in self.members.named(&member.budget.name) {
+            older.state.lock().younger = Arc::downgrade(member);
+        }
         self.fleet.log.between_records(|progress| {
             member.reset(progress.at);
             self.members.add(&member.budget.name, member);
