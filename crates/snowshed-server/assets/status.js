@@ -157,6 +157,7 @@ function span(seconds) {
  * @param {number} share From 0 to 1.
  */
 function percent(share) {
+  if (share > 0 && share < 0.001) return "under 0.1%";
   return `${Math.floor(1000 * share) / 10}%`;
 }
 
@@ -283,7 +284,7 @@ function table(id, headings, rows) {
 function filterHealth(filter, now) {
   if (!filter) return "–";
   const state = filter.active ? html("span.good", "on") : html("span.bad", "off");
-  const facts = [`${short(filter.keys)} keys in ${size(filter.bytes)}`];
+  const facts = filter.bytes ? [`${short(filter.keys)} keys in ${size(filter.bytes)}`] : [];
   if (filter.announced) facts.push(`${short(filter.announced)} added since the scan`);
   if (filter.scanned_at) {
     facts.push(`scanned ${span((now - Date.parse(filter.scanned_at)) / 1000)} ago`);
@@ -299,7 +300,7 @@ function followingHealth(following) {
   if (!following) return "–";
   const { behind, lag_seconds: lag, leader } = following;
   if (behind) return html("span.bad", "behind");
-  const facts = html("small", `as of ${span(lag ?? 0)} ago, by ${leader}`);
+  const facts = html("small", `as of ${span(lag ?? 0)} ago; the log is read by ${leader}`);
   return html("div", html("span.good", "up to date"), facts);
 }
 
@@ -363,7 +364,7 @@ function showHotKeys(report) {
     return keys.length ? [html("div", html("h3", name), html("ol", ...items))] : [];
   });
   const maySee = Object.keys(report.hot_keys).length > 0;
-  const none = maySee ? "Nothing has been read." : "Hot keys need the admin permission.";
+  const none = maySee ? "Nothing has been read lately." : "Hot keys need the admin permission.";
   fill("hot-keys", ...(lists.length ? lists : [html("p.quiet", none)]));
 }
 

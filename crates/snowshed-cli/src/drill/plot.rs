@@ -54,14 +54,14 @@ pub const NARROW: Layout = Layout {
     margin: 12.0,
     left: 12.0,
     right: 344.0,
-    top: 156.0,
+    top: 168.0,
     lane_height: 64.0,
-    lane_step: 128.0,
+    lane_step: 148.0,
     title_size: 15,
     cost: [12.0, 77.0],
-    captions: 360.0,
+    captions: 400.0,
     ticks: 6,
-    labels: [[12.0, -30.0], [204.0, -30.0], [12.0, -10.0], [204.0, -10.0]],
+    labels: [[12.0, -48.0], [204.0, -48.0], [12.0, -29.0], [12.0, -11.0]],
 };
 
 pub fn render(scene: &SceneOutcome, layout: &Layout) -> Markup {
@@ -119,6 +119,7 @@ fn lane(name: &str, figures: &Figures, layout: &Layout) -> Markup {
     };
     let points = figures.load.iter().enumerate().map(point).collect::<Vec<_>>().join(" ");
     let [.., p99] = &MEASURES;
+    let queries = if figures.queries == 1 { "query" } else { "queries" };
     let (wrong, failed) = (count(figures.wrong as f64), count(figures.errors as f64));
     let (class, answers) = match (figures.wrong, figures.errors) {
         (0, 0) => ("faint", "every answer right".into()),
@@ -129,7 +130,7 @@ fn lane(name: &str, figures: &Figures, layout: &Layout) -> Markup {
     html! {
         text.name x=(at_name[0]) y=(at_name[1]) { (name) }
         text x=(at_peak[0]) y=(at_peak[1]) { tspan.peak { (PEAK_LOAD.show(figures)) } tspan.faint dx="6" { "at peak" } }
-        text.faint x=(at_queries[0]) y=(at_queries[1]) { (count(figures.queries as f64)) " queries, p99 " (p99.show(figures)) " ms" }
+        text.faint x=(at_queries[0]) y=(at_queries[1]) { (count(figures.queries as f64)) " " (queries) ", p99 " (p99.show(figures)) " ms" }
         text class=(class) x=(at_answers[0]) y=(at_answers[1]) { (answers) }
         @for (y, load) in [(0.0, POOL), (lane_height, 0)] {
             line.grid x1=(left) x2=(right) y1=(y) y2=(y) {}

@@ -136,7 +136,8 @@ fn method(outcome: &Outcome) -> Markup {
                 }
                 li {
                     strong { "snowshed" } " has the same ttl, a filter in the penetration scene, a \
-                    scheduled cutover at midnight, and follows the database when another program writes. Every other setting is the default."
+                    scheduled cutover at midnight, and follows the database when another program \
+                    writes. Every other setting is the default."
                 }
                 li {
                     strong { "The same conditions." } " The three ran side by side in one process, on the \

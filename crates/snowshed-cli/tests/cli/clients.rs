@@ -114,12 +114,6 @@ fn ioredis_node_redis_and_their_recipes() {
 }
 
 #[test]
-fn the_status_page_in_chromium() {
-    let shop = Shop::open();
-    run(&mut shop.script("node", &["tests/status-page.js"])).succeeds();
-}
-
-#[test]
 fn the_api_keeps_to_its_own_document() {
     let shop = Shop::open();
     let settings = format!("{ROOT}/clients/tests/schemathesis.toml");

@@ -7,5 +7,6 @@ mod follow;
 mod init;
 mod logs;
 mod operate;
+mod pages;
 mod recipes;
 mod store;
