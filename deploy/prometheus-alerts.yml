@@ -7,7 +7,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} cannot reach Redis, so its reads go to the origin, within its share of the budget"
+          summary: "{{ $labels.instance }} cannot reach Redis, so its reads go to the origin, within its share of max_concurrency"
 
       - alert: SnowshedInvalidationsPending
         expr: snowshed_pending_invalidations > 0

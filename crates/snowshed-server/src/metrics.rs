@@ -24,8 +24,8 @@ const NODE: &[Metric<NodeReport>] = metrics! { report;
     "snowshed_nodes", "Nodes in the fleet that are in touch with Redis", report.node.nodes;
     "snowshed_pending_invalidations", "Invalidations that wait for a retry",
         report.node.pending_invalidations;
-    "snowshed_memory_used_bytes", "Size of the local tier", report.node.memory_used;
-    "snowshed_memory_limit_bytes", "Limit of the local tier", report.node.memory_limit;
+    "snowshed_memory_used_bytes", "Size of what this node caches in memory", report.node.memory_used;
+    "snowshed_memory_limit_bytes", "Limit on that size", report.node.memory_limit;
     "snowshed_tasks", "Live async tasks", report.tasks;
     "snowshed_uptime_seconds", "Time since the start", report.uptime_seconds;
     "process_resident_memory_bytes", "Resident memory", report.resident_bytes?;
@@ -73,7 +73,7 @@ const FOLLOW: &[Metric<FollowStatus>] = metrics! { follow;
     "snowshed_follow_behind", "1 while changes do not arrive in time, so values live only for max_lag",
         u8::from(follow.behind);
     "snowshed_follow_leading", "1 while this node reads the origin's log", u8::from(follow.leading);
-    "snowshed_follow_failing", "1 while it is behind, and this node has failed to lead",
+    "snowshed_follow_failing", "1 while following is behind, and this node's last try to read the log failed",
         u8::from(follow.error.is_some());
 };
 
@@ -83,7 +83,7 @@ const CACHE: &[Metric<CacheStatus>] = metrics! { cache;
     "snowshed_loads_total", "Origin calls for this cache", cache.origin_calls;
     "snowshed_keys_loaded_total", "Keys that those calls asked for", cache.keys_loaded;
     "snowshed_invalidations_total", "Keys invalidated", cache.invalidations;
-    "snowshed_entries", "Entries in the local tier", cache.entries;
+    "snowshed_entries", "Values and absences in this node's memory", cache.entries;
     "snowshed_pins", "Pinned keys", cache.pins;
     "snowshed_next_cutover_timestamp_seconds", "The next scheduled cutover",
         cache.next_cutover?.as_second();
@@ -95,7 +95,7 @@ const FILTER: &[Metric<FilterStatus>] = metrics! { filter;
     "snowshed_filter_active", "1 while the filter turns keys away", u8::from(filter.active);
     "snowshed_filter_failing", "1 if the last scan failed", u8::from(filter.error.is_some());
     "snowshed_filter_keys", "Keys at the last scan", filter.keys;
-    "snowshed_filter_announced_keys", "Keys announced since that scan", filter.announced;
+    "snowshed_filter_announced_keys", "Keys added by invalidations since that scan", filter.announced;
     "snowshed_filter_spot_checks_total", "Keys that it lacks which were loaded anyway, to find hidden rows",
         filter.spot_checks;
     "snowshed_filter_bytes", "Size of the filter", filter.bytes;
@@ -124,7 +124,11 @@ pub fn render(app: &App, report: &NodeReport) -> String {
         }
     }
     let waits = "snowshed_miss_wait_seconds";
-    text.family(waits, "histogram", "How long reads that missed the local tier waited");
+    text.family(
+        waits,
+        "histogram",
+        "How long reads waited if their key was not in this node's memory",
+    );
     for (cache, status) in &caches {
         if let Some(route) = app.routes.named(status.name.as_bytes()) {
             text.histogram(waits, cache, &route.loads.waits);
@@ -143,7 +147,11 @@ pub fn render(app: &App, report: &NodeReport) -> String {
     let following: Vec<_> = following.collect();
     text.table(FOLLOW, &following);
     let cutovers = "snowshed_follow_cutovers_total";
-    text.family(cutovers, "counter", "Cutovers that this node made as the leader, by cause");
+    text.family(
+        cutovers,
+        "counter",
+        "Times that following invalidated a whole cache from this node, by cause",
+    );
     for (origin, follow) in &following {
         for (cause, count) in &follow.cutovers {
             text.sample(cutovers, &format!("{origin},{}", label("cause", cause)), count);

@@ -205,7 +205,7 @@ impl Route {
     }
 
     pub async fn cutover(&self, by: &Identity) -> Result<(), Error> {
-        tracing::info!(cache = self.name(), caller = by.name(), "cutover");
+        tracing::info!(cache = self.name(), caller = by.name(), "cutover of a whole cache");
         self.cache.cutover().await
     }
 }

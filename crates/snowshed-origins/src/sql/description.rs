@@ -86,10 +86,10 @@ impl Lookup {
         let one_key = simple.map_or(&query.template, |simple| &simple.one_key).clone();
         let prepared = self.database.describe(&one_key, slots, call).await.map_err(|error| {
             // A database's own words for a key of the wrong width are obscure.
-            let context = format!(
-                "the query, with a key of {} part(s), was refused",
-                self.rule.parts().len()
-            );
+            let context = match self.rule.parts().len() {
+                1 => "the database refused the query (its key has 1 part)".into(),
+                parts => format!("the database refused the query (its key has {parts} parts)"),
+            };
             if error.fault == Fault::Invalid { error.context(context) } else { error }
         })?;
         let added = simple.map_or(0, |_| columns.len());

@@ -108,7 +108,7 @@ impl Template {
         };
         let operator = BEFORE_KEYS.captures(before).filter(|found| found.get(1).is_none());
         let Some(operator) = operator.filter(|_| after.trim_start().starts_with(')')) else {
-            bail!("`:keys` must stand as `IN (:keys)` or `= ANY(:keys)`");
+            bail!("`:keys` must be written as `IN (:keys)` or `= ANY(:keys)`");
         };
         *before = format!("{} = (", &before[..before.len() - operator[0].len()]);
         let list = (0..parts).flat_map(|part| [Piece::Sql(",".into()), Piece::Slot(part)]);

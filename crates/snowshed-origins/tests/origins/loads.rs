@@ -222,10 +222,10 @@ async fn check_finds_mistakes_without_real_keys(db: Db) {
         db.source("SELECT id, name, name FROM item WHERE id IN (:keys)", INT).check().await,
         "two columns named `name`",
     );
-    assert_fails(db.source(BY_ID, INT_AND_TEXT).check().await, "a key of 2 part(s)");
+    assert_fails(db.source(BY_ID, INT_AND_TEXT).check().await, "its key has 2 parts");
     assert_fails(
         db.source("SELECT id, name FROM item WHERE (id, name) IN (:keys)", INT).check().await,
-        "a key of 1 part(s)",
+        "its key has 1 part",
     );
     let ends = db.source_with(BY_ID, INT, |settings| settings.valid_until = Some("ends".into()));
     assert_fails(
@@ -239,8 +239,8 @@ fn a_wrong_query_is_refused_without_connecting() {
     let origin = Origin::from_url("sqlite://missing.db").unwrap();
     for (query, why) in [
         ("SELECT id FROM t", "must use its key"),
-        ("SELECT id FROM t WHERE id = :keys", "must stand as"),
-        ("SELECT id FROM t WHERE id NOT IN (:keys)", "must stand as"),
+        ("SELECT id FROM t WHERE id = :keys", "must be written as"),
+        ("SELECT id FROM t WHERE id NOT IN (:keys)", "must be written as"),
         ("SELECT id FROM t WHERE id = :id", "not `:id`"),
         ("SELECT id FROM t WHERE id = ?", "not `?`"),
         ("SELECT id FROM t WHERE id = $1", "can use `:key`"),

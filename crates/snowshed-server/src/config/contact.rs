@@ -46,7 +46,7 @@ impl NodeAddress {
 fn fixed_address(setting: &Setting) -> Result<SocketAddr> {
     let mut address = address(setting)?;
     match address {
-        _ if address.port() == 0 => return Err(setting.error("is no fixed address; give --url")),
+        _ if address.port() == 0 => return Err(setting.error("has no fixed port; give --url")),
         _ if !address.ip().is_unspecified() => {}
         SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
         SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),

@@ -65,7 +65,7 @@ impl CutoverConfig {
         let table = setting.table(&["schedule", "timezone", "hold", "ready"])?;
         let schedule = match (table.need("schedule"), table.find("ready")) {
             (Err(_), Some(ready)) => {
-                Err(ready.error("needs a `schedule`, whose periods it is about"))
+                Err(ready.error("applies only to scheduled cutovers, so it needs a `schedule`"))
             }
             (schedule, _) => schedule,
         }?;

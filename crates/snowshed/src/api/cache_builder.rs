@@ -276,13 +276,13 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
             ((0.0..=1.0).contains(&self.lifetimes.jitter), "jitter must be from 0 to 1"),
             (
                 self.origin.as_ref().is_none_or(|origin| node.budgets.contains(&origin.budget)),
-                "the origin is another node's",
+                "the origin was built on another node",
             ),
             (
                 self.changes.as_ref().is_none_or(|changes| !changes.poll.every.is_zero()),
-                "every must be above zero",
+                "the time between polls for changes must be above zero",
             ),
-            (node.caches.all().len() < MAX_CACHES, "a node can have 10,000 caches"),
+            (node.caches.all().len() < MAX_CACHES, "a node can have at most 10,000 caches"),
         ];
         rules
             .into_iter()

@@ -58,7 +58,7 @@ pub struct CacheStatus {
     pub origin_calls: u64,
     /// The keys whose invalidation the node has applied.
     pub invalidations: u64,
-    /// Entries in the local tier, with those that have ended but are not yet evicted.
+    /// Values and absences in this node's memory, with those that have ended but are not yet evicted.
     pub entries: usize,
     /// The fleet's pins.
     pub pins: usize,

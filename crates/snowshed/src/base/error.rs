@@ -26,7 +26,7 @@ pub enum Error {
     #[error("too many loads are running or waiting; try again shortly")]
     Overloaded,
     /// A cutover has passed, and the origin does not have the new period's data yet.
-    #[error("the origin does not have this period's data yet")]
+    #[error("a scheduled cutover has passed, and the origin does not have the new data yet")]
     NotReady,
     /// The caller has used up its budget of misses.
     #[error("too many misses from this caller")]

@@ -100,7 +100,7 @@ pub(crate) struct ByClaimers<V>(pub PhantomData<fn() -> V>);
 
 /// The failure of a key whose job nobody finished. Nothing is held against the key or the origin.
 #[derive(Debug, thiserror::Error)]
-#[error("no caller loaded it")]
+#[error("no caller that claimed the key filled it")]
 pub(super) struct Unclaimed;
 
 impl<K: Sync, V: Send + 'static> Loader<K, V> for ByClaimers<V> {

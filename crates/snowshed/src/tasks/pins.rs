@@ -80,7 +80,9 @@ impl PinKeeper {
             .filter(|key| pinned && !pins.latest_mark(key).is_some_and(|old| old.pinned))
             .count();
         if added > 0 && pins.pinned_count() + added > MAX_PINS {
-            return Err(Error::invalid(format_args!("a cache can have {MAX_PINS} pins")));
+            return Err(Error::invalid(format_args!(
+                "a cache can have at most {MAX_PINS} pinned keys"
+            )));
         }
         Ok(marks)
     }

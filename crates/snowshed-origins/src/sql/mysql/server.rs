@@ -128,7 +128,7 @@ fn explain(error: mysql_async::IoError) -> Error {
     let text = error.to_string();
     let cause = match () {
         () if text.contains("UnsupportedCertVersion") => "is of X.509 version 1",
-        () if text.contains("CaUsedAsEndEntity") => "is marked as an authority's",
+        () if text.contains("CaUsedAsEndEntity") => "is marked as a certificate authority's",
         () => return Error::lost(text),
     };
     Error::new(format!(

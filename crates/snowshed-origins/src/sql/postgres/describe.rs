@@ -185,7 +185,7 @@ impl Session {
     fn column_of_type(&self, id: Oid) -> Result<KeyColumn, Error> {
         if id == types::RECORD {
             bail!(
-                "the query compares several columns with a key of 1 part(s); give it as many `parts`"
+                "the query compares several columns, but its key has 1 part; give the key as many `parts`"
             );
         }
         match self.server.types.read().get(id) {

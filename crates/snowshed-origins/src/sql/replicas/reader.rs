@@ -105,7 +105,7 @@ impl Guard {
             Needs::Primary => drop(self.met_a_replica.fetch_or(on.is_replica().await?, Relaxed)),
             Needs::CommitsOf(primary) => {
                 if !on.standing().await?.has_caught_up_with(primary)? {
-                    bail!("its connections lead to servers that are not equally far");
+                    bail!("its URL leads to several servers, and some lag more than others");
                 }
             }
         }

@@ -328,7 +328,7 @@ impl FilterKeeper {
             let _ = self.snapshots.delete(&head).await;
             return written.map(|()| ScanEnd::Overtaken);
         }
-        tracing::info!(keys = head.keys, "built a filter");
+        tracing::info!(parent: None, cache = self.contents.name(), keys = head.keys, "built a filter");
         *self.error.lock() = None;
         self.write_delta().await?;
         self.snapshots.publish(&head).await?;

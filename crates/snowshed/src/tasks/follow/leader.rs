@@ -91,7 +91,8 @@ impl Lead {
         self.member.state.lock().error = None;
         self.member.changed.notify_waiters();
         self.member.send(FollowMessage::Successor { group: self.group, has_begun: true });
-        tracing::info!(origin = &*self.member.budget.name, ?start, "following the origin's log");
+        let (origin, resumed) = (&*self.member.budget.name, start == Start::Resumed);
+        tracing::info!(origin, resumed, "following the origin's log");
         Ok(())
     }
 
@@ -274,7 +275,10 @@ async fn take_turn(
         Ok(Some(Some(Err(error)))) => Err(error),
         Ok(None) if lead.get().is_some() => {
             let cause = "this node stalled, or Redis lost its data";
-            tracing::warn!(origin = &*member.budget.name, "stopped leading, since {cause}");
+            tracing::warn!(
+                origin = &*member.budget.name,
+                "stopped reading the origin's log, since {cause}"
+            );
             Ok(())
         }
         _ => Ok(()),

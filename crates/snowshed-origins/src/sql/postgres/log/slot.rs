@@ -72,7 +72,7 @@ impl Slot {
             Ok(_) => Ok(Some(Place { slot: self.name.clone(), ..place })),
             Err(error) if error.fault == Fault::Lost => Err(error),
             Err(error) => {
-                tracing::warn!(%error, "can't go on from the last place in the database's log");
+                tracing::warn!(%error, "can't resume reading the database's log where the last node stopped, so its caches start cold");
                 Ok(None)
             }
         }
