@@ -54,6 +54,7 @@ impl Shop {
         command.args(args).current_dir(format!("{ROOT}/clients"));
         command.env("SNOWSHED_RESP", format!("redis://:{TOKEN}@127.0.0.1:{}", self.node.resp));
         command.env("SNOWSHED_URL", self.node.url()).env("SNOWSHED_TOKEN", TOKEN);
+        command.env("SNOWSHED_BIN", env!("CARGO_BIN_EXE_snowshed"));
         command.env("DATABASE_URL", self.database.url()).env("NO_PROXY", "127.0.0.1");
         command
     }
@@ -111,6 +112,33 @@ fn redis_py_and_its_recipe() {
 fn ioredis_node_redis_and_their_recipes() {
     let shop = Shop::open();
     run(&mut shop.script("node", &["tests/node-clients.js"])).succeeds();
+}
+
+#[test]
+fn the_node_package() {
+    let mut node = Command::new("node");
+    node.arg(format!("{ROOT}/clients/node/tests/shed.js"));
+    run(node.env("SNOWSHED_BIN", env!("CARGO_BIN_EXE_snowshed"))).succeeds();
+}
+
+#[test]
+fn go_redis() {
+    // Nearly all of its time goes to compiling the standard library, so that is not optimized.
+    let args = ["test", "-count=1", "-vet=all", "-gcflags=all=-N -l -dwarf=false"];
+    let (shop, module) = (Shop::open(), format!("{ROOT}/clients/tests/go-redis"));
+    run(shop.script("go", &args).current_dir(module).env("CGO_ENABLED", "0")).succeeds();
+}
+
+#[test]
+fn lettuce_jedis_and_the_spring_cache_manager() {
+    run(&mut Command::new(format!("{ROOT}/scripts/build-java"))).succeeds();
+    let jars = std::fs::read_to_string(format!("{ROOT}/clients/java/target/classpath")).unwrap();
+    let classpath = format!("java/target/classes:java/target/test-classes:{jars}");
+    let shop = Shop::open();
+    let mut java = shop.script("java", &["-XX:TieredStopAtLevel=1", "-cp", &classpath]);
+    java.args(["org.junit.platform.console.ConsoleLauncher", "execute", "--fail-if-no-tests"]);
+    java.args(["--disable-ansi-colors", "--scan-classpath", "java/target/test-classes"]);
+    run(&mut java).succeeds();
 }
 
 #[test]
