@@ -20,13 +20,14 @@ mod store; // Redis, and its stand-in for a node by itself.
 mod base; // Keys, values, loaders, errors, time and tasks.
 
 pub use api::{
-    Cache, CacheBuilder, CacheStatus, FleetCaches, Follow, Following, Inspection, LoadGuard,
-    Origin, OriginBuilder, Shed, ShedBuilder, Status, TurnedAwayBy, ValueOrGuard,
+    BatchGuard, Cache, CacheBuilder, CacheStatus, Claims, FleetCaches, Follow, Following,
+    Inspection, LoadGuard, Origin, OriginBuilder, Recorder, Shed, ShedBuilder, Status,
+    TurnedAwayBy, ValueOrGuard,
 };
 pub use base::{
     BadKey, BoxError, Call, Case, Cause, Cutover, Error, Key, KeyBytes, KeyPart, KeyRule,
     KeySettings, KeyType, Letters, Loaded, Loader, MAX_KEY_BYTES, MAX_TAG_BYTES, MAX_TAGS,
-    MAX_VALUE_BYTES, NoRoom, RetryAfter, Seat, Value, check_name, check_tags,
+    MAX_VALUE_BYTES, NoRoom, RetryAfter, Seat, TaskWrapper, Value, check_name, check_tags,
 };
 pub use engine::{Allowance, Answer, MissBudget, Peeked, Reads, Source};
 pub use filter::{Filter, FilterStatus, Scan};

@@ -109,6 +109,11 @@ impl<K: Key, V: Value> Cache<K, V> {
         self.running.parts.fleet.writer.invalidate(self.name(), std::iter::once(key)).await
     }
 
+    /// Drops this node's own copy of a key, and nothing else. Its next read goes to the shared tier.
+    pub fn evict(&self, key: &K::Ref) {
+        self.running.parts.contents.local.drop_keys(&[self.hits.spelling.held_as(key)]);
+    }
+
     /// Invalidates any number of keys, in few round trips.
     pub async fn invalidate_many(&self, keys: &[K]) -> Result<(), Error> {
         self.running.shed.invalidate(self.name(), keys).await

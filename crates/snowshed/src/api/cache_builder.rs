@@ -267,7 +267,8 @@ impl<K: Key, V: Value> CacheBuilder<K, V> {
         Ok(Cache { hits, running })
     }
 
-    fn check(&self) -> Result<(), Error> {
+    /// Says which setting is wrong, if any, without building the cache.
+    pub fn check(&self) -> Result<(), Error> {
         check_name("cache name", &self.name)?;
         self.filter.iter().try_for_each(|filter| filter.settings.check())?;
         let node = self.shed.node();

@@ -48,7 +48,7 @@ impl<K: Key, V: Value> Cache<K, V> {
         // After the timeout the job is kept until its flight has ended, so that this counts as a failure.
         let _unfinished = match loaded {
             Ok(loaded) => {
-                job.finish(loaded);
+                job.finish(loaded.map(|loaded| vec![loaded]));
                 None
             }
             Err(_) => Some(job),
@@ -63,21 +63,23 @@ impl<K: Key, V: Value> Cache<K, V> {
         key: &K::Ref,
         allowance: Option<&Allowance>,
     ) -> Result<ValueOrGuard<V>, Error> {
-        let misses = &self.running.parts.misses;
-        if misses.has_loader {
-            let name = self.name();
-            return Err(Error::invalid(format_args!("the cache {name} loads its own values")));
-        }
+        self.check_has_no_loader()?;
         if let Some((value, source)) = self.hits.get(key) {
             return Ok(ValueOrGuard::Value(Answer { value, source }));
         }
         let key = self.hits.spelling.held_as(key);
-        Ok(match Box::pin(misses.claim(&key, allowance)).await {
+        Ok(match Box::pin(self.running.parts.misses.claim(&key, allowance)).await {
             ClaimEnd::Answered(outcome) => ValueOrGuard::Value(typed(outcome)?),
             ClaimEnd::Job(job, claim) => {
                 ValueOrGuard::Guard(LoadGuard { job, claim, value: PhantomData })
             }
         })
+    }
+
+    pub(super) fn check_has_no_loader(&self) -> Result<(), Error> {
+        let refusal =
+            || Error::invalid(format_args!("the cache {} loads its own values", self.name()));
+        (!self.running.parts.misses.has_loader).then_some(()).ok_or_else(refusal)
     }
 }
 
@@ -116,7 +118,8 @@ impl<V: Value> LoadGuard<V> {
         loaded: Result<Loaded<V>, BoxError>,
     ) -> impl Future<Output = bool> + Send + use<V> {
         let is_failure = matches!(loaded, Err(_) | Ok(Loaded::Failed(_)));
-        let (lease_was_held, claim) = (self.job.finish(loaded), self.claim);
+        let (lease_was_held, claim) =
+            (self.job.finish(loaded.map(|loaded| vec![loaded])), self.claim);
         async move {
             let Some(lease_was_held) = lease_was_held else { return false };
             let (outcome, was_current) = claim.end().await;

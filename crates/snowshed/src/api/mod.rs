@@ -3,6 +3,7 @@
 mod cache;
 mod cache_builder;
 mod claim;
+mod claim_many;
 mod closures;
 mod fleet_caches;
 mod follow;
@@ -16,6 +17,7 @@ mod status;
 pub use self::cache::Cache;
 pub use self::cache_builder::CacheBuilder;
 pub use self::claim::{LoadGuard, ValueOrGuard};
+pub use self::claim_many::{BatchGuard, Claims, Recorder};
 pub use self::fleet_caches::FleetCaches;
 pub use self::follow::{Follow, Following};
 pub use self::inspect::{Inspection, TurnedAwayBy};

@@ -60,9 +60,14 @@ impl Shed {
     /// serve it, but not because Redis is down: the node then starts detached.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let shed = Self::builder().redis(url).build()?;
-        match shed.0.fleet.presence.first_contact().await {
+        shed.check().await.map(|()| shed)
+    }
+
+    /// What [`Shed::connect`] checks, for a node from [`Shed::builder`].
+    pub async fn check(&self) -> Result<(), Error> {
+        match self.0.fleet.presence.first_contact().await {
             Err(error @ Error::Invalid(_)) => Err(error),
-            _ => Ok(shed),
+            _ => Ok(()),
         }
     }
 

@@ -24,7 +24,8 @@ pub struct ShedBuilder {
     liveness: Duration,
     memory: usize,
     marks_kept: usize,
-    simulation: Option<(Arc<dyn Store>, u64, TaskWrapper)>,
+    wrapper: Option<TaskWrapper>,
+    simulation: Option<(Arc<dyn Store>, u64)>,
 }
 
 impl ShedBuilder {
@@ -36,6 +37,7 @@ impl ShedBuilder {
             liveness: Duration::from_secs(3),
             memory: 256 << 20,
             marks_kept: MARKS_KEPT,
+            wrapper: None,
             simulation: None,
         }
     }
@@ -102,11 +104,18 @@ impl ShedBuilder {
         self
     }
 
+    /// Passes each of the node's tasks through `wrapper` before it runs. A program that forks can use this
+    /// to hold them all still meanwhile, so that the child inherits no lock that is held.
+    pub fn wrap_tasks(mut self, wrapper: TaskWrapper) -> Self {
+        self.wrapper = Some(wrapper);
+        self
+    }
+
     /// Makes a node that repeats itself exactly, on tokio's clock and a store that others may share.
     #[cfg(feature = "testing")]
     pub fn simulated(mut self, store: Arc<dyn Store>, seed: u64, wrapper: TaskWrapper) -> Self {
-        self.simulation = Some((store, seed, wrapper));
-        self
+        self.simulation = Some((store, seed));
+        self.wrap_tasks(wrapper)
     }
 
     /// Makes the node forget purges after only this many others.
@@ -128,22 +137,22 @@ impl ShedBuilder {
         let may_pause = !uses_redis && runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
         let clock = if may_pause { Clock::tokio() } else { Clock::kernel() };
         let has_peers = uses_redis || self.simulation.is_some();
-        let (store, seed, wrapper): (Arc<dyn Store>, _, _) = match self.simulation {
-            Some((store, seed, wrapper)) => (store, seed, Some(wrapper)),
+        let (store, seed): (Arc<dyn Store>, _) = match self.simulation {
+            Some(simulation) => simulation,
             None if uses_redis => {
                 let store = redis::Redis::new(&self.redis, &self.namespace, liveness)?;
-                (Arc::new(store), random::seed(), None)
+                (Arc::new(store), random::seed())
             }
-            None => (Arc::new(Embedded::new(clock, random::seed())), random::seed(), None),
+            None => (Arc::new(Embedded::new(clock, random::seed())), random::seed()),
         };
-        let host = Arc::new(Host::new(clock, seed, runtime, wrapper));
+        let host = Arc::new(Host::new(clock, seed, runtime, self.wrapper));
         let memory = Arc::new(Memory::new(self.memory));
         let fleet = Fleet::new(host, store, liveness, Purges::new(memory.clone(), self.marks_kept));
         let budgets = Arc::<Budgets>::default();
         let followers = Followers::new(&fleet);
         let session = Session::new(fleet.clone(), budgets.clone()).run();
         if uses_redis {
-            on_own_thread(session).map_err(Error::store)?;
+            on_own_thread(fleet.host.wrap(Box::pin(session))).map_err(Error::store)?;
         } else {
             fleet.host.spawn(session);
         }

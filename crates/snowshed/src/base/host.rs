@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::{Clock, Latch, Random};
 
-/// Wraps every task that a node spawns. The simulation pauses nodes with it.
+/// Wraps every task that a node starts, for [`ShedBuilder::wrap_tasks`](crate::ShedBuilder::wrap_tasks).
 pub type TaskWrapper = Arc<dyn Fn(BoxFuture<'static, ()>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 pub(crate) struct Host {
@@ -33,6 +33,14 @@ impl Host {
             Some(wrap) => self.runtime.spawn(wrap(Box::pin(task))),
             None => self.runtime.spawn(task),
         };
+    }
+
+    /// For a task that is not run by [`Host::spawn`].
+    pub fn wrap(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        match &self.wrapper {
+            Some(wrap) => wrap(task),
+            None => task,
+        }
     }
 
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {

@@ -16,6 +16,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::timeout;
 
 use super::contents::Contents;
+use super::handoff::ClaimKind;
 use super::suspects::Suspicion;
 use super::ticket::Ticket;
 use crate::base::{Error, LoadAccount, Room, Time, until};
@@ -25,6 +26,8 @@ use crate::origin::{Breaker, Lane, Loan, Permit, Priority, Turns};
 const SAME_WAIT: u64 = 20_000;
 /// Batches of large values are cut to about this size.
 const BATCH_BYTES: usize = 8 << 20;
+/// The most keys that a claim of many has in flight at once, and so in one job.
+const CLAIMED_AT_ONCE: usize = 1000;
 
 pub(super) struct Batches {
     lane: Arc<Lane>,
@@ -48,6 +51,7 @@ struct BatchKind {
     background: bool,
     suspicion: Suspicion,
     most_keys: usize,
+    claim: Option<ClaimKind>,
 }
 
 struct Gathered {
@@ -94,7 +98,7 @@ impl Batches {
             return new_batches;
         }
         let since = self.lane.budget.queue_time();
-        let size = size.min(BATCH_BYTES / self.contents.sizes.mean().max(1));
+        let (usual_size, claim_size) = (self.fitting(size), self.claim_size());
         let mut open = self.open.lock();
         for ticket in tickets {
             let background = ticket.flight.is_in_background();
@@ -103,7 +107,10 @@ impl Batches {
                 background,
                 suspicion: ticket.suspicion,
                 most_keys: ticket.most_keys,
+                claim: ticket.flight.handoff.as_ref().map(|handoff| handoff.started_by),
             };
+            let is_of_many = matches!(kind.claim, Some(ClaimKind::ManyKeys(_)));
+            let size = if is_of_many { claim_size } else { usual_size };
             let index = open.iter().position(|batch| batch.kind == kind).unwrap_or_else(|| {
                 let gathered = Arc::new(Gathered {
                     kind,
@@ -134,6 +141,15 @@ impl Batches {
             }
         }
         new_batches
+    }
+
+    /// The most keys in one job of a claim of many.
+    pub fn claim_size(&self) -> usize {
+        self.fitting(CLAIMED_AT_ONCE)
+    }
+
+    fn fitting(&self, keys: usize) -> usize {
+        keys.min(BATCH_BYTES / self.contents.sizes.mean().max(1)).max(1)
     }
 
     fn turns(&self, suspicion: Suspicion) -> Option<&Turns> {

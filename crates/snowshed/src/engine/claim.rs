@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::{Either, select};
 
 use super::answer::{Found, Outcome, Source};
-use super::handoff::Job;
+use super::handoff::{ClaimKind, Job};
 use super::miss::Misses;
 use super::miss_budget::Allowance;
 use super::reading::{Intent, Pending, PlaceInFlight, Reading};
@@ -32,7 +32,7 @@ impl Misses {
         key: &KeyBuf,
         mut allowance: Option<&Allowance>,
     ) -> ClaimEnd {
-        let mut reading = self.begin_reading(1, Intent::Claim);
+        let mut reading = self.begin_reading(1, Intent::Claim(ClaimKind::OneKey));
         let mut is_first_flight = true;
         let found = loop {
             let passed = self.pass_gate(&reading).await;
@@ -49,26 +49,43 @@ impl Misses {
                     return ClaimEnd::Job(job, Box::new(claim));
                 }
             };
-            // Any later flight started after this claim did, so no purge can make it too old.
-            let is_too_old = is_first_flight && place.came_too_late(&reading);
-            is_first_flight = false;
-            match self.or_held(found, &place, &reading) {
-                // The caller who had the job dropped it.
-                Err(Error::NotCached) => {}
-                Ok(_) if is_too_old => {}
-                found => break found,
+            if let Some(found) = self.claim_answer(found, &place, &reading, is_first_flight) {
+                break found;
             }
+            is_first_flight = false;
         };
         ClaimEnd::Answered(self.end_reading(key, found, &reading))
     }
 
-    async fn answer_or_job(&self, place: &PlaceInFlight, reading: &Reading) -> Either<Found, Job> {
+    pub(super) async fn answer_or_job(
+        &self,
+        place: &PlaceInFlight,
+        reading: &Reading,
+    ) -> Either<Found, Job> {
         let claimer = place.claimer.as_ref().expect("a claim's flight has claimers");
         let (answer, job) = (pin!(self.wait(place, reading)), pin!(claimer.job()));
         // The job comes first, or with `stale_for` a slow key might never be loaded.
         match select(job, answer).await {
             Either::Left((job, _)) => Either::Right(job),
             Either::Right((found, _)) => Either::Left(found),
+        }
+    }
+
+    /// What a flight's end gives a claim, or `None` if it must join another.
+    pub(super) fn claim_answer(
+        &self,
+        found: Found,
+        place: &PlaceInFlight,
+        reading: &Reading,
+        is_first_flight: bool,
+    ) -> Option<Found> {
+        // Any later flight started after this claim did, so no purge can make it too old.
+        let is_too_old = is_first_flight && place.came_too_late(reading);
+        match self.or_held(found, place, reading) {
+            // The caller who had the job dropped it.
+            Err(Error::NotCached) => None,
+            Ok(_) if is_too_old => None,
+            found => Some(found),
         }
     }
 

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use tokio::sync::{Notify, SetOnce};
 
 use super::answer::Found;
-use super::handoff::Handoff;
+use super::handoff::{ClaimKind, Handoff};
 use super::load_scope::LoadScope;
 use super::stamp::{Stamp, Stamps};
 use crate::base::{Error, KeyBuf, SecretHasher, Time};
@@ -108,7 +108,7 @@ impl Flight {
             was_current: AtomicBool::new(false),
             voided: OnceLock::new(),
             lenders: Mutex::default(),
-            handoff: request.is_claim.then(Box::default),
+            handoff: request.claim.map(|claim| Box::new(Handoff::new(claim))),
             parent: request.parent.clone(),
         })
     }
@@ -136,8 +136,8 @@ pub(crate) struct KeyRequest {
     pub period: Timestamp,
     pub purpose: Purpose,
     pub attached: bool,
-    /// Whether the caller would load the key itself.
-    pub is_claim: bool,
+    /// `None` unless the caller would load the key itself.
+    pub claim: Option<ClaimKind>,
     pub arrival: Arrival,
     pub parent: Option<Arc<LoadScope>>,
     /// That load's permit, if it is for the same origin.
@@ -148,7 +148,7 @@ impl KeyRequest {
     /// One that no caller makes.
     pub fn background(period: Timestamp, purpose: Purpose) -> Self {
         let (arrival, parent, loan) = Default::default();
-        Self { period, purpose, attached: true, is_claim: false, arrival, parent, loan }
+        Self { period, purpose, attached: true, claim: None, arrival, parent, loan }
     }
 }
 

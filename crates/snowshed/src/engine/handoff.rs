@@ -11,11 +11,22 @@ use tokio::sync::{Notify, oneshot};
 
 use super::flight::Flight;
 use super::load_scope::LoadScope;
-use crate::base::{BoxError, Call, Loaded, Loader, when};
+use crate::base::{BadKey, BoxError, Call, Loaded, Loader, when};
+
+/// The claim that started a flight.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ClaimKind {
+    OneKey,
+    /// Flights with the same number may share a job, since one caller can load them all.
+    ManyKeys(u64),
+}
+
+/// A job, on offer to the claimers of all its flights until one takes it or all have gone.
+type Offer = Arc<Mutex<Option<Job>>>;
 
 /// One flight's claimers.
-#[derive(Default)]
 pub(super) struct Handoff {
+    pub started_by: ClaimKind,
     state: Mutex<HandoffState>,
     offered: Notify,
 }
@@ -23,23 +34,23 @@ pub(super) struct Handoff {
 #[derive(Default)]
 struct HandoffState {
     claimers: usize,
-    job: Option<Job>,
+    offer: Option<Offer>,
     /// The claimer who loaded wants to know whether the shared tier took the outcome.
     listener: Option<oneshot::Sender<bool>>,
 }
 
-/// The right to load one key. If it is dropped, its flight ends, and the other claimers start another.
+/// The right to load some keys. If it is dropped, their flights end, and the other claimers start new ones.
 pub(crate) struct Job {
     pub call: Call,
     pub scope: Arc<LoadScope>,
     outcome: oneshot::Sender<Box<dyn Any + Send>>,
 }
 
-/// What a claimer hands in.
-type JobOutcome<V> = Result<Loaded<V>, BoxError>;
+/// What a claimer hands in: an outcome for each of the job's flights.
+type JobOutcome<V> = Result<Vec<Loaded<V>>, BoxError>;
 
 impl Job {
-    /// Unless the flight has timed out, this returns what will say whether its lease was still held.
+    /// Unless the flight has timed out, this returns what will say whether its first lease was still held.
     pub fn finish<V: Send + 'static>(
         self,
         outcome: JobOutcome<V>,
@@ -51,14 +62,18 @@ impl Job {
 }
 
 impl Handoff {
+    pub fn new(started_by: ClaimKind) -> Self {
+        Self { started_by, state: Mutex::default(), offered: Notify::new() }
+    }
+
     pub fn take_listener(&self) -> Option<oneshot::Sender<bool>> {
         self.state.lock().listener.take()
     }
 
-    fn offer(&self, job: Job) {
+    fn offer(&self, offer: &Offer) {
         let mut state = self.state.lock();
         if state.claimers > 0 {
-            state.job = Some(job);
+            state.offer = Some(offer.clone());
             drop(state);
             self.offered.notify_waiters();
         }
@@ -81,7 +96,11 @@ impl Claimer {
 
     /// Ends only for the claimer who gets the job.
     pub async fn job(&self) -> Job {
-        when(&self.handoff().offered, || self.handoff().state.lock().job.take()).await
+        let take = || {
+            let offer = self.handoff().state.lock().offer.take()?;
+            offer.lock().take()
+        };
+        when(&self.handoff().offered, take).await
     }
 }
 
@@ -89,7 +108,7 @@ impl Drop for Claimer {
     fn drop(&mut self) {
         let mut state = self.handoff().state.lock();
         state.claimers -= 1;
-        let unwanted = if state.claimers == 0 { state.job.take() } else { None };
+        let unwanted = if state.claimers == 0 { state.offer.take() } else { None };
         drop(state);
         drop(unwanted);
     }
@@ -101,16 +120,28 @@ pub(crate) struct ByClaimers<V>(pub PhantomData<fn() -> V>);
 /// The failure of a key whose job nobody finished. Nothing is held against the key or the origin.
 #[derive(Debug, thiserror::Error)]
 #[error("no caller that claimed the key filled it")]
-pub(super) struct Unclaimed;
+pub(crate) struct Unclaimed;
 
 impl<K: Sync, V: Send + 'static> Loader<K, V> for ByClaimers<V> {
-    async fn load(&self, _: &[K], call: &Call) -> Result<Vec<Loaded<V>>, BoxError> {
+    async fn load(&self, keys: &[K], call: &Call) -> Result<Vec<Loaded<V>>, BoxError> {
         let scope = LoadScope::current().ok_or(Unclaimed)?;
-        let (flight, (outcome, finished)) = (scope.flights[0].clone(), oneshot::channel());
-        flight.handoff.as_ref().ok_or(Unclaimed)?.offer(Job { call: call.clone(), scope, outcome });
-        let Ok(outcome) = finished.await else { return Ok(vec![Loaded::Failed(Unclaimed.into())]) };
+        let (outcome, finished) = oneshot::channel();
+        let job = Job { call: call.clone(), scope: scope.clone(), outcome };
+        let offer = Arc::new(Mutex::new(Some(job)));
+        for flight in &scope.flights {
+            flight.handoff.as_ref().ok_or(Unclaimed)?.offer(&offer);
+        }
+        drop(offer);
+        let Ok(outcome) = finished.await else {
+            return Ok(keys.iter().map(|_| Loaded::Failed(Unclaimed.into())).collect());
+        };
         let outcome: JobOutcome<V> = *outcome.downcast().expect("a cache has one value type");
-        Ok(vec![outcome?])
+        // A job always has all of its flights, so it can't be halved to find a bad key.
+        outcome.map_err(|error| match error.downcast::<BadKey>() {
+            Ok(bad) if keys.len() > 1 => bad.0,
+            Ok(bad) => bad,
+            Err(error) => error,
+        })
     }
 
     fn batch_size(&self) -> usize {

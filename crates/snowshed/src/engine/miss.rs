@@ -54,7 +54,7 @@ pub(crate) struct Misses {
     claim_queue: BatchQueue<Ticket>,
     pub(super) shared_tier: SharedTier,
     /// The flights that this node must load wait here, in batches of another size, for the origin.
-    origin_batches: Arc<Batches>,
+    pub(super) origin_batches: Arc<Batches>,
     pub loads: Loads,
 }
 

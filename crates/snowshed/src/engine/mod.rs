@@ -1,9 +1,10 @@
 //! One cache's reads. `hit.rs` answers from the node's memory, and `miss.rs` does all the rest; read
-//! that first. `claim.rs` is the way in for a cache whose callers load it. Each of the other files is one part that those two use.
+//! that first. `claim.rs` and `claim_many.rs` are the ways in for a cache whose callers load it. Each of the other files is one part that those two use.
 
 mod answer;
 mod batches;
 mod claim;
+mod claim_many;
 mod contents;
 mod counters;
 mod expiry;
@@ -36,13 +37,14 @@ mod value_sizes;
 pub(crate) use self::answer::Outcome;
 pub use self::answer::{Answer, Peeked, Source};
 pub(crate) use self::claim::{ClaimEnd, ClaimInFlight};
+pub(crate) use self::claim_many::{ClaimOfMany, JobOfMany};
 pub(crate) use self::contents::Contents;
 pub(crate) use self::counters::Counters;
 pub use self::counters::Reads;
 pub(crate) use self::expiry::{Expiry, Lifetimes};
 pub(crate) use self::flight::{Flight, Joined, KeyRequest, Purpose};
 pub(crate) use self::gate::Gate;
-pub(crate) use self::handoff::{ByClaimers, Job};
+pub(crate) use self::handoff::{ByClaimers, Job, Unclaimed};
 pub(crate) use self::hit::Hits;
 pub(crate) use self::key_spelling::KeySpelling;
 pub(crate) use self::load_scope::LoadScope;

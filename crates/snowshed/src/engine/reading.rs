@@ -8,7 +8,7 @@ use futures_util::future::Either;
 
 use super::answer::{Found, Outcome, Source};
 use super::flight::{Arrival, Flight, Flights, Joined, KeyRequest, NewFlight, Purpose};
-use super::handoff::Claimer;
+use super::handoff::{ClaimKind, Claimer};
 use super::load_scope::LoadScope;
 use super::miss::{Few, Misses};
 use super::miss_budget::Allowance;
@@ -31,11 +31,10 @@ pub(super) struct Reading {
     stale_at: Option<Time>,
 }
 
-#[derive(PartialEq)]
 pub(super) enum Intent {
     Read,
     /// The caller would load the key itself.
-    Claim,
+    Claim(ClaimKind),
 }
 
 /// How one key of a read will get its outcome.
@@ -65,15 +64,18 @@ impl PlaceInFlight {
 
 impl Misses {
     pub(super) fn begin_reading(&self, keys: usize, intent: Intent) -> Reading {
-        let is_claim = intent == Intent::Claim;
-        let purpose = if is_claim || self.has_loader { Purpose::Caller } else { Purpose::ReadOnly };
+        let (claim, purpose) = match intent {
+            Intent::Claim(kind) => (Some(kind), Purpose::Caller),
+            Intent::Read if self.has_loader => (None, Purpose::Caller),
+            Intent::Read => (None, Purpose::ReadOnly),
+        };
         let from_now = |wait| self.host.clock.now() + wait;
         let parent = LoadScope::current();
         parent.iter().for_each(|parent| parent.begin_reads(keys));
         let loan = parent.as_ref().and_then(|parent| parent.loan_for(&self.loads.budget));
         let plain = KeyRequest::background(Default::default(), purpose);
         Reading {
-            request: KeyRequest { is_claim, parent, loan, ..plain },
+            request: KeyRequest { claim, parent, loan, ..plain },
             stamp_id: self.contents.stamp_id(),
             origin: 0,
             deadline: self.max_wait.map(micros).map(from_now),
@@ -138,7 +140,7 @@ impl Misses {
             // A flight may have finished since the caller looked.
             held = self.held(key, stamp_id, request).filter(|row| clock.now() < row.expires);
             let must_refresh =
-                |row: &mut Row| request.is_claim && self.begin_refresh(key, stamp_id, row);
+                |row: &mut Row| request.claim.is_some() && self.begin_refresh(key, stamp_id, row);
             if let Some(row) = held.take_if(|row| !must_refresh(row)) {
                 return Ok(Pending::Known(Ok((row, Source::Local)).into()));
             }

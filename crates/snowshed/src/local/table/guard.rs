@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::super::sync::{self, AtomicU64, StaticMutex};
 
@@ -13,6 +13,8 @@ struct Reader {
     /// A [`ReaderState`]. Only its thread writes to it.
     state: AtomicU64,
     number: usize,
+    /// 1 while a thread has it. A thread that ends takes no lock, which a `fork` could catch it holding.
+    owners: AtomicU64,
 }
 
 /// The low half counts a thread's guards. The high half counts its finished reads: the times that it
@@ -42,15 +44,7 @@ impl ReaderState {
 }
 
 /// Records are never freed, so there are as many as there have ever been reading threads at once.
-#[derive(Default)]
-struct Readers {
-    all: Vec<&'static Reader>,
-    /// Those whose threads have ended.
-    unused: Vec<&'static Reader>,
-}
-
-static READERS: StaticMutex<Readers> =
-    StaticMutex::new(Readers { all: Vec::new(), unused: Vec::new() });
+static READERS: StaticMutex<Vec<&'static Reader>> = StaticMutex::new(Vec::new());
 
 sync::thread_local! {
     /// This has no destructor, which makes it quicker to reach. `ON_EXIT` has one in its place.
@@ -68,19 +62,22 @@ impl Drop for ReleaseOnExit {
             && !ReaderState(reader.state.load(Relaxed)).is_reading()
         {
             let _ = THIS_THREAD.try_with(Cell::take);
-            READERS.lock().unused.push(reader);
+            reader.owners.store(0, Release);
         }
     }
 }
 
 #[cold]
 fn register_this_thread() -> &'static Reader {
-    let Readers { all, unused } = &mut *READERS.lock();
-    let reader = unused.pop().unwrap_or_else(|| {
-        let reader = &*Box::leak(Box::new(Reader { state: AtomicU64::new(0), number: all.len() }));
+    let mut all = READERS.lock();
+    let unused = all.iter().copied().find(|reader| reader.owners.load(Acquire) == 0);
+    let reader = unused.unwrap_or_else(|| {
+        let (state, owners) = (AtomicU64::new(0), AtomicU64::new(0));
+        let reader = &*Box::leak(Box::new(Reader { state, number: all.len(), owners }));
         all.push(reader);
         reader
     });
+    reader.owners.store(1, Relaxed);
     THIS_THREAD.with(|own| own.set(Some(reader)));
     // This fails if the thread is already ending. It then keeps the record for good.
     let _ = ON_EXIT.try_with(|on_exit| on_exit.0.set(Some(reader)));
@@ -128,7 +125,7 @@ pub struct GracePeriod {
 impl GracePeriod {
     pub fn begin() -> Self {
         let readers = READERS.lock();
-        let states = readers.all.iter().map(|&reader| (reader, state_of(reader)));
+        let states = readers.iter().map(|&reader| (reader, state_of(reader)));
         Self { readers: states.filter(|(_, state)| state.is_reading()).collect() }
     }
 
