@@ -219,8 +219,9 @@ fn a_followed_cache_stays_warm_and_up_to_date_while_the_caches_beside_it_change(
         }
         database.execute(&format!("UPDATE items SET version = {version} WHERE id = 1"));
         settle();
+        assert_eq!(nodes[0].call("SHED.SYNC"), Reply::text("OK"));
         for node in &nodes {
-            eventually("the write shows", || node.call("GET item:1").number("version") == version);
+            assert_eq!(node.call("GET item:1").number("version"), version);
             assert!(is_held(node), "after reload {version}");
         }
         assert_eq!(loads(), first_loads + version, "after reload {version}");

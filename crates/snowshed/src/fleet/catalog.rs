@@ -190,9 +190,9 @@ impl KnownCaches {
     fn add_change(&self, record: &mut Record, cache: &str, change: &Change) {
         match change {
             Change::Purge(tags) => return self.add_purge(record, cache, tags),
-            Change::Follow(FollowMessage::Window { marks, .. }) => {
-                record.family_marks.extend(marks)
-            }
+            Change::Follow(
+                FollowMessage::Window { marks, .. } | FollowMessage::End { marks, .. },
+            ) => record.family_marks.extend(marks),
             Change::MarkFamily(family) => return record.family_marks.push(*family),
             Change::Cutover if cache == ALL_CACHES => {
                 return self

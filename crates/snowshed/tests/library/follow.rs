@@ -285,3 +285,45 @@ async fn a_cache_stays_with_its_old_follower_while_the_new_one_fails() {
     sleep(millis(20)).await;
     assert_eq!((&*read(&rows, "k").await, it.fleet.origin.loads("k")), ("v2", 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_does_not_wait_for_a_group_that_every_node_has_left() {
+    let it = Followed::new();
+    let nodes = [it.node().await, it.node().await];
+    let mut others = Vec::new();
+    for (shed, rows) in &nodes {
+        others.push(follow_anew(shed, rows, "new", &it.log).await);
+    }
+    for value in 0..200 {
+        it.write("k", value);
+        let started = Instant::now();
+        nodes[value % 2].0.sync().await.unwrap();
+        assert!(started.elapsed() < seconds(1), "{:?}", started.elapsed());
+        for (_, rows) in &nodes {
+            assert_eq!(read(rows, "k").await, value.to_string());
+        }
+        sleep(millis(10)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_is_left_in_a_group_that_has_ended_serves_nothing_old_after_a_sync() {
+    let it = Followed::new();
+    let node = async |log: ChangeLog| {
+        let shed = it.fleet.shed();
+        let origin = shed.origin("db").build();
+        let rows = in_batches(shed.cache("rows").origin(&origin), &it.fleet.origin);
+        shed.follow(Follow::new(&origin, "").max_lag(seconds(60)).cache(&rows), log);
+        (ready(&shed, rows).await, shed)
+    };
+    let (_rows, leader) = node(it.log.clone()).await;
+    let (rows, shed) =
+        node(ChangeLog { is_broken: Arc::new(true.into()), ..ChangeLog::default() }).await;
+    assert_eq!(read(&rows, "k").await, "v1");
+    it.log.is_stuck.store(true, SeqCst);
+    it.write("k", "v2");
+    let started = Instant::now();
+    tokio::join!(leader.close(), shed.sync()).1.unwrap();
+    assert!(started.elapsed() < seconds(10));
+    assert_eq!(read(&rows, "k").await, "v2");
+}

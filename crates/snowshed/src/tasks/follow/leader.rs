@@ -101,7 +101,7 @@ impl Lead {
         let (member, mut asked, mut gaps) = (&*self.member, BTreeMap::new(), Vec::new());
         let patience = member.max_lag.min(SUCCESSOR_BEGINS) / 2;
         for cache in &member.caches {
-            let last = cache.predecessor_of(member).filter(|last| !last.status().behind);
+            let last = cache.in_charge_instead_of(member).filter(|last| !last.status().behind);
             let group = last.as_ref().and_then(|last| last.group.get()).map(|group| group.id);
             let is_covered = match (last, group.filter(|group| *group != self.group)) {
                 (Some(last), Some(group)) => match asked.entry(group) {
@@ -183,16 +183,29 @@ impl Lead {
             == Some(self.group)
     }
 
-    async fn wait_for_successor(&self) {
+    /// Says whether one has begun.
+    async fn wait_for_successor(&self) -> bool {
         let member = &self.member;
         let successor = |is_far_enough: fn(bool) -> bool| {
             when(&member.changed, move || {
                 member.state.lock().successor_has_begun.filter(|it| is_far_enough(*it))
             })
         };
-        if until(sleep(SUCCESSOR_SHOWS), successor(|_| true)).await.is_some() {
-            until(sleep(SUCCESSOR_BEGINS), successor(|has_begun| has_begun)).await;
-        }
+        until(sleep(SUCCESSOR_SHOWS), successor(|_| true)).await.is_some()
+            && until(sleep(SUCCESSOR_BEGINS), successor(|has_begun| has_begun)).await.is_some()
+    }
+
+    /// Tells the fleet that no heartbeat will come. Any member that is left would get a cutover anyway.
+    async fn end_group(&self) {
+        let member = &*self.member;
+        let has_moved_on = |cache: &FollowedCache| {
+            let other = cache.in_charge_instead_of(member);
+            other.is_some_and(|it| it.group.get().is_some_and(|group| group.id != self.group))
+        };
+        let left = member.caches.iter().filter(|cache| !has_moved_on(cache));
+        let marks = left.flat_map(FollowedCache::marks).collect();
+        let written = member.write(FollowMessage::End { group: self.group, marks });
+        until(sleep(SUCCESSOR_SHOWS), written).await;
     }
 }
 
@@ -266,9 +279,13 @@ async fn take_turn(
         is_offered = until(sleep(SUCCESSOR_BEGINS), lead.offer()).await == Some(true);
     };
     let ended = member.fleet.leases.lead(lease, until(offer, &mut follow)).await;
-    if let Some(lead) = lead.get().filter(|_| is_offered) {
+    // The lease gives `Some(None)` if this member was stopped while it led.
+    if let Some(lead) = lead.get().filter(|_| is_offered || matches!(ended, Ok(Some(None)))) {
         // The follower reads on until its successor does.
-        until(follow, lead.wait_for_successor()).await;
+        let successor = until(follow, async { is_offered && lead.wait_for_successor().await });
+        if successor.await == Some(false) && lead.heartbeat_due.lock().is_some() {
+            lead.end_group().await;
+        }
     }
     member.state.lock().is_leading = false;
     match ended {

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::leader::{self, Follower};
 use super::succession::FollowedCache;
-use crate::base::{Error, Latch, TagId, Time, micros, until, when};
+use crate::base::{Error, Latch, Time, micros, until, when};
 use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage};
 use crate::origin::{Budget, OriginIdentity};
 use crate::store::Position;
@@ -163,8 +163,7 @@ impl Member {
                 until(changed, host.clock.sleep_until(until_then - margin)).await;
                 continue;
             }
-            let names = self.caches.iter().map(|cache| cache.name().as_bytes());
-            let marks = names.flat_map(|name| [TagId::of_family(name), TagId::of(name)]);
+            let marks = self.caches.iter().flat_map(FollowedCache::marks);
             let has_answered = self.state.lock().has_answered;
             let marks = marks.filter(|_| has_answered).collect();
             self.send(FollowMessage::Window {
@@ -216,6 +215,10 @@ impl Member {
                     self.allow(state, on_own_clock(*time) + max_lag, Some(at.index));
                 }
                 state.wants_heartbeat = true;
+            }
+            FollowMessage::End { group, .. } if Some(*group) == own => {
+                (state.must_cover, state.wants_heartbeat) = (at, true);
+                self.allow(state, 0, state.window);
             }
             FollowMessage::Reconnect { group } if Some(*group) == own => self.reconnect(),
             FollowMessage::Handover { group, position } if Some(*group) == own => {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Member;
-use crate::base::Time;
+use crate::base::{TagId, Time};
 use crate::engine::Contents;
 
 /// Keeps a member running.
@@ -52,8 +52,14 @@ impl FollowedCache {
         self.contents.name()
     }
 
+    /// What ends the values that were built from this cache's.
+    pub(super) fn marks(&self) -> [TagId; 2] {
+        let name = self.name().as_bytes();
+        [TagId::of_family(name), TagId::of(name)]
+    }
+
     /// The other member that is in charge, if there is one.
-    pub(super) fn predecessor_of(&self, member: &Member) -> Option<Arc<Member>> {
+    pub(super) fn in_charge_instead_of(&self, member: &Member) -> Option<Arc<Member>> {
         let in_charge = self.succession.upgrade()?.in_charge()?;
         (!std::ptr::eq(&*in_charge, member)).then_some(in_charge)
     }

@@ -1,5 +1,6 @@
 //! Waits until no node can answer from before the commits that have returned so far. For each group that is
-//! when a heartbeat covers this node's request, or when all that the group was allowed to serve has run out.
+//! when a heartbeat covers this node's request, or when all that the group was allowed to serve has run out,
+//! or when every node has heard that the group has ended.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -35,6 +36,9 @@ struct GroupNews {
     /// When its last heartbeat or window came.
     allowed: Time,
     covered: Position,
+    /// The place of its last end, and whether no heartbeat or window has come since.
+    ended: Position,
+    is_over: bool,
 }
 
 impl Syncs {
@@ -55,13 +59,18 @@ impl Syncs {
             }
             FollowMessage::Heartbeat { group, covers, .. } => {
                 let group = heard.groups.entry(group).or_default();
-                group.allowed = now;
+                (group.allowed, group.is_over) = (now, false);
                 if !group.covered.has_reached(covers) {
                     group.covered = covers;
                 }
             }
             FollowMessage::Window { group, .. } => {
-                heard.groups.entry(group).or_default().allowed = now
+                let group = heard.groups.entry(group).or_default();
+                (group.allowed, group.is_over) = (now, false);
+            }
+            FollowMessage::End { group, .. } => {
+                let group = heard.groups.entry(group).or_default();
+                (group.ended, group.is_over) = (at, true);
             }
             _ => return,
         }
@@ -90,18 +99,24 @@ impl Syncs {
 
         let request =
             self.heard.lock().requests.get(name).filter(|it| it.0 >= number).map(|it| it.1);
+        // Once a group is done, this says whether that is by an end which came after the request.
         let is_done = |group: &FollowGroup| {
             let (heard, request) = (self.heard.lock(), request?);
             let of_group = heard.groups.get(&group.id).copied().unwrap_or_default();
             let has_no_members =
                 of_group.allowed.max(heard.since) + micros(group.max_lag) < started;
-            (has_no_members || of_group.covered.has_reached(request)).then_some(())
+            let has_just_ended = of_group.ended.has_reached(request);
+            let is_done = has_no_members || of_group.covered.has_reached(request);
+            (is_done || has_just_ended || of_group.is_over).then_some(has_just_ended)
         };
         let wait = async |group: &FollowGroup| {
             let run_out = host.clock.sleep_until(written + micros(group.max_lag));
-            until(run_out, when(&self.changed, || is_done(group))).await;
+            until(run_out, when(&self.changed, || is_done(group))).await
         };
-        join_all(groups.iter().map(wait)).await;
+        if join_all(groups.iter().map(wait)).await.contains(&Some(true)) {
+            // A node that has this record has that end too.
+            writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
+        }
         Ok(())
     }
 }
