@@ -91,6 +91,7 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "follow-log" "What setup adds to PostgreSQL's log" |_| library::follow::log_size();
     Named "follow-huge [MILLIONS]" "Following a transaction of MILLIONS (10) of rows" server::follow::huge_transaction;
     Default "scheduled" "Three nodes across a scheduled cutover" |_| server::scheduled::run();
+    Default "reloads [COUNT]" "Memory over COUNT (100) reloads under load, and a reload's time" server::reloads::run;
     Named "server-memory" "The server's memory for each entry" |_| server::memory::run();
     Named "purge-memory [MILLIONS]" "Memory while MILLIONS (10) of distinct tags are purged"
         server::purges::memory;
@@ -101,5 +102,5 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Named "replay FILE" "A trace through two servers on PostgreSQL" server::replay::run;
     Named "trace FILE" "A trace on PostgreSQL, beside cache-aside" library::trace::speed;
     Named "hit-ratio FILE" "A trace with room for a tenth of its keys" library::trace::hit_ratio;
-    Named "soak [MINUTES]" "Three servers under load and faults, for MINUTES (20)" soak::run;
+    Named "soak [MINUTES]" "Three servers under load, reloads and faults, for MINUTES (20)" soak::run;
 };

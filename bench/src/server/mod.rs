@@ -10,6 +10,7 @@ mod node;
 pub mod noise;
 pub mod penetration;
 pub mod purges;
+pub mod reloads;
 pub mod replay;
 pub mod resp;
 mod rows;
@@ -17,4 +18,4 @@ pub mod scheduled;
 mod wire;
 pub mod writers;
 
-pub use self::node::{Node, Setup};
+pub use self::node::{Node, Reloader, Setup};

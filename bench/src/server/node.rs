@@ -53,8 +53,13 @@ impl Setup {
 
     /// With a `max_lag` so long that a sync can end only by a heartbeat.
     pub fn following(self) -> Self {
-        let origin = "[origin.shop]\nfollow = true\nmax_lag = '10m'";
-        Self { tables: self.tables.replace("[origin.shop]", origin), ..self }
+        self.origin("follow = true\nmax_lag = '10m'")
+    }
+
+    /// Adds settings of the origin.
+    pub fn origin(self, lines: &str) -> Self {
+        let origin = format!("[origin.shop]\n{lines}");
+        Self { tables: self.tables.replace("[origin.shop]", &origin), ..self }
     }
 
     pub fn memory(self, bytes: usize) -> Self {
@@ -84,14 +89,15 @@ impl Setup {
         let [resp, http] = [(); 2].map(|()| Port { tls: *tls, ..Port::free() });
         let ports =
             format!("resp = '127.0.0.1:{}'\nhttp = '127.0.0.1:{}'", resp.number, http.number);
-        let folder = Folder::new();
-        folder.write(CONFIG, format!("[server]\n{ports}\n{server}{tables}"));
+        let (folder, server) = (Folder::new(), format!("[server]\n{ports}\n{server}"));
+        folder.write(CONFIG, server.clone() + tables);
         let node = Node {
             process: spawn(&program, &folder, *core),
             resp,
             http,
             program,
             folder,
+            server,
             core: *core,
         };
         node.ready().await;
@@ -105,6 +111,8 @@ pub struct Node {
     pub http: Port,
     program: PathBuf,
     folder: Folder,
+    /// Its `server` table, which no reload can change.
+    server: String,
     core: Core,
 }
 
@@ -132,6 +140,11 @@ impl Node {
         self.process.kill();
         self.process = spawn(&self.program, &self.folder, self.core);
         self.ready().await;
+    }
+
+    pub fn reloader(&self) -> Reloader {
+        let file = self.folder.path().join(CONFIG);
+        Reloader { file, server: self.server.clone(), http: self.http }
     }
 
     /// The sum of the samples in `/metrics` whose line contains `text`.
@@ -163,13 +176,35 @@ impl Node {
 
     /// The whole reply, if it is a success. Each request has a connection of its own.
     pub async fn request(&self, method: &str, path: &str, body: &str) -> Option<String> {
-        let (mut stream, mut page) = (self.http.connect().await.ok()?, String::new());
-        let request = format!(
-            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
-            body.len()
-        );
-        stream.write_all(request.as_bytes()).await.ok()?;
-        stream.read_to_string(&mut page).await.ok()?;
-        page.starts_with("HTTP/1.1 20").then_some(page)
+        request(self.http, method, path, body).await
     }
+}
+
+/// Changes one node's config, also after that has been restarted.
+pub struct Reloader {
+    file: PathBuf,
+    server: String,
+    http: Port,
+}
+
+impl Reloader {
+    /// Gives the node the origins and caches of `setup`, and says whether it took them.
+    pub async fn reload(&self, setup: &Setup) -> bool {
+        // A node that is starting must not find half a file.
+        let draft = self.file.with_extension("new");
+        std::fs::write(&draft, self.server.clone() + &setup.tables).expect("write a config");
+        std::fs::rename(draft, &self.file).expect("replace the config");
+        request(self.http, "POST", "/admin/reload", "").await.is_some()
+    }
+}
+
+async fn request(port: Port, method: &str, path: &str, body: &str) -> Option<String> {
+    let (mut stream, mut page) = (port.connect().await.ok()?, String::new());
+    let request = format!(
+        "{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(request.as_bytes()).await.ok()?;
+    stream.read_to_string(&mut page).await.ok()?;
+    page.starts_with("HTTP/1.1 20").then_some(page)
 }

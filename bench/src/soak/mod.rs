@@ -1,10 +1,11 @@
-//! Three servers on Redis and PostgreSQL, under reads, writes, cutovers, junk keys and faults, beside
-//! caches that are in trouble.
+//! Three servers on Redis and PostgreSQL, under reads, writes, cutovers, junk keys, reloads and faults,
+//! beside caches that are in trouble. One cache is kept fresh by `DEL`, one by following and one by tags.
 //!
 //! It runs in rounds. Each has one fault, ends with every write invalidated, and has a history of
 //! its own, so memory for checking doesn't grow. A stale read or any growth fails the run. So does
 //! a read that fails for a neighbour's trouble, or more connections or memory than are promised.
 
+mod configs;
 mod faults;
 mod growth;
 mod neighbours;
@@ -18,11 +19,10 @@ use testkit::history::{Action, Answer, History};
 
 use self::faults::Fault;
 use self::growth::Samples;
-use self::traffic::{ROWS, Traffic};
+use self::traffic::{ROWS, Traffic, Way};
 use crate::database::Database;
 use crate::library::redis;
-use crate::machine::Core;
-use crate::server::{Node, Setup};
+use crate::server::Node;
 use crate::table::{Row, Unit};
 
 const ROUND: Duration = Duration::from_secs(10);
@@ -30,38 +30,44 @@ const ROUND: Duration = Duration::from_secs(10);
 const MEMORY: [usize; 3] = [256 << 20, 32 << 20, 32 << 20];
 /// What a node may use beyond its `memory`.
 const MORE_MEMORY: usize = 512 << 20;
-/// The default `max_concurrency`, and one for each node.
-const CONNECTIONS: usize = 16 + MEMORY.len();
+/// The default `max_concurrency`, two for each node as it reloads, and four each for a leader and its successor.
+const CONNECTIONS: usize = 16 + 2 * MEMORY.len() + 2 * 4;
 
 pub async fn run(minutes: String) {
     let rounds = minutes.parse().unwrap_or(20) * 60 / ROUND.as_secs() as usize;
     let (database, redis) = (Database::with(0..ROWS).await, redis());
-    database.postgres.execute("ALTER TABLE items ADD version bigint DEFAULT 0");
+    database.postgres.execute(configs::TABLES);
     database.postgres.execute(neighbours::TABLES);
-    let setup = Setup::selecting("version, repeat('.', 4000) AS padding", &redis, &database)
-        .with("ttl = '10s'\nabsent_ttl = '5s'\nfilter = { keys = 'SELECT id FROM items' }")
-        .with(neighbours::CACHES)
-        .on(Core::Both);
+    let setup = configs::edition(0, &redis, &database);
     let mut nodes =
         join_all(MEMORY.map(async |bytes| setup.clone().memory(bytes).start().await)).await;
-    let traffic = Traffic::new(&nodes, &database);
+    let traffic = Way::ALL.map(|way| Traffic::new(way, &nodes, &database));
+    let reloaders: Vec<_> = nodes.iter().map(Node::reloader).collect();
     let urls: Vec<_> = nodes.iter().map(Node::url).collect();
-    let (mut large_values, mut most_connections) = (0, 0);
-    let (mut samples, mut tally) = (Samples::new(&nodes), Tally::default());
+    let (mut large_values, mut most_connections, mut all_reloads) = (0, 0, 0);
+    let (mut samples, mut tallies) = (Samples::new(&nodes), Way::ALL.map(|_| Tally::default()));
 
     for round in 0..rounds {
-        let (history, fault) = (traffic.new_history(), Fault::of(round, rounds));
-        let (large, connections, ..) = tokio::join!(
+        let (histories, fault) =
+            (traffic.each_ref().map(Traffic::new_history), Fault::of(round, rounds));
+        let (large, connections, (reloads, failed_reloads), ..) = tokio::join!(
             neighbours::read(&urls, ROUND),
             neighbours::peak_connections(&database, ROUND),
-            traffic.run(&history, ROUND),
+            configs::reload(&reloaders, &redis, &database, ROUND),
+            join_all(traffic.iter().zip(&histories).map(|(it, history)| it.run(history, ROUND))),
             fault.strike(&mut nodes, &redis, &database),
         );
-        history.check_no_stale_read().expect("no stale read");
-        let (reads, failed) = tally.add(&history);
+        let (mut reads, mut failed) = (0, 0);
+        for ((way, history), tally) in Way::ALL.iter().zip(&histories).zip(&mut tallies) {
+            history.check_no_stale_read().unwrap_or_else(|stale| panic!("{way:?}: {stale:?}"));
+            let (answered, unanswered) = tally.add(history);
+            (reads, failed) = (reads + answered, failed + unanswered);
+        }
         large_values += large;
+        all_reloads += reloads;
+        assert!(failed_reloads == 0 || matches!(fault, Fault::KillNode), "a reload failed");
         if fault.is_contained() {
-            assert_eq!(failed, 0, "the healthy cache failed reads");
+            assert_eq!(failed, 0, "the healthy caches failed reads");
             assert!((1..=CONNECTIONS).contains(&connections), "{connections} connections");
             most_connections = most_connections.max(connections);
         }
@@ -75,16 +81,26 @@ pub async fn run(minutes: String) {
         }
         let sample = samples.take(&nodes, &redis).await;
         eprintln!(
-            "Round {} of {rounds}, {fault:?}: {reads} reads, {failed} failed, {connections} connections to PostgreSQL, {sample}",
+            "Round {} of {rounds}, {fault:?}: {reads} reads, {failed} failed, {reloads} reloads, {connections} connections to PostgreSQL, {sample}",
             round + 1
         );
     }
 
-    let Tally { answered, failed, writes } = tally;
-    Row::new("Soak, reads checked, none stale", Unit::Count, answered as f64).print();
-    Row::new("Soak, writes", Unit::Count, writes as f64).print();
-    Row::new("Soak, reads that failed", Unit::Share, failed as f64 / (answered + failed) as f64)
+    let (mut all_reads, mut all_failed) = (0, 0);
+    for (way, Tally { answered, failed, writes }) in
+        ["`DEL`", "following", "tags"].iter().zip(tallies)
+    {
+        Row::new(
+            format!("Soak, with {way}, reads checked, none stale"),
+            Unit::Count,
+            answered as f64,
+        )
         .print();
+        Row::new(format!("Soak, with {way}, writes"), Unit::Count, writes as f64).print();
+        (all_reads, all_failed) = (all_reads + answered + failed, all_failed + failed);
+    }
+    Row::new("Soak, reads that failed", Unit::Share, all_failed as f64 / all_reads as f64).print();
+    Row::new("Soak, reloads", Unit::Count, all_reloads as f64).print();
     Row::new("Soak, values of 1 MB read", Unit::Count, large_values as f64).print();
     Row::new("Soak, connections while a table was locked", Unit::Count, most_connections as f64)
         .at_most(CONNECTIONS as f64)

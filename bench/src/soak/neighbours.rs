@@ -18,16 +18,19 @@ pub const TABLES: &str = "CREATE TABLE numbers AS SELECT generate_series(0, 9999
 pub const CACHES: &str = r#"
     [cache.locked]
     origin = 'shop'
+    follow = false
     key.type = 'int'
     ttl = '1s'
     query = "SELECT id FROM locked WHERE id IN (:keys)"
     [cache.bad]
     origin = 'shop'
+    follow = false
     key.type = 'int'
     ttl = '1s'
     query = "SELECT id, pg_sleep(12 * (id = 0)::int)::text, 1 / (id NOT BETWEEN 1 AND 20)::int AS one FROM numbers WHERE id IN (:keys)"
     [cache.large]
     origin = 'shop'
+    follow = false
     key.type = 'int'
     ttl = '1s'
     query = "SELECT id, repeat('.', 1000000) AS padding FROM numbers WHERE id IN (:keys)"

@@ -1,4 +1,4 @@
-//! About 5,000 reads, 2,000 junk keys and 100 writes a second, and a cutover in each round.
+//! Reads, junk keys and up to 100 writes a second on one cache, and a cutover in each round.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -12,16 +12,54 @@ use testkit::eventually_async;
 use testkit::history::{Action, Answer, History};
 use tokio::time::sleep;
 
-use crate::client::{self, key};
+use crate::client;
 use crate::database::Database;
 use crate::keys::zipf;
 use crate::server::Node;
 
 pub const ROWS: u64 = 80_000;
-const READERS: usize = 12;
 const PAUSE: Duration = Duration::from_millis(10);
 
+/// How a cache hears of a write. Each way has a cache and a table of its own.
+#[derive(Clone, Copy, Debug)]
+pub enum Way {
+    Deleted,
+    Followed,
+    Tagged,
+}
+
+impl Way {
+    pub const ALL: [Self; 3] = [Self::Deleted, Self::Followed, Self::Tagged];
+
+    fn cache(self) -> &'static str {
+        ["item", "followed", "tagged"][self as usize]
+    }
+
+    fn table(self) -> &'static str {
+        ["items", "followed", "tagged"][self as usize]
+    }
+
+    /// Each reads about 400 rows a second.
+    fn readers(self) -> usize {
+        [12, 3, 3][self as usize]
+    }
+
+    fn key(self, id: impl std::fmt::Display) -> String {
+        format!("{}:{id}", self.cache())
+    }
+
+    /// Once this has succeeded, the last write to the row must show.
+    fn barrier(self, id: u64) -> Cmd {
+        match self {
+            Self::Deleted => cmd("DEL").arg(self.key(id)).clone(),
+            Self::Followed => cmd("SHED.SYNC"),
+            Self::Tagged => cmd("SHED.PURGE").arg(format!("row:{id}")).clone(),
+        }
+    }
+}
+
 pub struct Traffic {
+    way: Way,
     urls: Vec<String>,
     pool: Pool,
     popular: Vec<u64>,
@@ -31,8 +69,9 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(nodes: &[Node], database: &Database) -> Self {
+    pub fn new(way: Way, nodes: &[Node], database: &Database) -> Self {
         Self {
+            way,
             urls: nodes.iter().map(Node::url).collect(),
             pool: database.pool.clone(),
             popular: zipf(ROWS, 1 << 18),
@@ -52,10 +91,11 @@ impl Traffic {
 
     pub async fn run(&self, history: &History, time: Duration) {
         let end = Instant::now() + time;
-        let readers = (0..READERS).map(|reader| self.read(history, reader % self.urls.len(), end));
+        let readers =
+            (0..self.way.readers()).map(|reader| self.read(history, reader % self.urls.len(), end));
         let cut_over = async {
             sleep(time.mul_f64(fastrand::f64() * 0.7)).await;
-            let command = cmd("SHED.CUTOVER").arg("item").clone();
+            let command = cmd("SHED.CUTOVER").arg(self.way.cache()).clone();
             self.confirm(&mut self.links(), history, &command, |node| Action::Cutover { node })
                 .await;
         };
@@ -75,10 +115,13 @@ impl Traffic {
         while Instant::now() < end {
             let any = || fastrand::u64(..ROWS);
             let ids = [self.popular(), self.popular(), self.popular(), any(), any()];
-            let junk = [key(fastrand::u64(ROWS..1 << 60)), key(format!("tea-{}", any()))];
+            let junk = [
+                self.way.key(fastrand::u64(ROWS..1 << 60)),
+                self.way.key(format!("tea-{}", any())),
+            ];
             let reads = ids.map(|key| history.begin(Action::Read { node, key }));
             let values: Option<Vec<Option<String>>> =
-                link.send(cmd("MGET").arg(&ids.map(key)).arg(&junk)).await;
+                link.send(cmd("MGET").arg(&ids.map(|id| self.way.key(id))).arg(&junk)).await;
             for (index, read) in reads.into_iter().enumerate() {
                 read.answer(
                     values.as_ref().map_or(Answer::Failed, |all| answer(ids[index], &all[index])),
@@ -102,18 +145,20 @@ impl Traffic {
             drop(write);
             self.versions.borrow_mut()[id as usize] = version;
             let action = |node| Action::Invalidate { node, keys: vec![id] };
-            self.confirm(&mut links, history, cmd("DEL").arg(key(id)), action).await;
+            self.confirm(&mut links, history, &self.way.barrier(id), action).await;
             sleep(PAUSE / 2).await;
         }
     }
 
     async fn commit(&self, id: u64, version: Option<u64>) -> Result<u64, BoxError> {
-        const PUT: &str = "INSERT INTO items (id, version) VALUES ($1, $2)
-            ON CONFLICT (id) DO UPDATE SET version = $2";
+        let table = self.way.table();
+        let put = format!(
+            "INSERT INTO {table} (id, version) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET version = $2"
+        );
         let (client, id) = (self.pool.get().await?, id.cast_signed());
         Ok(match version {
-            Some(version) => client.execute(PUT, &[&id, &version.cast_signed()]).await?,
-            None => client.execute("DELETE FROM items WHERE id = $1", &[&id]).await?,
+            Some(version) => client.execute(&put, &[&id, &version.cast_signed()]).await?,
+            None => client.execute(&format!("DELETE FROM {table} WHERE id = $1"), &[&id]).await?,
         })
     }
 
