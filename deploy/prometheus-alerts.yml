@@ -108,3 +108,26 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} has reached max_connections"
+
+      - alert: SnowshedReloadFailed
+        expr: snowshed_reload_failing == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} refused its new config and keeps the old one; its log gives the cause"
+
+      - alert: SnowshedCertificateEndsSoon
+        expr: snowshed_certificate_end_timestamp_seconds - time() < 14 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: "The certificate of {{ $labels.certificate }} on {{ $labels.instance }} expires within 14 days; replace it and reload"
+
+      - alert: SnowshedJwksFailing
+        expr: snowshed_jwks_failing == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch a jwks_url, so it refuses tokens by new keys and accepts those by withdrawn ones"

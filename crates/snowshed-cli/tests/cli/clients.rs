@@ -66,7 +66,7 @@ impl Shop {
     }
 }
 
-fn python_tool(name: &str) -> String {
+pub fn python_tool(name: &str) -> String {
     format!("{ROOT}/target/tools/python/bin/{name}")
 }
 

@@ -3,6 +3,7 @@
 mod binary;
 mod check;
 mod clients;
+mod deploy;
 mod follow;
 mod init;
 mod logs;
