@@ -127,6 +127,22 @@ async fn a_client_certificate_is_shown_however_its_files_were_saved() {
 }
 
 #[tokio::test]
+async fn a_client_certificate_may_be_replaced_while_the_node_runs() {
+    let (redis, ours, folder) = (Redis::with_mutual_tls(), Certificates::shared(), Folder::new());
+    let install = |from: &Certificates| {
+        [("cert", from.cert()), ("key", from.key())]
+            .map(|(name, path)| folder.write(name, std::fs::read(path).unwrap()))
+    };
+    let [cert, key] = install(&Certificates::generate());
+    let builder = Shed::builder().redis(redis.url()).ca_file(ours.ca());
+    let shed = builder.cert(&cert).key(&key).build().unwrap();
+    assert!(shed.invalidate("rows", &[1]).await.is_err());
+    install(ours);
+    let is_let_in = async || shed.invalidate("rows", &[1]).await.is_ok();
+    testkit::eventually_async("Redis takes the new certificate", is_let_in).await;
+}
+
+#[tokio::test]
 async fn sentinels_may_have_a_password_of_their_own() {
     let primary = Redis::with_acl(ACL);
     let sentinel = Redis::sentinel_with_password(&primary, "watchword");
