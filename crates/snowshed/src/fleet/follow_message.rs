@@ -24,7 +24,7 @@ pub(crate) enum FollowMessage {
     Handover { group: u64, position: Vec<u8> },
     /// A new leader is about to do that, or has done it.
     Successor { group: u64, has_begun: bool },
-    /// The leader has stopped, and nobody went on. Any member that is left loses its right to answer, so a
+    /// The leader has left the group, and nobody went on. Any member that is left loses its right to answer, so a
     /// `sync` need not wait for that to run out. The `marks` are as a window's.
     End { group: u64, marks: Vec<TagId> },
 }

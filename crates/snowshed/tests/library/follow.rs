@@ -20,6 +20,7 @@ struct ChangeLog {
     is_stuck: Arc<AtomicBool>,
     is_broken: Arc<AtomicBool>,
     opened: Arc<AtomicUsize>,
+    has_no_handover: bool,
 }
 
 impl Follower for ChangeLog {
@@ -41,7 +42,9 @@ impl Follower for ChangeLog {
                 self.keys.lock()[read..].iter().map(|key| key.clone().into()).collect();
             read += keys.len();
             lead.invalidate("rows", keys).await?;
-            lead.offer_handover(read.to_le_bytes().into());
+            if !self.has_no_handover {
+                lead.offer_handover(read.to_le_bytes().into());
+            }
             if let Some(point) = point {
                 lead.synced(point).await?;
             }
@@ -316,14 +319,15 @@ async fn a_member_that_is_left_in_a_group_that_has_ended_serves_nothing_old_afte
         shed.follow(Follow::new(&origin, "").max_lag(seconds(60)).cache(&rows), log);
         (ready(&shed, rows).await, shed)
     };
-    let (_rows, leader) = node(it.log.clone()).await;
+    let (leaders_rows, _leader) = node(ChangeLog { has_no_handover: true, ..it.log.clone() }).await;
     let (rows, shed) =
         node(ChangeLog { is_broken: Arc::new(true.into()), ..ChangeLog::default() }).await;
     assert_eq!(read(&rows, "k").await, "v1");
     it.log.is_stuck.store(true, SeqCst);
     it.write("k", "v2");
     let started = Instant::now();
-    tokio::join!(leader.close(), shed.sync()).1.unwrap();
-    assert!(started.elapsed() < seconds(10));
+    drop(leaders_rows);
+    shed.sync().await.unwrap();
+    assert!(started.elapsed() < seconds(1));
     assert_eq!(read(&rows, "k").await, "v2");
 }

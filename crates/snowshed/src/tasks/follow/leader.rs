@@ -183,7 +183,7 @@ impl Lead {
             == Some(self.group)
     }
 
-    /// Says whether one has begun.
+    /// Says whether one has shown itself.
     async fn wait_for_successor(&self) -> bool {
         let member = &self.member;
         let successor = |is_far_enough: fn(bool) -> bool| {
@@ -191,11 +191,14 @@ impl Lead {
                 member.state.lock().successor_has_begun.filter(|it| is_far_enough(*it))
             })
         };
-        until(sleep(SUCCESSOR_SHOWS), successor(|_| true)).await.is_some()
-            && until(sleep(SUCCESSOR_BEGINS), successor(|has_begun| has_begun)).await.is_some()
+        let has_shown = until(sleep(SUCCESSOR_SHOWS), successor(|_| true)).await.is_some();
+        if has_shown {
+            until(sleep(SUCCESSOR_BEGINS), successor(|has_begun| has_begun)).await;
+        }
+        has_shown
     }
 
-    /// Tells the fleet that no heartbeat will come. Any member that is left would get a cutover anyway.
+    /// Tells the fleet that no heartbeat will come. Any member that is left falls back to a window.
     async fn end_group(&self) {
         let member = &*self.member;
         let has_moved_on = |cache: &FollowedCache| {
@@ -283,7 +286,10 @@ async fn take_turn(
     if let Some(lead) = lead.get().filter(|_| is_offered || matches!(ended, Ok(Some(None)))) {
         // The follower reads on until its successor does.
         let successor = until(follow, async { is_offered && lead.wait_for_successor().await });
-        if successor.await == Some(false) && lead.heartbeat_due.lock().is_some() {
+        let has_no_successor = successor.await == Some(false);
+        // A node that closes is usually replaced, and its successor may only be slow.
+        let is_closing = member.fleet.host.closing.is_set();
+        if has_no_successor && !is_closing && lead.heartbeat_due.lock().is_some() {
             lead.end_group().await;
         }
     }
