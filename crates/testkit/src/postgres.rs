@@ -20,7 +20,6 @@ const SETTINGS: &str = "listen_addresses=127.0.0.1 max_connections=300 shared_bu
     ssl=on ssl_cert_file=../server.pem ssl_key_file=../server.key";
 /// These go in a file, so that `ALTER SYSTEM` can change them.
 const ALTERABLE: &str = "wal_level = logical\nmax_wal_size = 256MB\n";
-const PASSWORD_HASHED_ONCE: &str = "SCRAM-SHA-256$1:c2FsdA==$GVvkcv56g81UxoJTNduQxaNdLvnResL7RVeaURiG0fI=:PV92PhULKlVzeVXvx7s7+0hJdKbEHyVRkyANuNMaOeg=";
 
 static DIALECT: Dialect = Dialect {
     scheme: "postgres",
@@ -53,14 +52,6 @@ impl Postgres {
         folder.write("data/postgresql.auto.conf", ALTERABLE);
         let postgres = Self::run_in(folder, certificates);
         postgres.system().execute("CREATE EXTENSION pg_stat_statements");
-        postgres
-    }
-
-    /// Starts a server whose password is hashed once, and not 4,096 times. In a debug build those block a
-    /// node's thread, on a busy machine for so long that it loses its leases.
-    pub fn with_quick_sign_in() -> SqlServer {
-        let postgres = Self::start();
-        postgres.system().execute(&format!("ALTER ROLE {USER} PASSWORD '{PASSWORD_HASHED_ONCE}'"));
         postgres
     }
 

@@ -151,7 +151,7 @@ impl Wire {
         let mut scram = None;
         loop {
             self.send().await?;
-            match (self.receive().await?, &mut scram) {
+            match (self.receive().await?, scram.take()) {
                 (Message::AuthenticationCleartextPassword, None) => {
                     frontend::password_message(password()?, &mut self.output)?;
                 }
@@ -169,13 +169,15 @@ impl Wire {
                     )?;
                     scram = Some(started);
                 }
-                (Message::AuthenticationSaslContinue(body), Some(scram)) => {
-                    scram.update(body.data())?;
-                    frontend::sasl_response(scram.message(), &mut self.output)?;
+                (Message::AuthenticationSaslContinue(body), Some(mut started)) => {
+                    // It hashes as often as the server asks. On this thread that could cost the node its leases.
+                    let hash = move || started.update(body.data()).map(|()| started);
+                    let hashed = tokio::task::spawn_blocking(hash).await.map_err(Error::new)??;
+                    frontend::sasl_response(hashed.message(), &mut self.output)?;
+                    scram = Some(hashed);
                 }
-                (Message::AuthenticationSaslFinal(body), Some(started)) => {
+                (Message::AuthenticationSaslFinal(body), Some(mut started)) => {
                     started.finish(body.data())?;
-                    scram = None;
                 }
                 (Message::AuthenticationOk, None) => {}
                 (Message::BackendKeyData(body), None) => {
