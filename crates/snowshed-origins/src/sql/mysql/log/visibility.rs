@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::connection::LogConnection;
 use super::decoder::xa_name;
@@ -12,10 +12,8 @@ use super::place::Place;
 use crate::Error;
 
 const MAX_PAUSE: Duration = Duration::from_millis(20);
-/// Far longer than a commit takes to leave the log for its engine, when it waits for no replica.
+/// Far longer than a commit takes from the log to its engine. Unless it waits for a replica, that needs no I/O.
 const GRACE: Duration = Duration::from_millis(50);
-/// At most two groups of commits are on their way at once, and a rotation moves the place twice.
-const MOVES_THAT_SETTLE: u32 = 5;
 
 /// Transactions that have been read.
 #[derive(Default)]
@@ -32,6 +30,8 @@ pub(super) struct Commits {
 /// How far MariaDB has committed.
 struct Progress {
     place: Place,
+    /// How many groups of commits there have been.
+    groups: u64,
     waits_for_a_replica: bool,
 }
 
@@ -49,7 +49,7 @@ pub(super) async fn wait_for(commits: &Commits, on: &Mutex<LogConnection>) -> Re
         }
     };
     if commits.is_near_rotation || reached.file > last.file {
-        settle(reached, on).await?;
+        settle(on).await?;
     }
     while !commits.prepared.is_empty() && is_any_prepared(&commits.prepared, on).await? {
         wait_longer(&mut pause).await;
@@ -60,8 +60,7 @@ pub(super) async fn wait_for(commits: &Commits, on: &Mutex<LogConnection>) -> Re
 /// A place to start from: each commit before it is visible.
 pub(super) async fn start(on: &Mutex<LogConnection>) -> Result<Place, Error> {
     if on.lock().await.is_mariadb {
-        let place = progress(on).await?.place;
-        return settle(place, on).await.map(|()| place);
+        return settle(on).await;
     }
     let end = on.lock().await.end_of_log().await?.place;
     // As in `UUID:7#12:8#13`, with the thread that commits each.
@@ -79,29 +78,38 @@ async fn wait_for_gtids(set: &str, on: &Mutex<LogConnection>) -> Result<(), Erro
     Ok(())
 }
 
-/// When MariaDB begins a new file, the place that it reports jumps there, ahead of the commits that
-/// are on their way. Those are through once the place has moved on by later ones, or none is waiting.
-async fn settle(mut place: Place, on: &Mutex<LogConnection>) -> Result<(), Error> {
-    let (mut moves, mut was_quiet) = (0, false);
-    loop {
-        let now = progress(on).await?;
-        moves += u32::from(now.place != place);
-        if moves == MOVES_THAT_SETTLE || was_quiet && !now.waits_for_a_replica {
-            return Ok(());
+/// Gives the end of MariaDB's log, once all before it is visible. It doesn't trust the place that MariaDB
+/// reports, which around a new file jumps ahead of the commits that are on their way.
+///
+/// Asking for the end takes the log's lock, which a group of commits holds until it is on disk and the group
+/// before it is committing. So only one group can still be on its way, and it is through once any has been counted.
+/// If no other follows it, nothing tells whether it was counted already, and only [`GRACE`] is left.
+async fn settle(on: &Mutex<LogConnection>) -> Result<Place, Error> {
+    let end = on.lock().await.end_of_log().await?.place;
+    let mut now = progress(on).await?;
+    let (groups, mut pause, mut quiet_since) = (now.groups, Duration::ZERO, None);
+    while now.groups == groups {
+        if now.waits_for_a_replica {
+            quiet_since = None;
+        } else if quiet_since.get_or_insert_with(Instant::now).elapsed() >= GRACE {
+            break;
         }
-        (place, was_quiet) = (now.place, !now.waits_for_a_replica);
-        sleep(if was_quiet { GRACE } else { MAX_PAUSE }).await;
+        wait_longer(&mut pause).await;
+        now = progress(on).await?;
     }
+    Ok(end)
 }
 
 async fn progress(on: &Mutex<LogConnection>) -> Result<Progress, Error> {
     const STATUS: &str = "SHOW STATUS WHERE Variable_name IN \
-        ('Binlog_snapshot_file', 'Binlog_snapshot_position', 'Rpl_semi_sync_master_wait_sessions')";
+        ('Binlog_snapshot_file', 'Binlog_snapshot_position', 'Binlog_group_commits', \
+        'Rpl_semi_sync_master_wait_sessions')";
     let rows: Vec<(String, String)> = on.lock().await.all(STATUS).await?;
     let value =
         |end: &str| rows.iter().find(|(name, _)| name.ends_with(end)).map_or("0", |row| &row.1);
     Ok(Progress {
         place: Place::new(value("file"), value("position").parse().map_err(Error::new)?)?,
+        groups: value("commits").parse().map_err(Error::new)?,
         waits_for_a_replica: value("sessions") != "0",
     })
 }
