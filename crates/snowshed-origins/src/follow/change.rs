@@ -30,8 +30,8 @@ pub(crate) enum Event {
     Rows(Rows),
     /// Any row of a watched table or view may have changed.
     Table(TableId, Cause),
-    /// Every commit and every change of schema that had returned before the marker with this number
-    /// was asked for is in an earlier event.
+    /// Every commit and every change of schema that had returned, or was visible, before the marker with this
+    /// number was asked for is in an earlier event.
     Marker(u64),
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use snowshed::{BoxError, Follower, Lead};
 
-use super::rules::{Rules, TableRule};
+use super::rules::{Definitions, Rules, TableRule};
 use super::stream::{ChangeLog, Stream, Watched};
 use super::{place, term};
 use crate::error::{Fault, bail};
@@ -143,18 +143,18 @@ impl DatabaseFollower {
     }
 
     async fn infer_all(&self) -> Result<Vec<Rules>, Error> {
-        let mut all = Vec::new();
+        let (mut all, mut known) = (Vec::new(), Definitions::default());
         for cache in &self.caches {
-            all.push(cache.infer().await?);
+            all.push(cache.infer(&mut known).await?);
         }
         Ok(all)
     }
 
     /// A query that the database refuses, as it may after a migration, has no rules and stops no other.
     async fn infer_valid(&self) -> Result<Vec<Option<Rules>>, Error> {
-        let mut all = Vec::new();
+        let (mut all, mut known) = (Vec::new(), Definitions::default());
         for cache in &self.caches {
-            all.push(match cache.infer().await {
+            all.push(match cache.infer(&mut known).await {
                 Err(error) if error.fault == Fault::Invalid => {
                     tracing::warn!(%error, "can't follow a cache, so all of it is invalidated about once a second");
                     None
@@ -176,8 +176,8 @@ impl DatabaseFollower {
 }
 
 impl FollowedCache {
-    pub(super) async fn infer(&self) -> Result<Rules, Error> {
-        let rules = Rules::infer(&self.source, self.has_filter, &unbudgeted()).await;
+    pub(super) async fn infer(&self, known: &mut Definitions) -> Result<Rules, Error> {
+        let rules = Rules::infer(&self.source, self.has_filter, known, &unbudgeted()).await;
         rules.map_err(|error| error.context(format_args!("cache `{}`", self.name)))
     }
 }

@@ -68,6 +68,11 @@ pub(crate) trait Control: Send + Sync {
         Box::pin(async { Ok(Versions::new()) })
     }
 
+    /// Whether a stream can go on from a [`Batch::position`]. If not, it can only overlap with the one before.
+    fn has_positions(&self) -> bool {
+        true
+    }
+
     /// The fleet has everything up to this [`Batch::position`], so the database may forget it.
     fn acknowledge(&self, _position: &[u8]) {}
 }

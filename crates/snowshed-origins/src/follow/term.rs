@@ -55,7 +55,10 @@ struct Owed {
 pub(super) async fn run(follower: &DatabaseFollower, lead: &Lead) -> Result<Infallible, BoxError> {
     let (mut stream, mut rules) = follower.open(lead.handover()).await?;
     let mut owed = Owed { sync: None, versions: stream.control.versions().await? };
-    let has_no_gap = stream.is_resumed && (owed.versions.is_empty() || lead.overlap().await?);
+    let has_no_gap = match stream.control.has_positions() {
+        true => stream.is_resumed && (owed.versions.is_empty() || lead.overlap().await?),
+        false => lead.handover().is_some() && lead.overlap().await?,
+    };
     lead.begin(if has_no_gap { Start::Resumed } else { Start::Fresh }).await?;
     let caches = follower.caches();
     loop {
@@ -129,7 +132,9 @@ impl Pipeline<'_> {
                     (self.effects(rules, &events).await, events.iter().any(redefines))
                 }
                 // Its query may work at any moment, and nothing says what it will read.
-                None if marker.is_some() => (cutover("invalid_query"), cache.infer().await.is_ok()),
+                None if marker.is_some() => {
+                    (cutover("invalid_query"), cache.infer(&mut Default::default()).await.is_ok())
+                }
                 None => (Effects::default(), false),
             };
             step.effects.push(effects);

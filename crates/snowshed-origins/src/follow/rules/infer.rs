@@ -7,7 +7,7 @@ use std::sync::Arc;
 use snowshed::Call;
 use sqlparser::ast::Expr;
 
-use super::catalog::{Catalog, Relation, locked_by};
+use super::catalog::{Catalog, Definitions, Relation, locked_by};
 use super::graph::Read;
 use super::proof::prove;
 use super::route::{self, Reason, Route};
@@ -19,7 +19,12 @@ use crate::follow::stream::Watched;
 use crate::sql::Lookup;
 use crate::{Error, Kind};
 
-pub(super) async fn infer(lookup: &Lookup, has_tags: bool, call: &Call) -> Result<Plan, Error> {
+pub(super) async fn infer(
+    lookup: &Lookup,
+    has_tags: bool,
+    known: &mut Definitions,
+    call: &Call,
+) -> Result<Plan, Error> {
     let kind = lookup.database.kind;
     let parameters = lookup.parameters(call).await?;
     let (sql, syntax) = lookup.syntax();
@@ -41,7 +46,7 @@ pub(super) async fn infer(lookup: &Lookup, has_tags: bool, call: &Call) -> Resul
             it.name.starts_with("pg_") || it.schema.as_deref() == Some("information_schema")
         });
     }
-    catalog.learn([&named[..], &declared, &locked].concat(), call).await?;
+    catalog.learn([&named[..], &declared, &locked].concat(), known, call).await?;
     if let Some(missing) = declared.iter().find(|name| catalog.get(name).is_none()) {
         bail!("`reads` has `{}`, but the role sees no such table or view", missing.name);
     }

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use snowshed::Call;
 
+pub(crate) use self::catalog::Definitions;
 pub(crate) use self::effects::{Effects, Pending};
 pub use self::explain::TableRule;
 use self::route::Route;
@@ -51,6 +52,7 @@ impl Rules {
     pub(crate) async fn infer(
         source: &Source,
         has_filter: bool,
+        known: &mut Definitions,
         call: &Call,
     ) -> Result<Self, Error> {
         let lookup = source.sql_lookup()?.clone();
@@ -58,7 +60,7 @@ impl Rules {
         let has_tags = lookup.followed_as.is_some() && !has_filter;
         let plan = match lookup.database.kind {
             Kind::Sqlite => Plan::default(),
-            _ => infer::infer(&lookup, has_tags, call).await?,
+            _ => infer::infer(&lookup, has_tags, known, call).await?,
         };
         Ok(Self { lookup, plan })
     }

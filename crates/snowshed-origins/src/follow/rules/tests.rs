@@ -56,7 +56,9 @@ impl Db {
 
     async fn infer(&self, key: &str, query: &str, reads: Option<&[&str]>) -> Result<Rules, String> {
         let source = self.source(key, query, reads);
-        Rules::infer(&source, false, &unbudgeted()).await.map_err(|error| error.to_string())
+        Rules::infer(&source, false, &mut Default::default(), &unbudgeted())
+            .await
+            .map_err(|error| error.to_string())
     }
 
     /// Each line is a query, then `=>` and its [`summary`].
@@ -277,7 +279,8 @@ async fn a_row_with_some_parts_of_the_key_gives_a_tag_that_their_values_carry() 
     assert!(matches!(**absent, Loaded::Absent));
     assert_eq!(tags, &[b"films:7:*", b"films:*:5"]);
 
-    let with_filter = Rules::infer(&source, true, &unbudgeted()).await.unwrap();
+    let with_filter =
+        Rules::infer(&source, true, &mut Default::default(), &unbudgeted()).await.unwrap();
     assert_eq!(summary(&with_filter), "actor:all film:all part:all");
 }
 

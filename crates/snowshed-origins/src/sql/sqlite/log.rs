@@ -65,6 +65,10 @@ impl Control for Markers {
         self.0.send_replace(number);
         Box::pin(async { Ok(()) })
     }
+
+    fn has_positions(&self) -> bool {
+        false
+    }
 }
 
 impl Reader for FileReader {

@@ -52,8 +52,9 @@ pub(super) struct MemberState {
     pub wants_heartbeat: bool,
     /// The last heartbeat's time, and its leader.
     heartbeat: Option<(Time, String)>,
-    /// The place in the log of this node's last request for a heartbeat, and what the last heartbeat covers.
-    own_request: Position,
+    /// The name of its last request for a heartbeat, and that one's place in the log once it has come.
+    own_request: (u64, Option<Position>),
+    /// What the last heartbeat covers.
     covered: Position,
     /// What a closing leader has offered, and when.
     pub handover: Option<(Vec<u8>, Time)>,
@@ -141,9 +142,14 @@ impl Member {
 
     /// Asks its group's leader for a heartbeat, and says whether one that was begun after this call came in time.
     pub(super) async fn catch_up(&self, patience: Duration) -> Result<bool, Error> {
-        self.write(FollowMessage::Sync { node: self.fleet.node, number: 0 }).await?;
-        let request = self.state.lock().own_request;
-        let covered = || self.state.lock().covered.has_reached(request).then_some(());
+        // With a name of its own, no earlier request of this node's can be taken for it.
+        let name = self.fleet.host.random.next();
+        self.state.lock().own_request = (name, None);
+        self.write(FollowMessage::Sync { node: name, number: 0 }).await?;
+        let covered = || {
+            let state = self.state.lock();
+            state.own_request.1.filter(|request| state.covered.has_reached(*request))
+        };
         Ok(until(sleep(patience), when(&self.changed, covered)).await.is_some())
     }
 
@@ -189,8 +195,8 @@ impl Member {
         let is_ample = |until: Time| until > now + max_lag / 5;
         match message {
             FollowMessage::Sync { node, .. } => {
-                if *node == self.fleet.node {
-                    state.own_request = at;
+                if *node == state.own_request.0 {
+                    state.own_request.1 = Some(at);
                 }
                 if now >= state.until {
                     state.must_cover = at;

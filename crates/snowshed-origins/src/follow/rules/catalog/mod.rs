@@ -3,6 +3,7 @@
 mod mysql;
 mod postgres;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -90,6 +91,11 @@ pub(super) enum Action {
     SetNull,
 }
 
+/// What has been read of each relation, so that caches which are inferred together read it once. It goes by
+/// the address of the database too, since origins may have different roles and search paths.
+#[derive(Default)]
+pub(crate) struct Definitions(BTreeMap<(usize, Name), Option<Arc<Relation>>>);
+
 /// The relations that have been asked for, and all those that they name in turn.
 pub(super) struct Catalog {
     pub(super) kind: Kind,
@@ -114,7 +120,12 @@ impl Catalog {
         self.relations.get(name)?.as_ref()
     }
 
-    pub(super) async fn learn(&mut self, mut names: Vec<Name>, call: &Call) -> Result<(), Error> {
+    pub(super) async fn learn(
+        &mut self,
+        mut names: Vec<Name>,
+        known: &mut Definitions,
+        call: &Call,
+    ) -> Result<(), Error> {
         while let Some(name) = names.pop() {
             if self.relations.contains_key(&name) {
                 continue;
@@ -122,16 +133,22 @@ impl Catalog {
             if self.relations.values().flatten().count() >= MAX_RELATIONS {
                 bail!("the query depends on more than {MAX_RELATIONS} tables and views");
             }
-            let relation = match self.kind {
-                Kind::Postgres => postgres::relation(&self.database, &name, call).await?,
-                _ => mysql::relation(&self.database, &name, call).await?,
+            let relation = match known.0.entry((Arc::as_ptr(&self.database).addr(), name.clone())) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(unknown) => {
+                    let relation = match self.kind {
+                        Kind::Postgres => postgres::relation(&self.database, &name, call).await?,
+                        _ => mysql::relation(&self.database, &name, call).await?,
+                    };
+                    unknown.insert(relation.map(Arc::new)).clone()
+                }
             };
-            if let Some(Relation { view, security, foreign_keys, .. }) = &relation {
+            if let Some(Relation { view, security, foreign_keys, .. }) = relation.as_deref() {
                 names.extend(view.iter().flat_map(|view| view.text.relations(self.kind)));
                 names.extend(security.iter().flat_map(|it| it.policies.relations(self.kind)));
                 names.extend(foreign_keys.iter().map(|key| key.parent.clone()));
             }
-            self.relations.insert(name, relation.map(Arc::new));
+            self.relations.insert(name, relation);
         }
         Ok(())
     }
