@@ -15,9 +15,8 @@ async fn every_node_moves_to_the_new_primary(
         "CREATE TABLE item (id int PRIMARY KEY, price int); INSERT INTO item VALUES (0, 1), (1, 1)",
     );
     let query = "SELECT price FROM item WHERE id = :key".into();
-    let cache = CacheSettings { name: "item".into(), key: INT, query, filter: None };
-    let fleet =
-        Fleet::start_at(&database.url_through(link.port()), &redis, &database, &[cache]).await;
+    let cache = CacheSettings { name: "item".into(), key: INT, query, many: true, filter: None };
+    let fleet = Fleet::start(&redis, &database.url_through(link.port()), None, &[cache]).await;
     // Each node has a key of its own, and so loads through its own connections.
     let all_have = async |price: u32| {
         let mut prices = Vec::new();

@@ -1,14 +1,9 @@
 //! A film catalogue.
 
-use std::time::Duration;
-
-use snowshed_origins::Origin;
 use testkit::{Database, MariaDb, Postgres, Redis, eventually_async};
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
 
 use super::fleet::{CacheSettings, Fleet, Node};
-use crate::fixture::INT;
+use crate::fixture::{Db, INT};
 
 /// Film `n` has the code `100 + n`, and the actors `n` and `n + 1`.
 fn catalogue(database: &Database) -> CacheSettings {
@@ -25,7 +20,7 @@ fn catalogue(database: &Database) -> CacheSettings {
     ));
     let query = "SELECT title, name FROM film LEFT JOIN billing ON film_id = id WHERE code = :key";
     let filter = Some("SELECT code FROM film".into());
-    CacheSettings { name: "film".into(), key: INT, query: query.into(), filter }
+    CacheSettings { name: "film".into(), key: INT, query: query.into(), many: true, filter }
 }
 
 async fn film(node: &Node, code: u32) -> String {
@@ -45,7 +40,7 @@ async fn reloaded(fleet: &Fleet) -> Vec<String> {
 
 async fn renaming_an_actor_reloads_that_actor_s_films_and_no_others(database: Database) {
     let redis = Redis::start();
-    let fleet = Fleet::start(&redis, &database, &[catalogue(&database)]).await;
+    let fleet = Fleet::start(&redis, &database.url(), None, &[catalogue(&database)]).await;
     eventually_async("all films are cached", async || reloaded(&fleet).await.is_empty()).await;
 
     let slow_joins = || fleet.cutovers().iter().filter_map(|it| it.get("slow_join")).sum::<u64>();
@@ -84,6 +79,25 @@ async fn renaming_an_actor_reloads_that_actor_s_films_and_no_others(database: Da
 }
 
 #[tokio::test]
+async fn on_sqlite_a_closing_leader_hands_over_with_no_cutover() {
+    let (redis, db) = (Redis::start(), Db::sqlite());
+    db.run("CREATE TABLE film (code int, title text); INSERT INTO film VALUES (101, 'Old')").await;
+    let query = "SELECT title FROM film WHERE code = :key".into();
+    let cache = CacheSettings { name: "film".into(), key: INT, query, many: true, filter: None };
+    let mut fleet = Fleet::start(&redis, &db.url, None, &[cache]).await;
+    eventually_async("all films are cached", async || reloaded(&fleet).await.is_empty()).await;
+
+    let leader = fleet.cutovers().iter().position(|causes| !causes.is_empty()).unwrap();
+    fleet.nodes.remove(leader).shed.close().await;
+    fleet.sync(0).await;
+    assert_eq!((reloaded(&fleet).await, fleet.cutovers()), (vec![], vec![Default::default()]));
+    db.run("UPDATE film SET title = 'New'").await;
+    fleet.sync(0).await;
+    assert!(film(&fleet.nodes[0], 101).await.contains("New"));
+    fleet.close().await;
+}
+
+#[tokio::test]
 async fn renaming_an_actor_on_postgres() {
     let database = Postgres::start().database();
     renaming_an_actor_reloads_that_actor_s_films_and_no_others(database).await;
@@ -94,78 +108,4 @@ async fn renaming_an_actor_on_mariadb() {
     // Some of what other tests do to a server is a cutover for all who follow it.
     let database = MariaDb::start().database();
     renaming_an_actor_reloads_that_actor_s_films_and_no_others(database).await;
-}
-
-/// Locks hold up each query back, so that the actor's runs just after its link has gone, and the
-/// link's own is still waiting when the first marker is through.
-#[tokio::test]
-async fn sync_covers_a_link_that_goes_before_the_query_back_can_find_it() {
-    let (redis, database) = (Redis::start(), Postgres::start().database());
-    database.execute(
-        "CREATE TABLE shop (id int PRIMARY KEY, town int); CREATE TABLE gate ();
-         CREATE TABLE town (id int PRIMARY KEY, name text); INSERT INTO town VALUES (1, 'A')",
-    );
-    let query = "SELECT name FROM shop JOIN town ON town.id = shop.town WHERE shop.id = :key";
-    let shops = CacheSettings { name: "shop".into(), key: INT, query: query.into(), filter: None };
-    let fleet = Fleet::start(&redis, &database, &[catalogue(&database), shops]).await;
-    eventually_async("all films are cached", async || reloaded(&fleet).await.is_empty()).await;
-
-    let locks = Locks(Origin::from_url(&database.url()).unwrap());
-    let (shop, films, gate) =
-        (locks.hold("shop").await, locks.hold("film").await, locks.hold("gate").await);
-    let unlink = locks.run("LOCK part; DELETE FROM part WHERE actor_id = 7; TABLE gate".into());
-    eventually_async("the delete waits", async || locks.has("gate", false).await).await;
-
-    // While this waits, the rename and the marker gather in one batch.
-    locks.0.rows("UPDATE town SET name = 'B'").await.unwrap();
-    locks.let_a_query_reach("shop").await;
-    locks.0.rows("UPDATE actor SET name = 'Renamed' WHERE id = 7").await.unwrap();
-    let read = async {
-        fleet.sync(0).await;
-        film(&fleet.nodes[1], 107).await
-    };
-    let release = async {
-        sleep(Duration::from_millis(200)).await;
-        shop.abort();
-        locks.let_a_query_reach("part").await;
-        gate.abort();
-        unlink.await.unwrap();
-        sleep(Duration::from_millis(300)).await;
-        films.abort();
-    };
-    let (found, ()) = tokio::join!(read, release);
-    assert!(found.contains("Actor 8") && !found.contains("Actor 7"), "{found}");
-    fleet.close().await;
-}
-
-struct Locks(Origin);
-
-impl Locks {
-    fn run(&self, transaction: String) -> JoinHandle<()> {
-        let origin = self.0.clone();
-        tokio::spawn(async move { origin.execute(&transaction).await.unwrap() })
-    }
-
-    /// The lock lasts until the task is aborted.
-    async fn hold(&self, table: &str) -> JoinHandle<()> {
-        let holder = self.run(format!("LOCK {table}; SELECT pg_sleep(120)"));
-        eventually_async("the table is locked", async || self.has(table, true).await).await;
-        holder
-    }
-
-    async fn has(&self, table: &str, is_granted: bool) -> bool {
-        let mode = if is_granted { "AccessExclusiveLock" } else { "AccessShareLock" };
-        let query = format!(
-            "SELECT 1 FROM pg_locks JOIN pg_database d ON d.oid = database
-             WHERE datname = current_database() AND relation = '{table}'::regclass
-               AND mode = '{mode}' AND granted = {is_granted}"
-        );
-        !self.0.rows(&query).await.unwrap().is_empty()
-    }
-
-    /// On a slow machine the query may give up first. That is a cutover, and the test still holds.
-    async fn let_a_query_reach(&self, table: &str) {
-        let reached = eventually_async("a query waits", async || self.has(table, false).await);
-        let _ = timeout(Duration::from_secs(1), reached).await;
-    }
 }

@@ -7,16 +7,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use snowshed::{BoxError, Cache, Call, Follow, Following, Loaded, Loader, Shed};
 use snowshed_origins::{DatabaseFollower, FollowedCache, Origin, Source, SourceSettings};
-use testkit::{Database, Redis};
+use testkit::Redis;
 
 use crate::fixture::rule;
 
+const ORIGIN: &str = "db";
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct CacheSettings {
     pub name: String,
     pub key: &'static str,
     pub query: String,
+    pub many: bool,
     /// The `keys` of its filter.
     pub filter: Option<String>,
 }
@@ -26,7 +28,7 @@ impl CacheSettings {
         origin.source(&SourceSettings {
             query: Some(self.query.clone()),
             key: rule(self.key),
-            many: true,
+            many: self.many,
             followed_as: Some(self.name.clone()),
             ..SourceSettings::default()
         })
@@ -41,30 +43,27 @@ pub struct Node {
 
 pub struct Fleet {
     pub nodes: Vec<Node>,
-    origin: String,
     loaded: Arc<Mutex<Vec<String>>>,
 }
 
 impl Fleet {
     /// Prepares the database, and waits until it is followed. Nothing but following ends a value
-    /// within a test's time.
-    pub async fn start(redis: &Redis, database: &Database, caches: &[CacheSettings]) -> Self {
-        Self::start_at(&database.url(), redis, database, caches).await
-    }
-
-    pub async fn start_at(
-        url: &str,
+    /// within a test's time. With `log`, the leader reads the log at that URL.
+    pub async fn start(
         redis: &Redis,
-        database: &Database,
+        url: &str,
+        log: Option<&str>,
         caches: &[CacheSettings],
     ) -> Self {
-        let mut fleet =
-            Self { nodes: Vec::new(), origin: database.name().into(), loaded: Arc::default() };
+        let mut fleet = Self { nodes: Vec::new(), loaded: Arc::default() };
         for number in 0..2 {
             let origin = Origin::from_url(url).unwrap();
             let shed = Shed::builder().redis(redis.url()).build().unwrap();
-            let budget = origin.identify(shed.origin(&fleet.origin)).build();
+            let budget = origin.identify(shed.origin(ORIGIN)).build();
             let mut follower = DatabaseFollower::new(&origin).unwrap();
+            if let Some(log) = log {
+                follower = follower.direct(log).unwrap();
+            }
             let mut built = Vec::new();
             for settings in caches {
                 let source = settings.source(&origin).unwrap();
@@ -78,7 +77,7 @@ impl Fleet {
                 follower = follower.cache(FollowedCache { name, source, has_filter });
             }
             if number == 0 {
-                database.execute(&follower.setup().await.unwrap());
+                origin.execute(&follower.setup().await.unwrap()).await.unwrap();
             }
             let follow = Follow::new(&budget, &follower.fingerprint()).max_lag(HOUR / 12);
             let following = shed.follow(built.iter().fold(follow, Follow::cache), follower);
@@ -91,7 +90,7 @@ impl Fleet {
 
     pub async fn sync(&self, node: usize) {
         let Node { shed, following, .. } = &self.nodes[node];
-        let synced = tokio::time::timeout(testkit::PATIENCE, shed.sync_origin(&self.origin)).await;
+        let synced = tokio::time::timeout(testkit::PATIENCE, shed.sync_origin(ORIGIN)).await;
         assert!(matches!(synced, Ok(Ok(()))), "{synced:?}: {:?}", following.status());
     }
 

@@ -13,8 +13,8 @@ async fn a_partition_that_is_attached_and_dropped_again_leaves_no_row_and_a_hand
     let database = server.database();
     database.execute("CREATE TABLE sale (id int PRIMARY KEY) PARTITION BY RANGE (id)");
     let query = "SELECT id FROM sale WHERE id = :key".into();
-    let cache = CacheSettings { name: "sale".into(), key: INT, query, filter: None };
-    let mut fleet = Fleet::start(&redis, &database, &[cache]).await;
+    let cache = CacheSettings { name: "sale".into(), key: INT, query, many: true, filter: None };
+    let mut fleet = Fleet::start(&redis, &database.url(), None, &[cache]).await;
 
     // A heartbeat may fall in between and see the partition, but hardly in every round.
     for id in 1..=5 {

@@ -1,18 +1,109 @@
-//! Makes up queries. Each has one right answer, but the database may refuse some.
+//! Makes up queries, by putting shapes into each other's holes. Each query has one right answer, but the
+//! database may refuse it.
 //!
-//! Every table has the integer columns `id`, `a`, `b` and `v`, and the text column `s`. Their values
-//! are few, so that most joins find rows. A cache returns no text, since a loose collation leaves the
-//! choice of spelling to the database.
+//! Every relation has the integer columns `id`, `a`, `b` and `v`, and the text column `s`. A cache
+//! returns no text, since a loose collation leaves the choice of spelling to the database.
+//!
+//! | In a shape | Stands for |
+//! |---|---|
+//! | `{x}` | A table, a view or another shape, under the name `x`. With `{x!}` it is a shape that has the key |
+//! | `<x>` | The columns of `x`, apart from `id` |
+//! | `[x.@ = :k]` | A condition on the key, or on each of its parts. It is true in a shape that has no key |
+//! | `x.~` | The column that joins it |
 
 use fastrand::Rng;
 
-pub const COLUMNS: [&str; 5] = ["id", "a", "b", "v", "s"];
-pub const TEXTS: [&str; 5] = ["x", "X", "y", "Y", "z"];
+pub const TEXTS: [&str; 8] = ["j", "J", "k", "K", "l", "L", "m", "M"];
+/// Their texts are of one type. In the first two they are unique.
+pub const TABLES: [&str; 4] = ["t0", "t1", "t2", "parted"];
+/// Its texts are compared byte by byte.
+pub const EXACT: &str = "exact";
+
+const FILTER: &str = "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k]";
+
+/// Ways to tie tables to the key, and ways that only seem to. Each can be a whole query.
+const TIES: &[&str] = &[
+    FILTER,
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ IN (:ks)]",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k::bigint]",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k] OR x.b = 2",
+    "SELECT x.id AS id, <x> FROM {x} WHERE NOT ([x.@ = :k])",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ < :k]",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k + 1]",
+    "SELECT y.v AS id, <x> FROM {x} JOIN {y} ON y.~ = x.~ WHERE [x.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x} JOIN {y} USING (b) WHERE [y.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x}, {y} WHERE (x.a, x.~) = (y.a, y.~) AND [x.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x} JOIN {y} ON y.a = x.id WHERE [x.id = :k]",
+    "SELECT y.v AS id, <x> FROM {x} JOIN {y} ON y.~ IS NOT DISTINCT FROM x.~ WHERE [x.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x} JOIN {y} ON y.~ <=> x.~ WHERE [x.@ = :k]",
+    "SELECT z.v AS id, <x> FROM {x} JOIN {y} ON y.~ = x.~ JOIN {z} ON z.id = y.v WHERE [x.@ = :k]",
+    "SELECT z.v AS id, <x> FROM {x} LEFT JOIN ({y} JOIN {z} ON z.~ = y.~) ON y.id = x.b WHERE [x.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x} LEFT JOIN {y} ON y.~ = x.~ WHERE [x.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x} LEFT JOIN {y} ON y.~ = x.~ AND [y.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {y!} RIGHT JOIN {x} ON y.~ = x.~",
+    "SELECT y.v AS id, <x> FROM {x} FULL JOIN {y!} ON y.~ = x.~",
+    "SELECT y.v AS id, <x> FROM {y!} FULL JOIN {x} ON y.~ = x.~",
+    "SELECT x.id AS id, <x> FROM {x} WHERE x.~ IN (SELECT y.~ FROM {y} WHERE [y.@ = :k])",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k] AND b IN (SELECT b FROM {y} WHERE v < 3)",
+    // MariaDB's prepared statements can be wrong about whether a null is in an empty set.
+    "SELECT x.id AS id, <x> FROM {x} WHERE x.~ IS NOT NULL AND x.~ NOT IN (SELECT y.~ FROM {y} WHERE [y.@ = :k])",
+    "SELECT x.id AS id, <x> FROM {x} WHERE x.b = (SELECT y.b FROM {y} WHERE [y.@ = :k] ORDER BY 1 LIMIT 1)",
+    "SELECT x.id AS id, <x> FROM {x} WHERE EXISTS (SELECT 1 FROM {y} WHERE y.~ = x.~ AND [y.@ = :k])",
+    "SELECT x.id AS id, <x> FROM {x} WHERE EXISTS (SELECT 1 FROM (SELECT y.~ FROM {y}) y WHERE y.~ = x.~ AND [a = :k])",
+    "SELECT x.id AS id, <x> FROM {x} WHERE NOT EXISTS (SELECT 1 FROM {y} WHERE y.~ = x.~ AND [y.@ = :k])",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k] AND NOT EXISTS (SELECT 1 FROM {y} WHERE y.~ = x.~ AND y.v < 3)",
+    "SELECT x.id AS id, <x> FROM {x} WHERE EXISTS (SELECT count(*) FROM {y} WHERE y.~ = x.~ AND [y.@ = :k])",
+    "SELECT (SELECT sum(y.v) FROM {y} WHERE y.~ = x.~) AS id, <x> FROM {x} WHERE [x.@ = :k]",
+    "SELECT y.v AS id, <x> FROM {x} LEFT JOIN LATERAL (SELECT y.v FROM {y} WHERE y.~ = x.~ ORDER BY 1 LIMIT 1) y ON true WHERE [x.@ = :k]",
+    "WITH w AS (SELECT * FROM {x}) SELECT y.v AS id, <x> FROM w x JOIN w y ON y.~ = x.~ WHERE [x.@ = :k]",
+];
+
+/// What an equality outside a view or subquery may or may not pass through.
+const LAYERS: &[&str] = &[
+    "SELECT * FROM {x} WHERE [x.@ = :k]",
+    "SELECT DISTINCT 0 AS id, x.a AS a, x.b AS b, 0 AS v, x.s AS s FROM {x} WHERE [x.@ = :k]",
+    "SELECT count(*) AS id, x.a AS a, max(x.b) AS b, min(x.v) AS v, min(x.s) AS s FROM {x} WHERE [x.@ = :k] GROUP BY x.a",
+    "SELECT count(*) AS id, max(x.a) AS a, x.b AS b, min(x.v) AS v, min(x.s) AS s FROM {x} WHERE [x.@ = :k] GROUP BY x.b",
+    "SELECT count(*) AS id, x.a AS a, x.b AS b, sum(x.v) AS v, min(x.s) AS s FROM {x} WHERE [x.@ = :k] GROUP BY ROLLUP (x.a, x.b)",
+    "SELECT count(*) AS id, x.a AS a, x.b AS b, sum(x.v) AS v, min(x.s) AS s FROM {x} WHERE [x.@ = :k] GROUP BY x.a, x.b WITH ROLLUP",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k] UNION SELECT y.id AS id, <y> FROM {y} WHERE [y.@ = :k]",
+    "SELECT x.id AS id, <x> FROM {x} WHERE [x.@ = :k] UNION ALL SELECT y.id, y.b, y.a, y.v, y.s FROM {y}",
+    "SELECT 0 AS id, x.a AS a, 1 AS b, 0 AS v, x.s AS s FROM {x} WHERE [x.@ = :k] EXCEPT SELECT 0, y.b, 1, 0, y.s FROM {y}",
+    "SELECT 0 AS id, x.a AS a, 1 AS b, 0 AS v, x.s AS s FROM {x} WHERE [x.@ = :k] INTERSECT SELECT 0, y.b, 1, 0, y.s FROM {y}",
+    "SELECT x.v AS id, <x> FROM {x} WHERE [x.@ = :k] ORDER BY 1, 2, 3, 4, 5 LIMIT 3",
+    "SELECT sum(x.v) OVER (PARTITION BY x.b) AS id, <x> FROM {x} WHERE [x.@ = :k]",
+    "SELECT DISTINCT ON (x.b) x.v AS id, <x> FROM {x} WHERE [x.@ = :k] ORDER BY x.b, 1, 2, 4, 5",
+];
+
+/// Every seed has a cache for each of these, and for a few of the other shapes.
+const STAPLES: &[&str] = &[
+    "SELECT x.id AS id, <x> FROM v0 x WHERE x.a = :key",
+    "SELECT x.id AS id, <x> FROM parted x WHERE x.a IN (:keys)",
+    "SELECT z.v AS id, <x> FROM t0 x JOIN t1 y ON y.b = x.b JOIN t2 z ON z.id = y.v WHERE x.a = :key",
+    "SELECT y.v AS id, <x> FROM t2 x LEFT JOIN t1 y ON y.b = x.b AND y.a = :key",
+    "SELECT y.v AS id, <x> FROM t1 x JOIN t1 y ON y.id = x.b WHERE x.a = :key",
+    "SELECT (SELECT sum(y.v) FROM t0 y WHERE y.b = x.b) AS id, <x> FROM parted x WHERE x.a = :key",
+    "SELECT x.id AS id, <x> FROM t1 x WHERE x.a = :key AND NOT EXISTS (SELECT 1 FROM t2 y WHERE y.b = x.b AND y.v < 3)",
+    "SELECT x.id AS id, <x> FROM t2 x WHERE NOT EXISTS (SELECT 1 FROM t0 y WHERE y.b = x.b AND y.a = :key)",
+    "SELECT * FROM (SELECT sum(x.v) OVER (PARTITION BY x.b) AS id, <x> FROM t0 x) x WHERE x.a = :key",
+];
+
+/// Where the spelling of a text matters. Only a cache of single rows keeps keys such as `J`.
+const SPELLINGS: &[(Key, &str)] = &[
+    (Key::Text, "SELECT x.id AS id, <x> FROM {x} WHERE lower(x.s) = :key"),
+    (Key::Text, "SELECT x.id AS id, <x> FROM exact x WHERE x.s LIKE :key"),
+    (Key::Int, "SELECT y.v AS id, <x> FROM exact x JOIN {y} ON y.s = x.s WHERE x.a = :key"),
+    (Key::Unique, "SELECT y.v AS id, <x> FROM t0 x JOIN t1 y ON y.s = x.s WHERE x.s = :key"),
+    (Key::Unique, "SELECT y.v AS id, <x> FROM t1 x LEFT JOIN t0 y ON y.s = x.s WHERE x.s = :key"),
+    (Key::Unique, "SELECT y.v AS id, <x> FROM t1 x JOIN t2 y ON y.id = x.b WHERE x.s = :key"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Key {
     Int,
     Text,
+    /// A text that has one row at most.
+    Unique,
     /// The integers `:one` and `:two`.
     Pair,
     None,
@@ -22,7 +113,7 @@ impl Key {
     pub fn rule(self) -> &'static str {
         match self {
             Self::Int => r#"{"type": "int"}"#,
-            Self::Text => "{}",
+            Self::Text | Self::Unique => "{}",
             Self::Pair => {
                 r#"{"parts": [{"name": "one", "type": "int"}, {"name": "two", "type": "int"}]}"#
             }
@@ -31,241 +122,128 @@ impl Key {
     }
 
     pub fn all(self) -> Vec<Vec<u8>> {
-        let numbers = |last| (1..=last).map(|number: u8| number.to_string());
-        let pairs = numbers(3).flat_map(|one| numbers(3).map(move |two| format!("{one}:{two}")));
-        match self {
-            Self::Int => numbers(6).map(Into::into).collect(),
-            Self::Text => TEXTS.map(Into::into).into(),
-            Self::Pair => pairs.map(Into::into).collect(),
-            Self::None => vec![Vec::new()],
-        }
+        let keys: &[&str] = match self {
+            Self::Int => &["1", "2", "3", "4"],
+            Self::Text => &["j", "J", "k", "l", "_"],
+            Self::Unique => &TEXTS,
+            Self::Pair => &["1:1", "1:3", "2:2", "2:4", "3:3", "4:2"],
+            Self::None => &[""],
+        };
+        keys.iter().map(|key| key.as_bytes().into()).collect()
     }
-
-    fn parameters(self) -> &'static [&'static str] {
-        match self {
-            Self::Int | Self::Text => &[":key"],
-            Self::Pair => &[":one", ":two"],
-            Self::None => &[],
-        }
-    }
-}
-
-/// A table, view, CTE or subquery, under some name.
-#[derive(Clone)]
-pub struct Item {
-    pub name: String,
-    pub columns: Vec<&'static str>,
 }
 
 pub struct Queries<'a> {
     rng: &'a mut Rng,
-    is_postgres: bool,
-    relations: Vec<Item>,
+    views: &'a [&'a str],
     key: Key,
-    aliases: usize,
-    /// How many more subqueries it may have.
+    /// How many more holes may get a shape that they don't need.
     room: usize,
-}
-
-/// The items that a condition can name: its own `FROM`'s, and those of the queries around it.
-#[derive(Clone, Copy)]
-struct Scope<'a> {
-    own: &'a [Item],
-    outer: &'a [Item],
+    /// Whether it varies the columns that shapes compare.
+    is_free: bool,
+    /// The tables that it has not read yet. One that is read twice has two rules, which cover for each other.
+    unread: Vec<&'static str>,
 }
 
 impl<'a> Queries<'a> {
-    pub fn new(rng: &'a mut Rng, is_postgres: bool, relations: &[Item]) -> Self {
-        Self { rng, is_postgres, relations: relations.into(), key: Key::None, aliases: 0, room: 2 }
+    pub fn new(rng: &'a mut Rng, views: &'a [&'a str]) -> Self {
+        Self { rng, views, key: Key::None, room: 0, is_free: false, unread: Vec::new() }
+    }
+
+    /// Shapes with nothing around them whose cutover could hide a wrong rule. Eight seeds in a row have them all.
+    pub fn plain_shapes(&mut self, seed: u64) -> Vec<(Key, String)> {
+        let staples = STAPLES.iter().map(|shape| (Key::Int, *shape, None));
+        let ties = TIES.iter().map(|shape| (Key::Int, *shape, None));
+        let layers = LAYERS.iter().map(|layer| (Key::Int, FILTER, Some(*layer)));
+        let spellings = SPELLINGS.iter().map(|(key, shape)| (*key, *shape, None));
+        let make = |(key, shape, layer): (Key, &str, Option<&str>)| {
+            (self.key, self.unread) = (key, Vec::new());
+            let layer = layer.map(|layer| format!("({}) x", self.fill(layer, false, true)));
+            let shape = layer.map_or(shape.into(), |layer| shape.replace("{x}", &layer));
+            (key, self.fill(&shape, true, false))
+        };
+        let others = ties.chain(layers).skip(seed as usize % 8).step_by(8);
+        staples.chain(spellings).chain(others).map(make).collect()
+    }
+
+    /// Several shapes in one.
+    pub fn cache(mut self) -> (Key, String) {
+        use Key::*;
+        self.key = self.pick(&[Int, Int, Int, Text, Text, Pair, Pair, None]);
+        (self.room, self.is_free) = (self.rng.usize(1..=3), true);
+        let shape = self.pick(TIES);
+        (self.key, self.fill(shape, self.key != None, false))
     }
 
     pub fn view(mut self) -> String {
-        self.room = 1;
-        self.query(&COLUMNS, &[], false)
+        self.is_free = true;
+        self.any_shape(false)
     }
 
-    pub fn cache(mut self) -> (Key, String) {
-        use Key::*;
-        self.key = self.pick(&[Int, Int, Int, Int, Text, Text, Text, Pair, Pair, Pair, None]);
-        self.room = self.rng.usize(1..=2);
-        let mut with = String::new();
-        if self.one_in(5) {
-            let has_key = self.one_in(2);
-            with = format!("WITH w AS ({}) ", self.query(&COLUMNS, &[], has_key));
-            let cte = Item { name: "w".into(), columns: COLUMNS.into() };
-            self.relations.extend([cte.clone(), cte.clone(), cte]);
-        }
-        let has_key = !self.one_in(4);
-        (self.key, with + &self.query(&COLUMNS[..4], &[], has_key))
+    fn any_shape(&mut self, has_key: bool) -> String {
+        let shapes = self.pick(&[TIES, LAYERS]);
+        let shape = self.pick(shapes);
+        self.fill(shape, has_key, true)
     }
 
-    fn query(&mut self, columns: &[&'static str], outer: &[Item], has_key: bool) -> String {
-        let select = self.select(columns, outer, has_key);
-        let order: Vec<_> = (1..=columns.len()).map(|at| at.to_string()).collect();
-        match self.rng.u8(..10) {
-            0 | 1 => format!("{select} ORDER BY {} LIMIT {}", order.join(", "), self.rng.u8(2..5)),
-            2 => {
-                let operation = self.pick(&["UNION", "UNION ALL", "EXCEPT", "INTERSECT"]);
-                format!("{select} {operation} {}", self.select(columns, outer, has_key))
-            }
-            _ => select,
-        }
-    }
-
-    fn select(&mut self, columns: &[&'static str], outer: &[Item], has_key: bool) -> String {
-        let (from, own) = self.from(outer);
-        let scope = Scope { own: &own, outer };
-        let mut conditions = Vec::new();
-        for parameter in self.key.parameters().iter().filter(|_| has_key) {
-            // Mostly one table has the whole key.
-            let own = if self.one_in(3) { &own[..] } else { &own[..1] };
-            conditions.push(format!("{} = {parameter}", self.column(own, self.key == Key::Text)));
-        }
-        if !outer.is_empty() && !self.one_in(4) {
-            conditions.push(self.equality(&own, outer));
-        }
-        while conditions.len() < 4 && self.one_in(3) {
-            conditions.push(self.condition(scope));
-        }
-        let filter = match &conditions[..] {
-            [] => String::new(),
-            _ => format!(" WHERE {}", conditions.join(" AND ")),
-        };
-
-        let mut values: Vec<_> = columns.iter().map(|it| self.column(&own, *it == "s")).collect();
-        let last = columns.iter().rposition(|column| *column != "s");
-        let (mut distinct, mut groups) = ("", String::new());
-        match (self.rng.u8(..10), last) {
-            (0, _) => distinct = "DISTINCT ",
-            (1 | 2, Some(last)) => {
-                let summed = values.remove(last);
-                if !values.is_empty() {
-                    groups = format!(" GROUP BY {}", values.join(", "));
-                }
-                values.insert(last, format!("{}({summed})", self.pick(&["count", "max", "min"])));
-            }
-            (3, Some(last)) => {
-                let over = self.pick(&["count(*) OVER (PARTITION BY", "rank() OVER (ORDER BY"]);
-                values[last] = format!("{over} {})", values[last]);
-            }
-            (4 | 5, Some(last)) if self.room > 0 => values[last] = self.scalar(scope),
-            (6, _) if own.len() == 1 && own[0].columns == columns => {
-                return format!("SELECT * FROM {from}{filter}");
-            }
-            _ => {}
-        }
-        let named = values.iter().zip(columns).map(|(value, name)| format!("{value} AS {name}"));
-        let named = named.collect::<Vec<_>>().join(", ");
-        format!("SELECT {distinct}{named} FROM {from}{filter}{groups}")
-    }
-
-    fn from(&mut self, outer: &[Item]) -> (String, Vec<Item>) {
-        let (mut sql, first) = self.item(&[]);
-        let mut items = vec![first];
-        for _ in 0..self.pick(&[0, 0, 0, 1, 1, 2]).min(1 + self.room) {
-            let joins =
-                ["JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"];
-            let join = self.pick(&joins[..if self.is_postgres { 7 } else { 6 }]);
-            let is_lateral = self.is_postgres && !join.starts_with(['R', 'F']) && self.one_in(3);
-            let (mut right, item) = self.item(if is_lateral { &items } else { &[] });
-            let mut added = vec![item];
-            if self.one_in(8) {
-                let (inner, item) = self.item(&[]);
-                let on = self.equality(std::slice::from_ref(&item), &added);
-                right = format!("({right} {} {inner} ON {on})", self.pick(&joins[2..6]));
-                added.push(item);
-            }
-            let mut on = format!("ON {}", self.equality(&added, &items));
-            items.extend(added);
-            if self.key != Key::None && self.one_in(5) {
-                let parameter = self.pick(self.key.parameters());
-                on += &format!(" AND {} = {parameter}", self.column(&items, self.key == Key::Text));
-            } else if self.one_in(5) {
-                on += &format!(" AND {}", self.condition(Scope { own: &items, outer }));
-            } else if items.len() == 2 && self.one_in(6) {
-                on = format!("USING ({})", self.pick(&COLUMNS));
-            }
-            sql += &format!(" {join} {right} {on}");
-        }
-        (sql, items)
-    }
-
-    /// `before` is what a `LATERAL` subquery can name.
-    fn item(&mut self, before: &[Item]) -> (String, Item) {
-        self.aliases += 1;
-        let name = format!("r{}", self.aliases);
-        if self.room == 0 || !self.one_in(if before.is_empty() { 3 } else { 1 }) {
-            let relation = self.relations[self.rng.usize(..self.relations.len())].clone();
-            return (format!("{} {name}", relation.name), Item { name, ..relation });
-        }
-        self.room -= 1;
-        let mut columns = COLUMNS.to_vec();
-        if self.one_in(2) {
-            columns.remove(self.rng.usize(..4));
-        }
-        let has_key = self.one_in(3);
-        let lateral = if before.is_empty() { "" } else { "LATERAL " };
-        (
-            format!("{lateral}({}) {name}", self.query(&columns, before, has_key)),
-            Item { name, columns },
-        )
-    }
-
-    fn condition(&mut self, scope: Scope) -> String {
-        let visible = [scope.own, scope.outer].concat();
-        let number = self.column(scope.own, false);
-        match self.rng.u8(..if self.room > 0 { 16 } else { 8 }) {
-            0 | 1 => self.equality(scope.own, &visible),
-            2 => format!("{number} {} {}", self.pick(&["<", ">", "<>"]), self.rng.u8(1..5)),
-            3 => format!("{number} IS {}NULL", self.pick(&["", "NOT "])),
-            4 => format!("({} OR {})", self.condition(scope), self.condition(scope)),
-            5..=7 if self.key != Key::None => {
-                let parameter = self.pick(self.key.parameters());
-                format!("{} = {parameter}", self.column(&visible, self.key == Key::Text))
-            }
-            5..=7 => format!("NOT ({})", self.equality(scope.own, &visible)),
-            8 => format!("{number} = {}", self.scalar(scope)),
-            shape => {
-                self.room -= 1;
-                let is_text = self.one_in(5);
-                let (has_key, is_correlated) = (self.one_in(2), shape > 12 || self.one_in(4));
-                let outer = if is_correlated { &visible[..] } else { &[] };
-                let query = self.query(&[if is_text { "s" } else { "a" }], outer, has_key);
-                let not = self.pick(&["", "", "NOT "]);
-                match shape {
-                    ..=12 => format!("{} {not}IN ({query})", self.column(scope.own, is_text)),
-                    _ => format!("{not}EXISTS ({query})"),
-                }
+    fn fill(&mut self, shape: &str, has_key: bool, has_text: bool) -> String {
+        let link = if self.is_free && self.rng.u8(..5) == 0 { "s" } else { "b" };
+        let shape = replace_each(shape, ['[', ']'], |on_key| self.condition(on_key, has_key));
+        let mut sql = shape.replace('~', link);
+        for name in ["x", "y", "z"] {
+            let text = if has_text { format!(", {name}.s AS s") } else { String::new() };
+            let columns = format!("{name}.a AS a, {name}.b AS b, {name}.v AS v{text}");
+            sql = sql.replace(&format!("<{name}>"), &columns);
+            if self.is_free && self.rng.u8(..3) == 0 {
+                let [one, other] =
+                    [(); 2].map(|()| format!("{name}.{}", self.pick(&["id", "a", "b", "v"])));
+                sql = sql.replace(&one, "#").replace(&other, &one).replace('#', &other);
             }
         }
+        replace_each(&sql, ['{', '}'], |hole| {
+            format!("{} {}", self.relation(has_key, hole.ends_with('!')), &hole[..1])
+        })
     }
 
-    fn scalar(&mut self, scope: Scope) -> String {
-        self.room -= 1;
-        let has_key = self.one_in(4);
-        let select = self.select(&["v"], &[scope.own, scope.outer].concat(), has_key);
-        format!("({select} ORDER BY 1 LIMIT 1)")
+    fn condition(&mut self, on_key: &str, has_key: bool) -> String {
+        let with = |column, parameter| on_key.replace('@', column).replace(":k", parameter);
+        match self.key {
+            _ if !has_key => "1 = 1".into(),
+            Key::Text => with("s", ":key"),
+            // Rows give both parts of the key, or only one.
+            Key::Pair => {
+                let second = self.pick(&[" = ", " <= "]);
+                format!("{} AND {}", with("a", ":one"), with("v", ":two").replace(" = ", second))
+            }
+            _ => with("a", ":key"),
+        }
     }
 
-    fn equality(&mut self, left: &[Item], right: &[Item]) -> String {
-        let is_text = self.one_in(5);
-        let mut sides = [self.column(left, is_text), self.column(right, is_text)];
-        self.rng.shuffle(&mut sides);
-        sides.join(" = ")
-    }
-
-    /// Now and then it lacks its table's name, and so may mean another table's, or be refused.
-    fn column(&mut self, items: &[Item], is_text: bool) -> String {
-        let Item { name, columns } = &items[self.rng.usize(..items.len())];
-        let column = if is_text { "s" } else { self.pick(&columns[..columns.len() - 1]) };
-        if self.one_in(25) { column.into() } else { format!("{name}.{column}") }
+    fn relation(&mut self, may_have_key: bool, needs_key: bool) -> String {
+        if self.room > 0 && self.rng.u8(..3) > 0 {
+            self.room -= 1;
+            let has_key = may_have_key && (needs_key || self.rng.u8(..4) == 0);
+            return format!("({})", self.any_shape(has_key));
+        }
+        if needs_key {
+            return format!("({})", self.fill(FILTER, may_have_key, true));
+        }
+        if self.is_free && !self.views.is_empty() && self.rng.u8(..4) == 0 {
+            return self.pick(self.views).into();
+        }
+        if self.unread.is_empty() || self.is_free && self.rng.u8(..6) == 0 {
+            self.unread = TABLES.into();
+        }
+        self.unread.swap_remove(self.rng.usize(..self.unread.len())).into()
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.rng.usize(..choices.len())]
     }
+}
 
-    fn one_in(&mut self, count: u8) -> bool {
-        self.rng.u8(..count) == 0
-    }
+/// Replaces each piece of `text` that is in `brackets`.
+fn replace_each(text: &str, brackets: [char; 2], mut with: impl FnMut(&str) -> String) -> String {
+    let pieces = text.split(brackets).enumerate();
+    pieces.map(|(at, piece)| if at % 2 == 0 { piece.into() } else { with(piece) }).collect()
 }
