@@ -87,6 +87,7 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "writers [BINARY]" "A writer on each of 64 servers, beside another release if given"
         server::writers::run;
     Default "follow" "From a commit in PostgreSQL to three nodes, and a backlog" |_| library::follow::run();
+    Default "follow-binlog" "A backlog in MariaDB's binary log" |_| library::binlog::run();
     Default "follow-sync" "SHED.SYNC on an idle fleet" |_| server::follow::sync();
     Default "follow-log" "What setup adds to PostgreSQL's log" |_| library::follow::log_size();
     Named "follow-huge [MILLIONS]" "Following a transaction of MILLIONS (10) of rows" server::follow::huge_transaction;

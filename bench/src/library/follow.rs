@@ -4,11 +4,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use snowshed::{Cache, Follow, Following, Shed};
+use snowshed::{Cache, Follow, Following, Shed, ShedBuilder};
 use snowshed_origins::{
     DatabaseFollower, FollowedCache, KeyRule, KeySettings, KeyType, Origin, SourceSettings,
 };
-use testkit::{Postgres, Redis};
+use testkit::Postgres;
 
 use super::{on, redis};
 use crate::database::Database;
@@ -18,11 +18,11 @@ use crate::table::Row;
 use crate::table::Unit::{Bytes, PerSecond, Seconds};
 
 const PASS: Duration = Duration::from_secs(3);
-const BACKLOG: u64 = 300_000;
-const ROWS_IN_A_COMMIT: u64 = 100;
+pub(super) const BACKLOG: u64 = 300_000;
+pub(super) const ROWS_IN_A_COMMIT: u64 = 100;
 
-struct Node {
-    shed: Shed,
+pub(super) struct Node {
+    pub shed: Shed,
     items: Cache<Vec<u8>, Vec<u8>>,
     following: Following,
 }
@@ -31,18 +31,8 @@ pub async fn run() {
     let (database, redis) = (Database::with(0..BACKLOG).await, redis());
     // Its peer gets the same URL.
     let url = database.postgres.url() + "?sslmode=disable";
-    let mut fleet = Vec::new();
-    for _ in 0..3 {
-        fleet.push(Node::start(&database, &url, &redis).await);
-    }
-    testkit::eventually_async("a node leads", async || {
-        fleet.iter().all(|node| !node.following.status().behind)
-    })
-    .await;
-    let cutovers = || -> u64 {
-        fleet.iter().flat_map(|node| node.following.status().cutovers.into_values()).sum()
-    };
-    let at_the_start = cutovers();
+    let fleet = start(&database.postgres, &url, || on(&redis)).await;
+    let at_the_start = cutovers(&fleet);
 
     let [p50, p99] = medians(3, async || commit_to_invalidated(&database, &fleet).await).await;
     let what = "Commit to invalidated on 3 nodes, 1,000 transactions a second";
@@ -53,11 +43,32 @@ pub async fn run() {
     let row = || Row::new("Following a backlog on 3 nodes, rows", PerSecond, ours);
     row().beside("`pg_recvlogical`", theirs).times(0.7).print();
     row().at_least(100_000.0).print();
-    assert_eq!(cutovers(), at_the_start, "rows were not followed one by one");
+    assert_eq!(cutovers(&fleet), at_the_start, "rows were not followed one by one");
+}
+
+/// Three nodes that follow the table `items`.
+pub(super) async fn start(
+    database: &testkit::Database,
+    url: &str,
+    node: impl Fn() -> ShedBuilder,
+) -> Vec<Node> {
+    let mut fleet = Vec::new();
+    for _ in 0..3 {
+        fleet.push(Node::start(database, url, node()).await);
+    }
+    testkit::eventually_async("a node leads", async || {
+        fleet.iter().all(|node| !node.following.status().behind)
+    })
+    .await;
+    fleet
+}
+
+pub(super) fn cutovers(fleet: &[Node]) -> u64 {
+    fleet.iter().flat_map(|node| node.following.status().cutovers.into_values()).sum()
 }
 
 impl Node {
-    async fn start(database: &Database, url: &str, redis: &Redis) -> Self {
+    async fn start(database: &testkit::Database, url: &str, shed: ShedBuilder) -> Self {
         let origin = Origin::from_url(url).expect("a URL");
         let key = KeySettings { kind: Some(KeyType::Int), ..KeySettings::default() };
         let settings = SourceSettings {
@@ -70,9 +81,9 @@ impl Node {
         let cache =
             FollowedCache { name: "item".into(), source: source.clone(), has_filter: false };
         let follower = DatabaseFollower::new(&origin).expect("a follower").cache(cache);
-        database.postgres.execute(&follower.setup().await.expect("the SQL"));
+        database.execute(&follower.setup().await.expect("the SQL"));
 
-        let shed = on(redis).build().expect("valid settings");
+        let shed = shed.build().expect("valid settings");
         let budget = origin.identify(shed.origin("shop")).build();
         let items = shed.cache("item").origin(&budget).key(source.key_rule()).build_with(source);
         // The backlog holds the log up on purpose.
@@ -87,7 +98,7 @@ fn key(id: impl ToString) -> Vec<u8> {
     id.to_string().into()
 }
 
-async fn hold(fleet: &[Node], keys: impl Iterator<Item = Vec<u8>> + Clone) {
+pub(super) async fn hold(fleet: &[Node], keys: impl Iterator<Item = Vec<u8>> + Clone) {
     join_all(fleet.iter().map(async |node| node.items.warm(keys.clone()).await.expect("warming")))
         .await;
     let is_held =
@@ -121,10 +132,23 @@ async fn commit_to_invalidated(database: &Database, fleet: &[Node]) -> [f64; 2] 
     [percentile(times.clone(), 50), percentile(times, 99)]
 }
 
+/// The keys of a backlog that the nodes hold.
+pub(super) fn sample() -> impl Iterator<Item = Vec<u8>> + Clone {
+    (0..BACKLOG).step_by(100).map(key)
+}
+
+/// How many seconds the fleet takes to follow a backlog.
+pub(super) async fn catch_up(fleet: &[Node]) -> f64 {
+    let time = seconds(async { fleet[0].shed.sync().await.expect("a sync") }).await;
+    let is_held =
+        |key: Vec<u8>| fleet.iter().any(|node| node.items.peek(&key, |_, _| ()).is_some());
+    assert!(!sample().any(is_held), "a change was missed");
+    time
+}
+
 /// Both sides read the same log, which is written while the process that sends it is stopped.
 async fn backlog(database: &Database, url: &str, fleet: &[Node]) -> [f64; 2] {
-    let sample = (0..BACKLOG).step_by(100).map(key);
-    hold(fleet, sample.clone()).await;
+    hold(fleet, sample()).await;
     let client = database.pool.get().await.expect("a connection");
     let sender = database.postgres.value("SELECT active_pid FROM pg_replication_slots");
     let signal =
@@ -144,10 +168,7 @@ async fn backlog(database: &Database, url: &str, fleet: &[Node]) -> [f64; 2] {
         .postgres
         .value("SET synchronous_commit = on; SELECT pg_logical_emit_message(true, '', '')");
     signal("CONT");
-    let ours = seconds(async { fleet[0].shed.sync().await.expect("a sync") }).await;
-    let is_held =
-        |key: Vec<u8>| fleet.iter().any(|node| node.items.peek(&key, |_, _| ()).is_some());
-    assert!(!sample.into_iter().any(is_held), "a change was missed");
+    let ours = catch_up(fleet).await;
 
     let mut peer = Command::new(Postgres::program("pg_recvlogical"));
     peer.args(["--dbname", url, "--slot=peer", "--start", "--endpos", &end]);

@@ -1,5 +1,6 @@
 //! The library beside other crates. Nodes and callers share the client's core; Redis has the other.
 
+pub mod binlog;
 mod cache_aside;
 mod callers;
 pub mod cold;
