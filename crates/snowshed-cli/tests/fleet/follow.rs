@@ -15,6 +15,20 @@ use crate::while_repeating;
 const MAX_LAG: Duration = Duration::from_secs(2);
 /// How long each fault lasts.
 const FAULT: Duration = Duration::from_secs(3);
+const MAX_CONCURRENCY: u64 = 3;
+
+/// Each load calls `seat`, which holds the first free one of some locks for a while, and gives its number. So
+/// the database itself says how many loads run at once.
+const POSTGRES_SEAT: &str =
+    "CREATE FUNCTION seat(seconds float) RETURNS int AS $$ DECLARE seat int := 1; BEGIN
+      WHILE NOT pg_try_advisory_lock(seat) LOOP seat := seat + 1; END LOOP;
+      PERFORM pg_sleep(seconds); PERFORM pg_advisory_unlock(seat); RETURN seat;
+    END $$ LANGUAGE plpgsql";
+const MARIADB_SEAT: &str = "DELIMITER //
+    CREATE FUNCTION seat(seconds float) RETURNS int BEGIN DECLARE seat int DEFAULT 1;
+      WHILE NOT GET_LOCK(concat('seat', seat), 0) DO SET seat = seat + 1; END WHILE;
+      DO SLEEP(seconds); DO RELEASE_LOCK(concat('seat', seat)); RETURN seat;
+    END //";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Make {
@@ -38,6 +52,9 @@ struct Shop {
     /// When each price, from 1 up, had been committed.
     commits: Mutex<Vec<Instant>>,
     answers: AtomicU64,
+    cold_keys: AtomicU64,
+    /// The most loads that the database has run at once.
+    peak: AtomicU64,
 }
 
 /// One test, because the runs mostly wait, and so should overlap however few cores there are.
@@ -50,9 +67,8 @@ fn no_read_is_older_than_max_lag_through_any_fault_and_following_resumes_unaided
         // What Redis and the leader do is the same for any database.
         scope.spawn(|| {
             Shop::run(Make::MariaDb, MAX_LAG, |shop| {
-                [cut_off_from_the_log, faults_of_the_database]
-                    .iter()
-                    .for_each(|faults| faults(shop))
+                cut_off_from_the_log(shop);
+                faults_of_the_database(shop);
             })
         });
     });
@@ -85,11 +101,16 @@ fn faults_of_links(shop: &Shop) {
     shop.withstand("FLUSHALL", || drop(shop.redis.command(&["FLUSHALL"])));
     shop.recover();
 
-    // A detached node caches nothing, so its loads are not counted here.
+    // A detached node caches nothing, so its loads are not counted here. It keeps its share of the permits,
+    // which the others take over too.
     let leader = shop.leader();
     shop.redis_links[leader].silence();
     thread::sleep(FAULT + MAX_LAG);
     shop.redis_links[leader].release();
+    wait_until_whole(&shop.nodes);
+    thread::sleep(Duration::from_secs(1));
+    let peak = shop.peak.swap(0, Relaxed);
+    assert!(peak <= MAX_CONCURRENCY + 1, "{peak} loads ran at once");
     shop.recover();
 }
 
@@ -131,7 +152,7 @@ fn a_rolling_restart_causes_no_cutover_and_the_last_node_leaves_no_slot() {
 
 fn restart_each_leader(make: Make) {
     // On a busy machine, a short `max_lag` would cause loads of its own.
-    let shop = Shop::run(make, Duration::from_secs(60), |shop| {
+    Shop::run(make, Duration::from_secs(60), |shop| {
         let loads = shop.quiet_loads();
         for _ in 0..3 {
             let leader = &shop.nodes[shop.leader()];
@@ -139,14 +160,13 @@ fn restart_each_leader(make: Make) {
             assert!(leader.process().wait().success());
             leader.restart();
             shop.recover();
+            // The first leader made one as it started, and has gone with its count.
+            for node in &shop.nodes {
+                assert_eq!(node.status()["following"][0]["cutovers"], serde_json::json!({}));
+            }
         }
         assert_eq!(shop.quiet_loads(), loads);
     });
-    for node in &shop.nodes {
-        node.process().signal(Signal::TERM);
-        node.process().wait();
-    }
-    eventually("no slot is left", || shop.slots().is_empty());
 }
 
 impl Make {
@@ -156,14 +176,26 @@ impl Make {
 }
 
 impl Shop {
-    /// Runs `faults` under traffic. Each write must succeed, and each answer be fresh enough.
-    fn run(make: Make, max_lag: Duration, faults: impl FnOnce(&Self)) -> Self {
+    /// Runs `faults` under traffic. Each write must succeed, each answer be fresh enough, and the loads of cold
+    /// keys, which ask for more than the origin's budget, stay within it.
+    fn run(make: Make, max_lag: Duration, faults: impl FnOnce(&Self)) {
         let shop = Self::open(make, max_lag);
         shop.recover();
         let write: Box<dyn FnMut() + Send> = Box::new(|| _ = shop.write());
         let readers = shop.nodes.iter().map(|node| Box::new(|| shop.read(node)) as _);
-        while_repeating(Duration::from_millis(200), readers.chain([write]), || faults(&shop));
-        shop
+        let crowd = [&shop.nodes; 2]
+            .into_iter()
+            .flatten()
+            .map(|node| Box::new(|| shop.read_cold(node)) as _);
+        while_repeating(Duration::from_millis(200), readers.chain(crowd).chain([write]), || {
+            eventually("loads overlap", || shop.peak.load(Relaxed) > 1);
+            faults(&shop);
+        });
+        for node in &shop.nodes {
+            node.process().signal(Signal::TERM);
+            node.process().wait();
+        }
+        eventually("no slot is left", || shop.slots().is_empty());
     }
 
     fn open(make: Make, max_lag: Duration) -> Self {
@@ -172,33 +204,46 @@ impl Shop {
         let database = server.database();
         database.execute(
             "CREATE TABLE items (id int PRIMARY KEY, price int); INSERT INTO items VALUES (1, 0);
-             CREATE TABLE quiet (id int PRIMARY KEY); INSERT INTO quiet VALUES (1)",
+             CREATE TABLE quiet (id int PRIMARY KEY); INSERT INTO quiet VALUES (1);
+             CREATE TABLE cold (id int PRIMARY KEY); INSERT INTO cold VALUES (0)",
         );
+        database.execute(make.pick(POSTGRES_SEAT, MARIADB_SEAT));
         if make == Make::Postgres {
-            database.execute("ALTER TABLE items REPLICA IDENTITY FULL; CREATE PUBLICATION snowshed FOR TABLE items, quiet");
+            database.execute("ALTER TABLE items REPLICA IDENTITY FULL; CREATE PUBLICATION snowshed FOR TABLE items, quiet, cold");
         }
         let pool_link = Proxy::to(server.port());
         let log_links = [(); 3].map(|()| Proxy::to(server.port()));
         let redis_links = [(); 3].map(|()| Proxy::to(redis.port()));
         let nodes = std::array::from_fn(|node| {
             let config = format!(
-                "origin.shop = {{ url = '{}', follow = '{}', max_lag = '{max_lag:?}' }}
+                "[origin.shop]
+                 url = '{}'
+                 follow = '{}'
+                 max_lag = '{max_lag:?}'
+                 max_concurrency = {MAX_CONCURRENCY}
                  [cache.item]
                  origin = 'shop'
                  key.type = 'int'
                  ttl = '1h'
-                 query = 'SELECT price FROM items WHERE id = :key'
+                 query = 'SELECT price, seat(0.02) AS seat FROM items WHERE id = :key'
+                 reads = []
                  [cache.quiet]
                  origin = 'shop'
                  key.type = 'int'
                  ttl = '1h'
-                 query = 'SELECT id, id + 1 AS next FROM quiet WHERE id = :key'",
+                 query = 'SELECT id, id + 1 AS next, seat(0.02) AS seat FROM quiet WHERE id = :key'
+                 reads = []
+                 [cache.cold]
+                 origin = 'shop'
+                 key.type = 'int'
+                 query = 'SELECT seat(0.3) AS seat FROM cold WHERE id < :key'
+                 reads = []",
                 database.url_through(pool_link.port()),
                 database.url_through(log_links[node].port()),
             );
             Node::start(&redis.url_through(redis_links[node].port()), &config)
         });
-        let (database, (commits, answers)) = (database.into(), Default::default());
+        let (database, (commits, answers, cold_keys, peak)) = (database.into(), Default::default());
         Self {
             make,
             max_lag,
@@ -211,6 +256,8 @@ impl Shop {
             nodes,
             commits,
             answers,
+            cold_keys,
+            peak,
         }
     }
 
@@ -234,6 +281,14 @@ impl Shop {
             if let Ok(Reply::Text(_)) = client.try_call("GET quiet:1") {
                 self.answers.fetch_add(1, Relaxed);
             }
+        }
+    }
+
+    fn read_cold(&self, node: &Node) {
+        let Ok(mut client) = crate::client::Client::connect(node.port) else { return };
+        let read = format!("GET cold:{}", self.cold_keys.fetch_add(1, Relaxed) + 1);
+        if let Ok(answer @ Reply::Text(_)) = client.try_call(&read) {
+            self.peak.fetch_max(answer.number("seat"), Relaxed);
         }
     }
 
@@ -270,6 +325,8 @@ impl Shop {
             }
         }
         eventually("there is one slot", || self.slots().len() == 1);
+        let peak = self.peak.load(Relaxed);
+        assert!(peak <= MAX_CONCURRENCY, "{peak} loads ran at once");
     }
 
     fn leader(&self) -> usize {
