@@ -1,7 +1,7 @@
 //! A fleet that follows PostgreSQL or MariaDB, through faults and restarts, while an application writes and reads.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -52,6 +52,8 @@ struct Shop {
     /// When each price, from 1 up, had been committed.
     commits: Mutex<Vec<Instant>>,
     answers: AtomicU64,
+    /// The port of a node that gets no reads, as from a load balancer while it restarts.
+    drained: RwLock<Option<u16>>,
     cold_keys: AtomicU64,
     /// The most loads that the database has run at once.
     peak: AtomicU64,
@@ -156,10 +158,13 @@ fn restart_each_leader(make: Make) {
         let loads = shop.quiet_loads();
         for _ in 0..3 {
             let leader = &shop.nodes[shop.leader()];
+            // A node that is not ready loads for itself.
+            *shop.drained.write().unwrap() = Some(leader.port);
             leader.process().signal(Signal::TERM);
             assert!(leader.process().wait().success());
             leader.restart();
             shop.recover();
+            *shop.drained.write().unwrap() = None;
             // The first leader made one as it started, and has gone with its count.
             for node in &shop.nodes {
                 assert_eq!(node.status()["following"][0]["cutovers"], serde_json::json!({}));
@@ -256,6 +261,7 @@ impl Shop {
             nodes,
             commits,
             answers,
+            drained: RwLock::default(),
             cold_keys,
             peak,
         }
@@ -270,6 +276,10 @@ impl Shop {
 
     /// A node that is down, or that answers with an error, gives nothing old.
     fn read(&self, node: &Node) {
+        let drained = self.drained.read().unwrap();
+        if *drained == Some(node.port) {
+            return;
+        }
         let old_enough = |commit: &Instant| commit.elapsed() > self.max_lag;
         let due = self.commits.lock().unwrap().partition_point(old_enough) as u64;
         let Ok(mut client) = crate::client::Client::connect(node.port) else { return };
