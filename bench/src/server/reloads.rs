@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use testkit::eventually_async;
 use tokio::time::sleep;
 
 use super::Setup;
@@ -29,7 +30,10 @@ pub async fn run(reloads: String) {
     let reloads: usize = reloads.parse().unwrap_or(100);
     let (database, store) = (Database::with(0..ROWS).await, redis());
     let node = super::follow::start(1, &database, &store).await.remove(0);
-    let setup = Setup::postgres(&store, &database).following();
+    // A long run would outlast the default `ttl`.
+    let setup = Setup::postgres(&store, &database).following().with("ttl = '1d'");
+    assert!(node.reloader().reload(&setup).await);
+    eventually_async("it follows", async || node.metric("follow_behind").await == 0.0).await;
     let (mut steady, mut changing) = (node.client().await, node.client().await);
     let (ids, reads) = (Vec::from_iter(0..ROWS), Cell::new(0));
     get_all(&mut steady, &ids).await;
