@@ -11,3 +11,4 @@ mod operate;
 mod pages;
 mod recipes;
 mod store;
+mod tutorial;
