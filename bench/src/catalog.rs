@@ -2,7 +2,7 @@
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::{filters, library, server, soak};
+use crate::{filters, library, python, server, soak};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum When {
@@ -75,6 +75,7 @@ pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     Default "filter-build [MILLIONS]" "Scans of 1 million keys, 10 and so on, up to MILLIONS (10)"
         filters::build::run;
     Default "warm" "Warming a million keys from PostgreSQL" |_| library::warm::run();
+    Default "python" "The Python package's hits and cold keys, beside other decorators" |_| python::run();
     Default "resp" "RESP hits, beside Redis and Valkey" |_| server::resp::hits();
     Default "resp-sizes" "The same with 16-byte and 1 MB values, and long keys" |_| server::resp::sizes();
     Default "resp-setups" "The same with 5,000 connections, TLS, two threads" |_| server::resp::setups();

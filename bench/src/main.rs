@@ -9,6 +9,7 @@ mod keys;
 mod library;
 mod machine;
 mod measure;
+mod python;
 mod server;
 mod soak;
 mod table;

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
+from enum import Enum, Flag
 from inspect import BoundArguments, Parameter, Signature
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
@@ -166,8 +166,6 @@ def _key(native: _native.Signature, signature: Signature, args: Args, kwargs: Kw
 
 
 def _text_of(value: object) -> str | None:
-    if isinstance(value, Enum):
-        return str(value.value) if type(value.value) in (int, str) else value.name
     if isinstance(value, str):
         return str.__str__(value)
     if isinstance(value, int):
@@ -180,6 +178,8 @@ def _text_of(value: object) -> str | None:
 
 
 def _data_of(value: Any, *, is_self: bool) -> object:
+    if isinstance(value, Enum):
+        return value.value if isinstance(value, Flag) else value.name
     if isinstance(value, datetime | time):
         return value.isoformat(), getattr(value.tzinfo, "key", None), value.fold
     if isinstance(value, timedelta):

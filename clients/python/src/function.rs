@@ -9,6 +9,7 @@ use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 use snowshed::Cached;
 
 use crate::cache::Cache;
+use crate::call_python;
 use crate::errors::raised;
 use crate::fork::NotInherited;
 use crate::node::Node;
@@ -70,7 +71,7 @@ impl Function {
     ) -> PyResult<Option<Bound<'py, PyAny>>> {
         let (py, function, mut key) = (this.py(), this.get(), Key::default());
         if SLOW_HITS.load(Relaxed) > 0
-            && !this.call_method0(intern!(py, "_may_hit"))?.is_truthy()?
+            && !call_python::method(this, intern!(py, "_may_hit"), None)?.is_truthy()?
         {
             return Ok(None);
         }
@@ -93,10 +94,12 @@ impl Function {
         });
         match found {
             Some(Found::Object(object)) => Ok(Some(object)),
-            Some(Found::Encoded(bytes)) => match function.decode.bind(py).call1((bytes,)) {
-                Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
-                decoded => decoded.map(Some),
-            },
+            Some(Found::Encoded(bytes)) => {
+                match call_python::function(function.decode.bind(py), &bytes) {
+                    Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
+                    decoded => decoded.map(Some),
+                }
+            }
             Some(Found::NotSharedYet) | None => Ok(None),
         }
     }
@@ -105,7 +108,8 @@ impl Function {
         if let Some(shared) = value.shared.get() {
             return Ok(shared.clone_ref(py));
         }
-        let object = self.decode.call1(py, (PyBytes::new(py, &value.bytes),))?;
+        let object =
+            call_python::function(self.decode.bind(py), &PyBytes::new(py, &value.bytes))?.unbind();
         Ok(if self.copy { object } else { value.shared.get_or_init(|| object).clone_ref(py) })
     }
 }
@@ -131,7 +135,9 @@ impl Function {
         {
             return Ok(value);
         }
-        this.call_method1(intern!(this.py(), "_read"), (args, kwargs))
+        let none = this.py().None().into_bound(this.py());
+        let kwargs = kwargs.map_or(&none, Bound::as_any);
+        call_python::method(this, intern!(this.py(), "_read"), Some([args, kwargs]))
     }
 
     /// The value, or this function itself for a miss.

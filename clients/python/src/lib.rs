@@ -5,6 +5,7 @@
 //! presence nor an acknowledgement.
 
 mod cache;
+mod call_python;
 mod callback;
 mod errors;
 mod fork;

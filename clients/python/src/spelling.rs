@@ -7,13 +7,15 @@
 use std::fmt::Write;
 
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{
     PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple,
 };
 use smallvec::SmallVec;
 use snowshed::MAX_KEY_BYTES;
+
+use crate::call_python;
 
 /// Never in UTF-8, so no text starts with it.
 const MARK: u8 = 0xff;
@@ -93,8 +95,9 @@ impl Key {
     #[inline]
     pub fn finish(&mut self, py: Python<'_>) -> PyResult<()> {
         if self.bytes.len() > MAX_KEY_BYTES {
-            let hashlib = py.import(intern!(py, "hashlib"))?;
-            let hash = hashlib.call_method1("sha256", (PyBytes::new(py, &self.bytes),))?;
+            static SHA256: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+            let sha256 = SHA256.import(py, "hashlib", "sha256")?;
+            let hash = call_python::function(sha256, &PyBytes::new(py, &self.bytes))?;
             self.bytes = Bytes::from_slice(&[MARK, b'#']);
             self.bytes
                 .extend_from_slice(hash.call_method0("digest")?.cast::<PyBytes>()?.as_bytes());
@@ -113,7 +116,7 @@ impl Part {
         &self,
         value: &Bound<'py, PyAny>,
     ) -> PyResult<(String, Bound<'py, PyAny>, bool)> {
-        self.describe.bind(value.py()).call1((value,))?.extract()
+        call_python::function(self.describe.bind(value.py()), value)?.extract()
     }
 }
 

@@ -29,6 +29,11 @@ class Level(IntEnum):
     LOW = 1
 
 
+class Mixed(Enum):
+    NUMBER = 1
+    TEXT = "1"
+
+
 class Safe(str):
     pass
 
@@ -52,7 +57,7 @@ ARGUMENTS = [
     datetime(2030, 1, 1), datetime(2030, 1, 1, tzinfo=timezone.utc), timedelta(1), (), [], {},
     set(), frozenset(), (1,), [1], {1}, ("1",), (True,), (1, 2), Point(1, 2), ((1,), 2), (1, (2,)),
     {"a": 1}, {"a": "1"}, [("a", 1)], Box(1), Box("1"), int, str, "a:b", Safe("a:b"),
-    "x" * 2000, "x" * 2001,
+    "x" * 2000, "x" * 2001, *Mixed,
 ]
 # fmt: on
 

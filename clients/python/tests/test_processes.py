@@ -200,6 +200,45 @@ def test_children_work_that_were_forked_inside_a_load_while_other_threads_call(
     assert output(start(code)) == "0" * 15
 
 
+def test_a_process_exits_cleanly_while_a_daemon_thread_is_in_a_cached_function(
+    start: Start,
+) -> None:
+    code = """
+        started = threading.Event()
+
+        @shed.cached("endless")
+        def endless():
+            started.set()
+            while True:
+                time.sleep(0.001)
+
+        class SlowToExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        sys.modules["slow"] = SlowToExit()
+        threading.Thread(target=endless, daemon=True).start()
+        started.wait()
+    """
+    assert output(start(code)) == ""
+
+
+def test_under_gevent_a_waiter_lets_the_runner_run(start: Start) -> None:
+    code = """
+        import gevent.monkey
+        gevent.monkey.patch_all()
+
+        @shed.cached("slow")
+        def slow():
+            print("ran")
+            time.sleep(0.05)
+            return 1
+
+        print(sum(call.get() for call in [gevent.spawn(slow) for _ in range(20)]))
+    """
+    assert output(start(code)) == "ran\n20"
+
+
 def test_ctrl_c_ends_a_wait(start: Start, shed: Shed) -> None:
     gate = Gate()
     runner = in_thread(shed.cached("film")(lambda key: gate.pass_through() or "slow"), 1)

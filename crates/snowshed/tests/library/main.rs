@@ -4,6 +4,7 @@ mod bad_keys;
 mod budget;
 mod changes;
 mod claims;
+mod claims_of_many;
 mod contract;
 mod cutover;
 mod derived;
