@@ -4,18 +4,23 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
 use std::ptr::null_mut;
 
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-// PyO3 declares these as never unwinding.
+// PyO3 declares these as never unwinding, and the compiler merges the declarations. So they are called
+// through pointers that it can't see through.
 unsafe extern "C-unwind" {
     fn PyObject_CallFunctionObjArgs(function: *mut PyObject, ...) -> *mut PyObject;
     fn PyObject_CallMethodObjArgs(object: *mut PyObject, name: *mut PyObject, ...)
     -> *mut PyObject;
 }
+
+type CallFunction = unsafe extern "C-unwind" fn(*mut PyObject, ...) -> *mut PyObject;
+type CallMethod = unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject, ...) -> *mut PyObject;
 
 const END: *mut PyObject = null_mut();
 
@@ -37,7 +42,8 @@ pub fn function<'py>(
     let if_unwound = SleepForEver;
     // SAFETY: The objects are alive, the thread has the GIL, and the call gives a new reference or null.
     unsafe {
-        let result = PyObject_CallFunctionObjArgs(function.as_ptr(), argument.as_ptr(), END);
+        let call = black_box::<CallFunction>(PyObject_CallFunctionObjArgs);
+        let result = call(function.as_ptr(), argument.as_ptr(), END);
         std::mem::forget(if_unwound);
         Bound::from_owned_ptr_or_err(function.py(), result)
     }
@@ -54,7 +60,8 @@ pub fn method<'py>(
     let if_unwound = SleepForEver;
     // SAFETY: As above.
     unsafe {
-        let result = PyObject_CallMethodObjArgs(object.as_ptr(), name.as_ptr(), first, second, END);
+        let call = black_box::<CallMethod>(PyObject_CallMethodObjArgs);
+        let result = call(object.as_ptr(), name.as_ptr(), first, second, END);
         std::mem::forget(if_unwound);
         Bound::from_owned_ptr_or_err(object.py(), result)
     }

@@ -26,9 +26,28 @@ def redis_url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
             server.kill()
 
 
+@pytest.fixture(scope="session")
+def fleets(redis_url: str) -> Iterator[dict]:
+    """A new fleet's invalidations wait for `liveness`, so each is started some tests ahead."""
+
+    def start() -> dict:
+        settings = {"url": redis_url, "namespace": uuid.uuid4().hex, "liveness": 2}
+        with snowshed.connect(**settings) as shed:
+            shed.cached("start")(lambda: None)()
+        return settings
+
+    def in_turn() -> Iterator[dict]:
+        started = [start() for _ in range(20)]
+        while True:
+            started.append(start())
+            yield started.pop(0)
+
+    return in_turn()
+
+
 @pytest.fixture
-def settings(redis_url: str) -> dict:
-    return {"url": redis_url, "namespace": uuid.uuid4().hex, "liveness": 0.5}
+def settings(fleets: Iterator[dict]) -> dict:
+    return next(fleets)
 
 
 @pytest.fixture

@@ -93,7 +93,7 @@ def test_200_callers_in_4_processes_run_the_function_once(start: Start, method: 
             answers = [answer for _ in range(4) for answer in queue.get()]
             print(len(answers), len(set(answers)))
     """
-    assert output(start(code, liveness=3)) == "ran\n200 1"
+    assert output(start(code)) == "ran\n200 1"
 
 
 def test_a_worker_that_holds_the_gil_keeps_its_presence_and_delays_no_invalidation(
@@ -109,8 +109,8 @@ def test_a_worker_that_holds_the_gil_keeps_its_presence_and_delays_no_invalidati
     assert int(worker.stdout.readline()) == worker.pid
     film = shed.cached("film")(lambda key: "new")
     assert film(1) == worker.pid
-    # Without presence the worker would not be waited for, and this would prove nothing.
-    time.sleep(2)
+    # A worker that had lost its presence would not be waited for, which would prove nothing.
+    time.sleep(settings["liveness"] + 0.5)
     assert present_nodes(settings) == 2
     film.invalidate(1)
     assert present_nodes(settings) == 2
@@ -220,7 +220,8 @@ def test_a_process_exits_cleanly_while_a_daemon_thread_is_in_a_cached_function(
         threading.Thread(target=endless, daemon=True).start()
         started.wait()
     """
-    assert output(start(code)) == ""
+    # The exit waits for that load, for `liveness`.
+    assert output(start(code, liveness=0.2)) == ""
 
 
 def test_under_gevent_a_waiter_lets_the_runner_run(start: Start) -> None:
