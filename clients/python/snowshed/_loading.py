@@ -16,7 +16,7 @@ from . import _frames, transactions
 from ._errors import NotCached, OriginError
 from ._frames import Frame
 from ._native import Cache, Load, Value
-from ._process import log, text_of
+from ._process import log, running_loads, text_of
 from ._settings import checked_tags, to_microseconds
 from ._waiting import block_on, wait_for
 
@@ -119,6 +119,7 @@ class Miss:
             if isinstance(load, list):
                 return load
             try:
+                running_loads.add(load)
                 places = [wanted[index] for index in load.indexes]
                 with Frame(load.recorder, load.as_of) as frame:
                     if transactions._watcher is None:
@@ -134,6 +135,7 @@ class Miss:
                     return None
             finally:
                 load.give_up()
+                running_loads.discard(load)
         return None
 
     async def _run(self, places: list[int]) -> list[Any]:

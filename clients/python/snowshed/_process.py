@@ -17,10 +17,10 @@ from typing import NoReturn
 
 from . import _native
 from ._settings import from_microseconds
-from ._waiting import block_on
 
 log = logging.getLogger("snowshed")
 
+running_loads: set[_native.Load] = set()
 _mailboxes: dict[int, _native.Mailbox] = {}
 
 
@@ -65,7 +65,10 @@ def _leave() -> None:
     task = _native.leave()
     if task is None:
         return
-    block_on(task)
+    while not task.wait(0.005):
+        # They would never end, and the node would wait for them.
+        for load in list(running_loads):
+            load.give_up()
     # The last lines may say that an invalidation was lost.
     for letter in _native.process_mailbox().take() or ():
         if isinstance(letter[0], int):

@@ -122,6 +122,7 @@ EXITS = {
     "end": "film(1)",
     "exception": "film(1); raise LookupError",
     "os._exit": "film(1); os._exit(0)",
+    "inside a load": "shed.cached('exits')(lambda: os._exit(0))()",
     "sigterm": "film(1); os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)",
     "raise_signal": """
         film(1)
@@ -144,7 +145,7 @@ EXITS = {
 def test_a_process_leaves_the_fleet_however_it_exits(
     start: Start, settings: dict, way: str
 ) -> None:
-    status = start(EXITS[way], liveness=60).wait(PATIENCE)
+    status = start(EXITS[way], liveness=300).wait(PATIENCE)
     statuses = {"exception": 1, "sigterm": -signal.SIGTERM, "raise_signal": -signal.SIGTERM}
     assert status == statuses.get(way, 0)
     assert present_nodes(settings) == 0
@@ -220,8 +221,7 @@ def test_a_process_exits_cleanly_while_a_daemon_thread_is_in_a_cached_function(
         threading.Thread(target=endless, daemon=True).start()
         started.wait()
     """
-    # The exit waits for that load, for `liveness`.
-    assert output(start(code, liveness=0.2)) == ""
+    assert output(start(code)) == ""
 
 
 def test_under_gevent_a_waiter_lets_the_runner_run(start: Start) -> None:
