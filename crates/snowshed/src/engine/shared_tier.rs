@@ -46,7 +46,7 @@ pub(super) struct SharedTier {
 
 /// Flights, sorted by what the shared tier said of them.
 #[derive(Default)]
-pub(super) struct Claims {
+pub(super) struct SortedTickets {
     /// It had the value, or the error of the load that the flight waited for.
     pub answered: Vec<(Ticket, Result<Row, Error>)>,
     /// Each should claim again when it is woken, or after this time.
@@ -81,7 +81,7 @@ const CLAIM_AGAIN: NextStep = NextStep::Wait(Duration::ZERO);
 
 impl SharedTier {
     /// Either all of these flights only read, or none does.
-    pub async fn claim(&self, tickets: Vec<Ticket>) -> Claims {
+    pub async fn claim(&self, tickets: Vec<Ticket>) -> SortedTickets {
         let only_reads = tickets.first().is_some_and(|it| it.flight.purpose == Purpose::ReadOnly);
         let mut sorted = self.sort(tickets).await;
         if only_reads {
@@ -91,9 +91,9 @@ impl SharedTier {
         sorted
     }
 
-    async fn sort(&self, mut tickets: Vec<Ticket>) -> Claims {
+    async fn sort(&self, mut tickets: Vec<Ticket>) -> SortedTickets {
         let detached = tickets.extract_if(.., |ticket| ticket.stamp.is_none()).collect();
-        let mut sorted = Claims { to_load: detached, ..Claims::default() };
+        let mut sorted = SortedTickets { to_load: detached, ..SortedTickets::default() };
         if tickets.is_empty() {
             return sorted;
         }
