@@ -15,6 +15,7 @@ import sqlalchemy
 from databases import Database
 from django.conf import settings
 from django.db import connections, models, transaction
+from django.db.backends.postgresql.psycopg_any import IsolationLevel
 from sqlalchemy import orm, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
@@ -139,8 +140,8 @@ class Django(App):
             return
         config.update(HOST="127.0.0.1", PORT=self.database.port, OPTIONS={})
         if isolation:
-            number = {COMMITTED: 2, REPEATABLE: 3, SERIALIZABLE: 4}[isolation]
-            config["OPTIONS"]["isolation_level"] = number if self.alias == "postgres" else isolation
+            level = IsolationLevel[isolation.replace(" ", "_")]
+            config["OPTIONS"]["isolation_level"] = level if self.alias == "postgres" else isolation
 
     def close(self) -> None:
         connections[self.alias].close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import unittest
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ from apps import REPRICE, Django, DjangoProduct, MakeApp, Undo, rolled_back
 from asgiref.sync import async_to_sync, sync_to_async
 from django.db import OperationalError, connections, transaction
 from django.http import HttpRequest, HttpResponse
-from django.test import AsyncClient, Client, override_settings
+from django.test import AsyncClient, Client, TestCase, override_settings
 from django.urls import path
 
 import snowshed
@@ -226,6 +227,21 @@ def test_a_forked_child_is_not_in_its_parent_s_transaction(app: Django) -> None:
             finally:
                 os._exit(len(runs))
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+
+
+def test_in_a_test_case_nothing_that_a_test_wrote_outlives_it(app: Django) -> None:
+    class Case(TestCase):
+        databases = frozenset([app.alias])
+
+        def test(self) -> None:
+            app.write()
+            assert app.price() == 11
+            app.write(12)
+            app.invalidate()
+            assert app.price() == 12
+
+    result = unittest.TestSuite([Case("test")]).run(unittest.TestResult())
+    assert (result.testsRun, result.errors, result.failures, app.price()) == (1, [], [], 10)
 
 
 def test_an_invalidation_that_fails_is_logged_and_does_not_fail_the_commit(

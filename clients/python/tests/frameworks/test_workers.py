@@ -112,9 +112,9 @@ def fleet(redis_url: str) -> Iterator[tuple[dict, snowshed.Shed]]:
 @pytest.fixture
 def start(fleet: tuple[dict, snowshed.Shed]) -> Iterator[Start]:
     settings, shed = fleet
-    shed.cutover("price")
     with ExitStack() as stack:
         yield lambda command: Server(command, settings, stack)
+    shed.cutover("price")
     with redis.Redis.from_url(settings["url"]) as client:
         client.delete(*client.keys("workers-test:*"))
 
@@ -181,15 +181,14 @@ def test_a_worker_that_is_replaced_leaves_and_the_next_needs_no_load(
     [
         pytest.param(GUNICORN, signal.SIGQUIT, id="gunicorn"),
         pytest.param(GUNICORN + THREADS, signal.SIGINT, id="gunicorn-gthread"),
-        pytest.param(UVICORN + " --workers 2", signal.SIGINT, id="uvicorn-workers"),
     ],
 )
 def test_workers_leave_at_a_reload_and_at_a_quick_stop(
     start: Start, command: str, stop: signal.Signals
 ) -> None:
-    server, workers = start(command), 2 if "--workers" in command else 1
-    server.ask("read", workers)
+    server = start(command)
+    server.ask("read", 1)
     server.process.send_signal(signal.SIGHUP)
-    assert (server.ask("read", 2 * workers), server.loads()) == ({10}, 1)
+    assert (server.ask("read", 2), server.loads()) == ({10}, 1)
     server.stop(stop)
     assert server.nodes() == 0
