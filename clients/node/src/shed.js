@@ -106,6 +106,8 @@ class Shed {
     this.#deletes.close();
     this.#purges.close();
     this.#connections.close();
+    // Node 20 and 22 would otherwise keep it for ever, and visit it for every promise of the process.
+    this.#current.disable();
   }
 
   /**

@@ -321,6 +321,16 @@ test("a server that freezes is passed by, and gets the invalidations that it mis
   assert.equal(await client.getOrSet("film:kept", never), "old");
 });
 
+test("a closed client leaves nothing on the promises that are made later", async () => {
+  const marks = () => Object.getOwnPropertySymbols(Promise.resolve()).length;
+  await shed.getOrSet("film:before", () => "Alien");
+  const before = marks();
+  const client = connect(server.url);
+  await client.getOrSet("film:closed-client", () => "Alien");
+  client.close();
+  assert.equal(marks(), before);
+});
+
 test("a wrong or missing token is an error that doesn't show it", async (t) => {
   for (const [login, code] of [[":hunter2@", "WRONGPASS"], ["", "NOAUTH"]]) {
     const stranger = connect(`redis://${login}127.0.0.1:${server.port}`);
