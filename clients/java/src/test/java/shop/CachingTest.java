@@ -37,6 +37,8 @@ import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.support.JdbcTransactionManager;
+import org.springframework.orm.jpa.EntityManagerFactoryUtils;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
@@ -438,6 +440,77 @@ class CachingTest {
         assertEquals("new", read());
     }
 
+    private static <T> T inTransaction(Callable<T> action) throws Exception {
+        TransactionStatus transaction = begin();
+        try {
+            return action.call();
+        } finally {
+            transactions.rollback(transaction);
+        }
+    }
+
+    private static String findEntity() {
+        return entities().find(Film.class, ID).title;
+    }
+
+    private static EntityManager entities() {
+        return EntityManagerFactoryUtils.getTransactionalEntityManager(shop.getBean(EntityManagerFactory.class));
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void aLoadInATransactionThatHasOnlyReadIsStored(boolean sync) throws Exception {
+        Cache cache = shop.getBean(CacheManager.class).getCache("film");
+        // A transaction waits only so long for its claim, which a slow machine may pass.
+        for (int tries = 0; tries < 10 && cache.get(ID) == null; tries++) {
+            update("old");
+            assertEquals("new", inTransaction(() -> {
+                select();
+                elsewhere(() -> change("new"));
+                return read(sync, CachingTest::findEntity);
+            }));
+        }
+        assertCached("new");
+    }
+
+    @Test
+    void aLoadInATransactionIsNotStoredIfItWritesOrIsGivenEarlierResults() throws Exception {
+        assertEquals("undone", inTransaction(() -> films.plain(ID, () -> update("undone"))));
+        assertEquals("unflushed", inTransaction(() ->
+                films.plain(ID, () -> entities().find(Film.class, ID).title = "unflushed")));
+        assertEquals("old", inTransaction(() -> {
+            findEntity();
+            elsewhere(() -> update("new"));
+            return films.plain(ID, CachingTest::findEntity);
+        }));
+        assertEquals("kept", inTransaction(() -> {
+            TransactionSynchronizationManager.bindResource("another library", "its session");
+            try {
+                return films.plain(ID, () -> "kept");
+            } finally {
+                TransactionSynchronizationManager.unbindResource("another library");
+            }
+        }));
+        assertEquals("new", read());
+    }
+
+    @Test
+    void aTransactionGivesUpOnALoadThatWaitsForItAndLeavesNoClaimBehind() throws Exception {
+        assertEquals("draft", films.unlessDraft(ID, () ->
+                elsewhere(() -> inTransaction(() -> films.plain(ID, () -> "draft")))));
+        assertEquals("old", read());
+    }
+
+    @Test
+    void aTransactionIsGivenNoValueThatWasBuiltFromAKeyThatItEvicted() throws Exception {
+        Callable<String> page = () -> films.page("built", this::read);
+        assertEquals("old", page.call());
+        assertEquals("new", inTransaction(() -> {
+            change("new");
+            return page.call();
+        }));
+    }
+
     @Test
     void aMethodWithItsOwnTransactionIsCachedUnlessThatIsRolledBack() throws Exception {
         assertEquals("undone", films.transactional(ID, () -> {
@@ -446,6 +519,17 @@ class CachingTest {
         }));
         assertEquals("old", films.transactional(ID, this::select));
         assertCached("old");
+    }
+
+    @Test
+    void aRollbackByTheApplicationsOwnTransactionManagerStoresNothing() throws Exception {
+        var manager = new JdbcTransactionManager(database.getDataSource());
+        shop.getAutowireCapableBeanFactory().initializeBean(manager, "secondManager");
+        assertEquals("undone", films.plain(ID, () -> new TransactionTemplate(manager).execute(status -> {
+            status.setRollbackOnly();
+            return update("undone");
+        })));
+        assertEquals("old", read());
     }
 
     @Test

@@ -12,8 +12,11 @@ import org.springframework.aop.interceptor.ExposeInvocationInterceptor;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.cache.interceptor.BeanFactoryCacheOperationSourceAdvisor;
 import org.springframework.core.PriorityOrdered;
+import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.TransactionExecution;
+import org.springframework.transaction.TransactionExecutionListener;
 
-/** Puts a {@link Call} around each run of Spring's caching advice. */
+/** Puts a {@link Call} around each run of Spring's caching advice, and tells it of rollbacks. */
 final class CallTracker implements BeanPostProcessor, PriorityOrdered {
     private static final Set<Class<?>> FUTURES = Set.of(CompletableFuture.class, CompletionStage.class, Future.class);
 
@@ -28,6 +31,16 @@ final class CallTracker implements BeanPostProcessor, PriorityOrdered {
             // By default it ties with @Transactional. A load can only be stored if it is claimed before the method's
             // own transaction begins.
             advisor.setOrder(Math.min(advisor.getOrder(), LOWEST_PRECEDENCE - 1));
+        }
+        // A cached method may roll its own transaction back and still return what it read there. Spring Boot would
+        // give a listener bean only to the transaction manager that it makes itself.
+        if (bean instanceof ConfigurableTransactionManager transactions) {
+            transactions.addListener(new TransactionExecutionListener() {
+                @Override
+                public void beforeRollback(TransactionExecution transaction) {
+                    Call.spoilLoads();
+                }
+            });
         }
         return bean;
     }

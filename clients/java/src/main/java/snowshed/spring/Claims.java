@@ -32,6 +32,7 @@ final class Claims {
         this.turns = new Turns(limit, server.timeout());
     }
 
+    /** A caller gives up by completing the result. */
     CompletableFuture<Answer> claim(String key) {
         var result = new CompletableFuture<Answer>();
         claim(key, result);
@@ -45,9 +46,11 @@ final class Claims {
                 result.completeExceptionally(error);
             } else if (answer instanceof Right && claim.hasLoader.getAndSet(true)) {
                 // One caller loads. The rest claim again, so that the server decides how long they wait.
-                claim(key, result);
-            } else {
-                result.complete(answer);
+                if (!result.isDone()) {
+                    claim(key, result);
+                }
+            } else if (!result.complete(answer) && answer instanceof Right right) {
+                right.handOn();
             }
         });
     }

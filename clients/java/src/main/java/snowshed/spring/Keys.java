@@ -8,6 +8,7 @@ import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
+import java.sql.Timestamp;
 import java.time.Duration;
 import java.time.Instant;
 import java.time.LocalDate;
@@ -19,14 +20,18 @@ import java.time.YearMonth;
 import java.time.ZonedDateTime;
 import java.util.Arrays;
 import java.util.Currency;
+import java.util.Date;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.UUID;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
+import java.util.stream.StreamSupport;
+import org.springframework.beans.BeanWrapperImpl;
 import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.cache.interceptor.SimpleKey;
 import org.springframework.util.ObjectUtils;
@@ -47,6 +52,12 @@ final class Keys {
     private static final Set<Class<?>> PRINTABLE = Set.of(Boolean.class, Character.class, UUID.class, BigDecimal.class,
             Currency.class, Duration.class, Instant.class, LocalDate.class, LocalDateTime.class, LocalTime.class,
             OffsetDateTime.class, Year.class, YearMonth.class, ZonedDateTime.class);
+    /** Spring Data's classes go by their names, since an application may not have them. */
+    private static final String SORT = "org.springframework.data.domain.Sort";
+    private static final Map<String, List<String>> PAGING = Map.of(
+            "org.springframework.data.domain.PageRequest", List.of("pageNumber", "pageSize", "sort"),
+            "org.springframework.data.domain.Unpaged", List.of("sort"),
+            SORT + "$Order", List.of("property", "direction", "ignoreCase", "nullHandling"));
 
     private Keys() {
     }
@@ -101,6 +112,22 @@ final class Keys {
         if (key instanceof Set<?> set) {
             return set.stream().map(part -> text(part, depth + 1)).sorted().collect(joining(",", "Set(", ")"));
         }
+        if (key instanceof Map<?, ?> map) {
+            return map.entrySet().stream().map(it -> parts(Stream.of(it.getKey(), it.getValue()), depth)).sorted()
+                    .collect(joining(",", "Map(", ")"));
+        }
+        if (key instanceof Date date) {
+            int finerNanos = key instanceof Timestamp timestamp ? timestamp.getNanos() % 1_000_000 : 0;
+            return "Date(" + date.getTime() + "," + finerNanos + ")";
+        }
+        if (type.getName().equals(SORT)) {
+            return "Sort" + parts(StreamSupport.stream(((Iterable<?>) key).spliterator(), false), depth);
+        }
+        if (PAGING.containsKey(type.getName())) {
+            var properties = new BeanWrapperImpl(key);
+            return type.getSimpleName()
+                    + parts(PAGING.get(type.getName()).stream().map(properties::getPropertyValue), depth);
+        }
         if (type.isArray()) {
             return "Array" + parts(Arrays.stream(ObjectUtils.toObjectArray(key)), depth);
         }
@@ -108,7 +135,7 @@ final class Keys {
             return type.getName() + parts(Arrays.stream(type.getRecordComponents()).map(it -> read(it, key)), depth);
         }
         throw new IllegalArgumentException("a " + type.getName() + " has no stable text, so it can't be part of a "
-                + "cache key. Name its fields instead, as in key = \"{#page.pageNumber, #page.pageSize}\"");
+                + "cache key. Name its fields instead, as in key = \"{#query.genre, #query.year}\"");
     }
 
     private static String parts(Stream<?> parts, int depth) {

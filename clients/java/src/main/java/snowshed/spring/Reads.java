@@ -4,14 +4,15 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
 import org.apache.commons.logging.Log;
 import org.apache.commons.logging.LogFactory;
 import snowshed.spring.Call.Entry;
-import snowshed.spring.Evictions.Eviction;
 
 /** Hits, misses and fills. A value is stored only under a claim that was made before its load began. */
 final class Reads {
@@ -19,12 +20,31 @@ final class Reads {
     private static final int MAX_CLAIMS = 64;
     /** While the server is out of reach, nothing else bounds the load on the database. */
     private static final int MAX_DIRECT_LOADS = 16;
+    /** A transaction holds a pooled connection, which the load that it waits for may need. */
+    private static final long MAX_WAIT_IN_TRANSACTION_MILLIS = 1000;
 
     private final Server server;
     private final ClassLoader classLoader;
     private final Claims claims;
     private final Turns directLoads;
     private final Set<SnowshedCache> warnedOfTransaction = ConcurrentHashMap.newKeySet();
+
+    /** It is filled on the transaction's thread, as soon as the method returns. */
+    private record RightInTransaction(Right right) implements Right {
+        @Override
+        public void fill(byte[] bytes, Collection<String> tags) {
+            if (Transactions.mayFillInside()) {
+                right.fill(bytes, tags);
+            } else {
+                right.handOn();
+            }
+        }
+
+        @Override
+        public void handOn() {
+            right.handOn();
+        }
+    }
 
     Reads(Server server, ClassLoader classLoader) {
         this.server = server;
@@ -35,15 +55,16 @@ final class Reads {
 
     /** Reads with no claim, so it waits for no load. What it reads counts for the loads of the reader, if any. */
     Stored peek(Entry entry, Call reader) {
-        Call.noteReads(reader, List.of(entry.key(), entry.cache().tag()));
+        List<String> ownTags = List.of(entry.key(), entry.cache().tag());
+        Call.noteReads(reader, ownTags);
         Transactions.Pending pending = Transactions.pending();
-        if (pending != null && (pending.contains(new Eviction(entry.cache(), entry.key()))
-                || pending.contains(new Eviction(entry.cache(), null)))) {
+        if (pending != null && pending.ends(ownTags)) {
             return null;
         }
         try {
             byte[] bytes = server.get(entry.key());
-            return bytes == null ? null : decode(bytes, reader);
+            Stored found = bytes == null ? null : decode(bytes, reader);
+            return found != null && pending != null && pending.ends(found.tags()) ? null : found;
         } catch (SnowshedException error) {
             if (error.isOutOfReach()) {
                 return null;
@@ -61,24 +82,33 @@ final class Reads {
             call.dropMiss(entry);
             return completedFuture(found);
         }
-        if (!Transactions.mayClaim()) {
-            if (warnedOfTransaction.add(entry.cache())) {
-                LOG.warn("A value of the cache " + entry.cache().getName() + " is not stored, because its method was "
-                        + "called inside a transaction, or with an open EntityManager in use. This is logged once");
-            }
-            return completedFuture(null);
-        }
         if (call.isLoading(entry)) {
             return completedFuture(null);
         }
-        return claim(entry, call, false).exceptionallyCompose(error -> loadDirectly(entry, call, Futures.cause(error)));
+        if (Transactions.mayClaim()) {
+            return claim(entry, call, false, false)
+                    .exceptionallyCompose(error -> loadDirectly(entry, call, Futures.cause(error)));
+        }
+        // The method of a future would run on another thread, and so outside its caller's transaction.
+        if (!call.mayReturnFuture() && Transactions.mayClaimInside()) {
+            return claim(entry, call, true, false).exceptionally(error -> null);
+        }
+        if (warnedOfTransaction.add(entry.cache())) {
+            LOG.warn("A value of the cache " + entry.cache().getName() + " is not stored, because its caller's "
+                    + "transaction or open EntityManager may hold old or uncommitted data. This is logged once");
+        }
+        return completedFuture(null);
     }
 
-    private CompletableFuture<Stored> claim(Entry entry, Call call, boolean isLastTry) {
+    private CompletableFuture<Stored> claim(Entry entry, Call call, boolean isInTransaction, boolean isLastTry) {
         Call loader = call.loader();
-        return (loader == null ? claims : loader.innerClaims(server)).claim(entry.key()).thenCompose(answer -> {
+        var answered = (loader == null ? claims : loader.innerClaims(server)).claim(entry.key());
+        if (isInTransaction) {
+            answered.orTimeout(MAX_WAIT_IN_TRANSACTION_MILLIS, TimeUnit.MILLISECONDS);
+        }
+        return answered.thenCompose(answer -> {
             if (answer instanceof Right right) {
-                call.addMiss(entry, right);
+                call.addMiss(entry, isInTransaction ? new RightInTransaction(right) : right);
                 return completedFuture(null);
             }
             byte[] bytes = ((Claims.Found) answer).bytes();
@@ -87,7 +117,7 @@ final class Reads {
                 call.dropMiss(entry);
             } else if (!isLastTry) {
                 server.invalidate("DEL", entry.key());
-                return claim(entry, call, true);
+                return claim(entry, call, isInTransaction, true);
             }
             return completedFuture(found);
         });

@@ -9,8 +9,6 @@ import org.springframework.boot.ssl.SslBundles;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
-import org.springframework.transaction.TransactionExecution;
-import org.springframework.transaction.TransactionExecutionListener;
 import org.springframework.util.function.SingletonSupplier;
 
 /** Makes snowshed the application's cache if {@code snowshed.cache.url} is set. */
@@ -37,16 +35,5 @@ public class SnowshedAutoConfiguration {
     @Bean
     static CallTracker snowshedCallTracker() {
         return new CallTracker();
-    }
-
-    /** A cached method may roll its own transaction back and still return what it read there. */
-    @Bean
-    TransactionExecutionListener snowshedRollbackListener() {
-        return new TransactionExecutionListener() {
-            @Override
-            public void beforeRollback(TransactionExecution transaction) {
-                Call.spoilLoads();
-            }
-        };
     }
 }

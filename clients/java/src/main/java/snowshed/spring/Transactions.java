@@ -1,10 +1,18 @@
 package snowshed.spring;
 
+import java.sql.Connection;
+import java.sql.ResultSet;
+import java.sql.SQLException;
+import java.sql.Savepoint;
+import java.sql.Statement;
+import java.util.Collection;
+import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.stream.Collectors;
 import org.hibernate.engine.spi.SessionImplementor;
+import org.springframework.jdbc.datasource.ConnectionHolder;
 import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
@@ -13,6 +21,7 @@ import snowshed.spring.Evictions.Eviction;
 
 /** What this thread's transaction means for loads and evictions. */
 final class Transactions {
+    private static final boolean HAS_JDBC = isPresent("org.springframework.jdbc.datasource.ConnectionHolder");
     private static final boolean HAS_JPA = isPresent("org.springframework.orm.jpa.EntityManagerHolder")
             && isPresent("jakarta.persistence.EntityManager");
     private static final boolean HAS_HIBERNATE = isPresent("org.hibernate.Session");
@@ -29,6 +38,30 @@ final class Transactions {
         return !TransactionSynchronizationManager.isActualTransactionActive()
                 && !TransactionSynchronizationManager.isSynchronizationActive()
                 && !(HAS_JPA && Jpa.isInUse());
+    }
+
+    /** Whether this thread is in a transaction that reads what a new one would, if a load starts now. */
+    static boolean mayClaimInside() {
+        return readsLatestCommits(true);
+    }
+
+    /** Whether that still holds now that the load has ended, since its method may have written. */
+    static boolean mayFillInside() {
+        try {
+            return readsLatestCommits(false);
+        } catch (RuntimeException error) {
+            // Hibernate's search for changes can fail as a flush would. That error is the commit's to throw.
+            return false;
+        }
+    }
+
+    /** Any resource but its connection and EntityManager may keep earlier results, as a MyBatis session does. */
+    private static boolean readsLatestCommits(boolean isBeforeLoad) {
+        Pending pending = pending();
+        List<Object> resources = TransactionSynchronizationManager.getResourceMap().values().stream()
+                .filter(resource -> !(HAS_JPA && Jpa.addsNothing(resource, isBeforeLoad))).toList();
+        return HAS_JDBC && pending != null && pending.isEmpty() && resources.size() == 1
+                && Jdbc.readsLatestCommits(resources.get(0));
     }
 
     /** The evictions that wait for this thread's transaction, or null if it has none. */
@@ -54,17 +87,24 @@ final class Transactions {
     /** The evictions of one transaction. A future that was made in it may add more from another thread. */
     static final class Pending implements TransactionSynchronization {
         private final Set<Eviction> evictions = new LinkedHashSet<>();
+        private final Set<String> endedTags = new HashSet<>();
         private boolean hasEnded;
         private RuntimeException failure;
 
         synchronized void add(Eviction eviction) {
             if (!hasEnded) {
                 evictions.add(eviction);
+                endedTags.add(eviction.key() == null ? eviction.cache().tag() : eviction.key());
             }
         }
 
-        synchronized boolean contains(Eviction eviction) {
-            return evictions.contains(eviction);
+        synchronized boolean isEmpty() {
+            return evictions.isEmpty();
+        }
+
+        /** Whether they will end a value that has these tags. */
+        synchronized boolean ends(Collection<String> tags) {
+            return tags.stream().anyMatch(endedTags::contains);
         }
 
         /** First, so that whatever else follows the commit reads new values. */
@@ -102,6 +142,7 @@ final class Transactions {
             synchronized (this) {
                 due = List.copyOf(evictions);
                 evictions.clear();
+                endedTags.clear();
                 hasEnded = isLast;
             }
             due.stream().collect(Collectors.groupingBy(Eviction::cache)).forEach((cache, ofCache) -> {
@@ -122,11 +163,49 @@ final class Transactions {
         }
     }
 
+    /** A class of its own, so that it is only loaded where there is Spring JDBC. */
+    private static final class Jdbc {
+        /** PostgreSQL gives a transaction its id when it first writes or locks a row. */
+        private static final String QUESTION = "SELECT current_setting('transaction_isolation') = 'read committed' "
+                + "AND txid_current_if_assigned() IS NULL AND NOT pg_is_in_recovery()";
+
+        static boolean readsLatestCommits(Object resource) {
+            try {
+                return resource instanceof ConnectionHolder holder && holder.getConnectionHandle() != null
+                        && holder.getConnection().getMetaData().getDatabaseProductName().equals("PostgreSQL")
+                        && ask(holder.getConnection());
+            } catch (SQLException error) {
+                return false;
+            }
+        }
+
+        /** Other databases go by that name too, and there the question must not abort the caller's transaction. */
+        private static boolean ask(Connection connection) throws SQLException {
+            Savepoint before = connection.setSavepoint();
+            try (Statement statement = connection.createStatement();
+                    ResultSet answer = statement.executeQuery(QUESTION)) {
+                return answer.next() && answer.getBoolean(1);
+            } catch (SQLException error) {
+                connection.rollback(before);
+                return false;
+            } finally {
+                connection.releaseSavepoint(before);
+            }
+        }
+    }
+
     /** A class of its own, so that it is only loaded where there is JPA. */
     private static final class Jpa {
         static boolean isInUse() {
             return TransactionSynchronizationManager.getResourceMap().values().stream().anyMatch(resource ->
                     resource instanceof EntityManagerHolder holder && !isKnownToBeUnused(holder));
+        }
+
+        /** Whether it is an EntityManager with no entities before a load, or no unwritten changes after one. */
+        static boolean addsNothing(Object resource, boolean isBeforeLoad) {
+            return resource instanceof EntityManagerHolder holder
+                    && HAS_HIBERNATE && holder.getEntityManager().getDelegate() instanceof SessionImplementor session
+                    && (isBeforeLoad ? session.getStatistics().getEntityCount() == 0 : !session.isDirty());
         }
 
         private static boolean isKnownToBeUnused(EntityManagerHolder holder) {
