@@ -63,8 +63,9 @@ impl<'a> Batch<'a> {
         Answers { groups, _reservations }
     }
 
-    pub async fn apply(self, action: Action) -> Outcomes {
-        Outcomes(join_all(self.groups.iter().map(|(route, keys)| action.apply(route, keys))).await)
+    pub async fn apply(self, action: Action, by: &Identity) -> Outcomes {
+        let actions = self.groups.iter().map(|(route, keys)| action.apply(route, keys, by));
+        Outcomes(join_all(actions).await)
     }
 }
 
@@ -124,7 +125,7 @@ async fn load_expecting(
         kept += if fits { size } else { 0 };
         fits
     };
-    let answers = route.load(keys, identity.allowance().as_ref(), keep).await;
+    let answers = route.load(keys, identity, keep).await;
     reservation.record(kept);
     Ok((answers, all))
 }
@@ -174,14 +175,15 @@ pub enum Action {
 }
 
 impl Action {
-    pub async fn apply(self, route: &Route, keys: &[Key]) -> Result<(), Error> {
+    pub async fn apply(self, route: &Route, keys: &[Key], by: &Identity) -> Result<(), Error> {
         let cache = route.cache();
-        match self {
+        let outcome = match self {
             _ if keys.is_empty() => Ok(()),
             Self::Warm => cache.warm(keys.to_vec()).await,
             Self::Pin => cache.pin(keys).await,
             Self::Unpin => cache.unpin(keys).await,
             Self::Remove => cache.remove(keys).await,
-        }
+        };
+        outcome.map_err(|error| by.view_of(error))
     }
 }

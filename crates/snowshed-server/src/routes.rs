@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use snowshed::{Allowance, Answer, Cache, Error, Inspection, KeyRule, Source};
+use snowshed::{Answer, Cache, Error, Inspection, KeyRule, Source};
 use snowshed_origins::TagTemplates;
 use tokio::sync::Semaphore;
 
 use crate::body::Body;
-use crate::callers::{Identity, Permission};
+use crate::callers::{HIDDEN_CAUSE, Identity, Permission};
 use crate::histogram::Histogram;
 use crate::limits::{FIRST_MISSES, LOADING_BYTES};
 
@@ -169,18 +169,18 @@ impl Route {
     pub async fn load(
         &self,
         keys: &[Key],
-        allowance: Option<&Allowance>,
+        by: &Identity,
         mut keep: impl FnMut(usize) -> bool,
     ) -> Vec<Result<Answer<Body>, Error>> {
         let (started, mut largest, mut answered) = (Instant::now(), None, 0);
         let weigh = |answer: Result<Answer<Body>, Error>| {
-            let answer = answer?;
+            let answer = answer.map_err(|error| by.view_of(error))?;
             let size = answer.value.as_ref().map(|body| body.plain().len());
             largest = largest.max(size);
             answered += 1;
             if size.is_none_or(&mut keep) { Ok(answer) } else { Err(Error::Overloaded) }
         };
-        let answers = self.cache.get_each_with(keys, allowance, weigh).await;
+        let answers = self.cache.get_each_with(keys, by.allowance().as_ref(), weigh).await;
         self.loads.waits.record(started.elapsed(), keys.len());
         if let Some(largest) = largest {
             self.loads.expected_bytes.store(largest.max(self.expected_bytes() / 2), Relaxed);
@@ -194,10 +194,11 @@ impl Route {
         self.loads.answered.load(Relaxed) >= FIRST_MISSES
     }
 
-    /// A bound caller gets no error that is the whole cache's, since it may quote any key.
+    /// A bound caller gets none of the origin's words, since they may quote any key.
     pub async fn inspect(&self, by: &Identity, key: &[u8]) -> Result<Inspection, Error> {
         let mut inspection = self.cache.inspect(key).await?;
         if by.is_bound() {
+            inspection.last_error.iter_mut().for_each(|error| *error = HIDDEN_CAUSE.into());
             inspection.changes_error = None;
             inspection.following.iter_mut().for_each(|following| following.error = None);
         }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use ring::digest::{SHA256, digest};
-use snowshed::{Allowance, MissBudget};
+use snowshed::{Allowance, Error, MissBudget};
 use subtle::ConstantTimeEq;
 
 use crate::limits::{TOKEN_BYTES, VERIFIED_TOKENS};
@@ -20,6 +20,16 @@ use denied::Denied;
 use jwt::Grant;
 pub use jwt::{Jwt, SigningKeys};
 pub use key_set::KeySet;
+
+/// What a bound caller gets in place of an origin's own words.
+pub const HIDDEN_CAUSE: &str = "the cause is not shown to a caller that is bound to its own keys";
+
+pub fn without_cause(error: Error) -> Error {
+    match error {
+        Error::Origin { .. } => Error::Origin { message: HIDDEN_CAUSE.into(), source: None },
+        error => error,
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Permission {
@@ -104,6 +114,12 @@ impl Identity {
     /// The name of each key part that it is bound to, and the value that the part must have.
     pub fn bound_parts(&self) -> impl Iterator<Item = (&str, &str)> {
         self.grant.parts.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// A load's error, as this caller may see it. Tenants' keys share batches and a breaker, so the origin's
+    /// words may quote another tenant's key or row.
+    pub fn view_of(&self, error: Error) -> Error {
+        if self.is_bound() { without_cause(error) } else { error }
     }
 
     /// Why [`may`](Self::may) said no.

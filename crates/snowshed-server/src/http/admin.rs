@@ -116,7 +116,7 @@ pub async fn post(
             let route = access::route_for_keys(app, &identity, Permission::Admin, cache)?;
             let keys = receive_keys(app, body, &mut reservation).await?;
             access::permit_keys(&identity, Permission::Admin, route, &keys)?;
-            action.apply(route, &keys).await?;
+            action.apply(route, &keys, &identity).await?;
             let refused = keys.iter().filter(|key| !route.takes(key)).count();
             return Ok(counts(keys.len(), refused, route.is_keyless()));
         }

@@ -21,6 +21,7 @@ use super::session::Session;
 use super::socket::READ_BYTES;
 use crate::body::Body;
 use crate::buffers::{Account, Reservation};
+use crate::callers::without_cause;
 use crate::limits::{BEHIND_CLAIM_BYTES, CLAIMS, REPLY_BYTES, STALL};
 use crate::load_tokens::{Load, LoadToken};
 use crate::routes::{Key, Route};
@@ -220,7 +221,10 @@ async fn answer_next(session: &mut Session<'_>) -> bool {
                 session.claims.keepers.spawn(keeper);
                 ClaimReply::Load(token)
             }
-            Err(error) => ClaimReply::Failed(error),
+            Err(error) => ClaimReply::Failed(match &session.identity {
+                Some(identity) => identity.view_of(error),
+                None => without_cause(error),
+            }),
         });
     }
     if answers.is_empty() {

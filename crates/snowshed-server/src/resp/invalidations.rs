@@ -64,7 +64,8 @@ pub async fn admin(
     let (count, mut batch) = (keys.len(), Batch::default());
     let keys = access::route_all(session, Permission::Admin, keys)?;
     let keys: Vec<_> = keys.map(|(route, key)| batch.push(route, key.into())).collect();
-    match batch.apply(action).await.of(&keys) {
+    let outcomes = batch.apply(action, session.identity()?).await;
+    match outcomes.of(&keys) {
         Ok(()) => session.replies.integer(count),
         Err(error) => session.replies.failure(&error),
     }

@@ -146,6 +146,51 @@ fn a_tenant_cannot_claim_or_fill_anothers_key_even_with_its_load_token() {
 }
 
 #[test]
+fn a_tenant_gets_none_of_the_origins_words_since_they_may_quote_another() {
+    let redis = testkit::Redis::start();
+    let url = redis.url();
+    let node = Node::start(&format!(
+        "[store]
+        url = '{url}'
+        [origin.app]
+        url = 'client://'
+        [cache.page]
+        origin = 'app'
+        key.parts = [{{ name = 'tenant' }}, {{ name = 'id' }}]
+        [cache.doc]
+        origin = 'db'
+        query = \"SELECT json_extract('1', name) AS a FROM items WHERE id = :tenant\"
+        key = {{ name = 'tenant', type = 'int' }}
+        [caller.ops]
+        token = 'ops'
+        can = ['read', 'fill', 'admin']
+        [caller.tenants]
+        jwt = {{ secret = '{SECRET}', audience = 'shop', bind = {{ tenant = 'org' }} }}
+        can = ['read', 'fill', 'admin']"
+    ));
+    node.sql("UPDATE items SET name = 'hush'");
+    let (mut ops, mut one) = (node.resp(), client(&node, json!(1)));
+    assert_eq!(ops.run("AUTH ops"), "+OK");
+    let http = |line, body| request(node.http_addr, &bearing(line, &token(json!(1))), body).body;
+    assert!(ops.run("GET doc:1").contains("hush"));
+    let mut replies = one.pipeline(&["GET doc:1", "SHED.WARM doc:1", "SHED.INSPECT doc:1"]);
+    replies.extend([http("GET /v1/doc/1", ""), http("POST /admin/doc/warm", "[1]")]);
+    assert!(ops.run("SHED.INSPECT doc:1").contains("hush"));
+
+    // Failures pause the loads of every tenant, with the last of them as the reason.
+    let refusal = (0..1000).find_map(|id| {
+        let claim = one.run(&format!("SHED.CLAIM page:1:{id}"));
+        let Some(load) = claim.strip_prefix("[load, ") else { return Some(claim) };
+        assert_eq!(ops.run(&format!("SHED.FAIL {} hush", load.replace(']', ""))), ":1");
+        None
+    });
+    replies.push(refusal.unwrap());
+    for reply in replies {
+        assert!(reply.contains("is not shown") && !reply.contains("hush"), "{reply}");
+    }
+}
+
+#[test]
 fn a_token_whose_claim_names_no_one_tenant_is_refused() {
     let node = start();
     for org in [Value::Null, json!(""), json!([1, 7]), json!(true), json!(1.5)] {
