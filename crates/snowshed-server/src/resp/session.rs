@@ -49,7 +49,7 @@ pub struct Session<'a> {
     pub id: u64,
     pub name: Vec<u8>,
     pub has_quit: bool,
-    /// Whether it has seen that the ports are closed.
+    /// Whether it has seen that the node is closing.
     pub is_stopping: bool,
     /// Its last `AUTH` that passed. Each new config checks that again.
     pub login: Option<Box<Login>>,
@@ -59,6 +59,12 @@ pub struct Login {
     /// `None` for any.
     pub caller: Option<Vec<u8>>,
     pub token: Vec<u8>,
+}
+
+impl Login {
+    fn identity(&self, app: &App) -> Option<Arc<Identity>> {
+        app.callers.authenticate(self.caller.as_deref(), &self.token).ok()
+    }
 }
 
 /// The part of a session that outlasts a reload.
@@ -118,9 +124,7 @@ impl From<io::Error> for Failure {
 impl<'a> Session<'a> {
     pub fn new(app: &'a App, client: Client) -> Self {
         let Client { account, socket, replies, claims, transaction, id, name, login } = client;
-        let log_in =
-            |login: &Login| app.callers.authenticate(login.caller.as_deref(), &login.token).ok();
-        let identity = app.callers.anyone().cloned().or_else(|| log_in(login.as_ref()?));
+        let identity = app.callers.anyone().cloned().or_else(|| login.as_ref()?.identity(app));
         Self {
             app,
             account,
@@ -160,8 +164,9 @@ impl<'a> Session<'a> {
     pub async fn check_expiry(&mut self) -> io::Result<()> {
         if self.identity.as_ref().is_some_and(|it| it.has_expired() || it.is_withdrawn()) {
             self.finish_batch().await?;
-            self.identity = None;
-            self.transaction = None;
+            // The issuer may have published the same key anew, as with a renewed certificate.
+            self.identity = self.login.as_ref().and_then(|login| login.identity(self.app));
+            self.transaction.take_if(|_| self.identity.is_none());
         }
         Ok(())
     }

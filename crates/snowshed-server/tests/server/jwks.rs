@@ -131,7 +131,9 @@ fn a_new_key_is_fetched_at_its_first_token_a_withdrawn_one_stops_and_junk_causes
         client
     });
 
-    publish(&issuer, &[&kept.jwk, &new.jwk]);
+    let mut renewed = kept.jwk.clone();
+    renewed["x5t"] = "another certificate".into();
+    publish(&issuer, &[&renewed, &new.jwk]);
     let started = Instant::now();
     assert_eq!(node.resp().run(&format!("AUTH {}", new.token)), "+OK");
     assert_starts(clients[0].run("GET item:1"), "-NOAUTH");
