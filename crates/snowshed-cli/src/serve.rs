@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use snowshed::BoxError;
 use snowshed_server::{Config, Demo, Server};
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Serve RESP and HTTP until SIGTERM or SIGINT, then drain and leave the fleet. SIGHUP reloads the config
 #[derive(clap::Args)]
@@ -27,6 +27,9 @@ pub struct ServeArgs {
 }
 
 pub fn run(args: ServeArgs) -> Result<(), BoxError> {
+    // SIGHUP must not kill a node that is still reading its config. The listener outlasts this runtime.
+    let hangup = (Builder::new_current_thread().enable_io().build()?)
+        .block_on(async { signal(SignalKind::hangup()) })?;
     let config = args.config.as_deref().map(Config::read).transpose()?;
     let mut runtime = Builder::new_multi_thread();
     if let Some(config) = &config {
@@ -34,16 +37,19 @@ pub fn run(args: ServeArgs) -> Result<(), BoxError> {
         runtime.worker_threads(config.server.threads);
     }
     let runtime = runtime.enable_all().build()?;
-    let served = runtime.block_on(serve(&args, config));
+    let served = runtime.block_on(serve(&args, config, hangup));
     // A query that is still running must not hold up the exit.
     runtime.shutdown_background();
     served
 }
 
-async fn serve(args: &ServeArgs, config: Option<Config>) -> Result<(), BoxError> {
+async fn serve(
+    args: &ServeArgs,
+    config: Option<Config>,
+    mut hangup: Signal,
+) -> Result<(), BoxError> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut hangup = signal(SignalKind::hangup())?;
     let (mut config, demo) = match config {
         Some(config) => (config, None),
         None => {

@@ -1,10 +1,13 @@
 //! What a node writes to its log.
 
+use std::fs::File;
+use std::io::Write;
 use std::net::TcpListener;
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use testkit::{CountingOrigin, Folder, HttpOrigin, Signal};
+use testkit::{CountingOrigin, Folder, HttpOrigin, Process, Signal};
 
 use crate::binary::{Node, Sqlite, run, snowshed};
 
@@ -40,6 +43,23 @@ fn slow_loads_are_logged_as_json_without_their_keys_and_repeats_are_counted() {
     );
     assert!(first["ms"].as_u64().unwrap() >= 1050 && first["timestamp"].is_string());
     assert_eq!(json!([counted["cache"], counted["repeats"]]), json!(["session", 5]));
+}
+
+#[test]
+fn a_sighup_while_the_config_is_first_read_is_logged_as_a_reload() {
+    let (folder, config) =
+        (Folder::new(), "origin.app.url = 'client://'\ncache.page.origin = 'app'");
+    // A pipe in the file's place holds the node up.
+    let file = folder.path().join("snowshed.toml");
+    run(Command::new("mkfifo").arg(&file)).succeeds();
+    let mut serve = snowshed(&["serve", "--resp-port", "0", "--http-port", "0", "--config"]);
+    let node = Process::spawn(serve.arg(&file));
+    let mut pipe = File::create(&file).unwrap();
+    node.signal(Signal::HUP);
+    std::fs::rename(folder.write("next.toml", config), &file).unwrap();
+    pipe.write_all(config.as_bytes()).unwrap();
+    drop(pipe);
+    node.wait_for_output("reloaded the config");
 }
 
 #[test]
