@@ -32,7 +32,7 @@ pub struct App {
     /// The setting that names each certificate that the node presents, and when that ends.
     pub certificates: Vec<(String, Timestamp)>,
     pub is_replaced: AtomicBool,
-    /// Cancelled once this is replaced, or the ports close.
+    /// Cancelled once this is replaced, or the node is `closing`.
     pub ended: CancellationToken,
 }
 
@@ -72,7 +72,9 @@ pub struct Node {
     pub ready: AtomicBool,
     /// Set once it has been told to stop. It goes on serving until `closing`.
     pub is_leaving: AtomicBool,
-    /// Cancelled to close the ports.
+    /// Cancelled to take no more connections. Each that is open then ends with its next reply.
+    pub ports_closed: CancellationToken,
+    /// Cancelled to end idle connections too.
     pub closing: CancellationToken,
     pub started: Instant,
     /// Every runtime of the process, for counting tasks.
@@ -90,6 +92,12 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.ready.load(Relaxed) && !self.is_leaving.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn has_closed_ports(&self) -> bool {
+        // Asking the token takes a shared lock.
+        self.is_leaving.load(Relaxed) && self.ports_closed.is_cancelled()
     }
 
     pub fn open_connections(&self) -> usize {

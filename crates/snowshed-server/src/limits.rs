@@ -86,5 +86,7 @@ pub const JWKS_PAUSE: Duration = Duration::from_secs(5);
 /// How long a reload waits for databases to say whether they take its new queries.
 pub const TRYING_QUERIES: Duration = Duration::from_secs(3);
 
+/// How long an idle connection outlasts its port, since a request may be on its way.
+pub const LAST_REQUEST: Duration = Duration::from_millis(250);
 /// How long requests under way may take once the server has been told to stop.
 pub const DRAIN: Duration = Duration::from_secs(15);

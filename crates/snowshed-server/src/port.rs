@@ -21,6 +21,7 @@ use crate::{http, resp};
 
 /// File descriptors that clients leave for origins, Redis, the runtimes and spare connections.
 const RESERVED_FILES: usize = 512;
+const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
@@ -49,7 +50,14 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    socket.listen(4096)
+    socket.listen(BACKLOG)
+}
+
+/// Gives the connections that were waiting to be accepted, which closing would otherwise reset.
+fn close(listener: TcpListener) -> Vec<(std::net::TcpStream, SocketAddr)> {
+    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    let waiting = (0..BACKLOG).map_while(|_| listener.accept().ok());
+    waiting.filter(|(socket, _)| socket.set_nonblocking(true).is_ok()).collect()
 }
 
 /// One listening port.
@@ -65,20 +73,25 @@ pub struct Port {
 impl Port {
     pub async fn accept(self, listener: TcpListener) {
         let spare = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
-        while let Some(accepted) = self.node.closing.run_until_cancelled(listener.accept()).await {
-            let handled = accepted.and_then(|(socket, peer)| {
-                let socket = socket.into_std()?;
-                if self.node.open_connections() < self.node.max_connections {
-                    self.admit(socket, peer);
-                } else {
-                    self.refuse(socket, &spare);
-                }
-                Ok(())
-            });
-            if let Err(error) = handled {
-                tracing::warn!(%error, protocol = ?self.protocol, "could not accept a connection");
-                sleep(Duration::from_millis(50)).await;
+        let take = |socket, peer| {
+            if self.node.open_connections() < self.node.max_connections {
+                self.admit(socket, peer);
+            } else {
+                self.refuse(socket, &spare);
             }
+        };
+        let closed = &self.node.ports_closed;
+        while let Some(accepted) = closed.run_until_cancelled(listener.accept()).await {
+            match accepted.and_then(|(socket, peer)| Ok((socket.into_std()?, peer))) {
+                Ok((socket, peer)) => take(socket, peer),
+                Err(error) => {
+                    tracing::warn!(%error, protocol = ?self.protocol, "could not accept a connection");
+                    sleep(Duration::from_millis(50)).await;
+                }
+            }
+        }
+        for (socket, peer) in close(listener) {
+            take(socket, peer);
         }
     }
 

@@ -10,13 +10,13 @@ use snowshed::{Shed, Status};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::app::{CurrentApp, Node};
 use crate::buffers::BufferBudget;
 use crate::config::{Built, Config, ConfigError, NEEDS_CALLERS};
-use crate::limits::DRAIN;
+use crate::limits::{DRAIN, LAST_REQUEST};
 use crate::loaded::Loaded;
 use crate::port::{self, Port, Protocol};
 use crate::reloads::{ReloadError, Reloaded, Reloads};
@@ -59,6 +59,7 @@ impl Server {
         let (http_listener, http) = listen(&config, config.server.http, "HTTP")?;
         let workers = Arc::new(Workers::start(config.server.threads).map_err(StartError::Threads)?);
         let (server, (reloads, requests)) = (&config.server, Reloads::new());
+        let closing = CancellationToken::new();
         let node = Arc::new(Node {
             shed: config.store.open_with(server.memory)?,
             buffers: BufferBudget::new(server.client_timeout),
@@ -72,7 +73,8 @@ impl Server {
             max_connections: port::raise_file_limit(server.max_connections),
             ready: false.into(),
             is_leaving: false.into(),
-            closing: Default::default(),
+            ports_closed: closing.child_token(),
+            closing,
             started: Instant::now(),
             runtimes: workers.runtimes().chain([Handle::current()]).collect(),
         });
@@ -138,9 +140,11 @@ impl Server {
     /// Closes the ports, lets requests under way finish for up to 15 s, and leaves the fleet.
     pub async fn shutdown(self) {
         tracing::info!("draining");
-        drop(self.stop);
         self.node.is_leaving.store(true, Relaxed);
+        self.node.ports_closed.cancel();
         self.connections.close();
+        let _ = timeout(LAST_REQUEST, self.connections.wait()).await;
+        drop(self.stop);
         if timeout(DRAIN, self.connections.wait()).await.is_err() {
             tracing::warn!(connections = self.connections.len(), "closing busy connections");
         }

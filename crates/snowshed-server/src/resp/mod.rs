@@ -102,17 +102,32 @@ async fn serve_commands(
             return Err(Ending::Reloaded);
         }
         session.check_expiry().await?;
-        let executed = execute_whole_commands(session, input).await?;
-        if executed > 0 && session.identity.is_some() {
+        execute_whole_commands(session, input).await?;
+        let has_executed = input.executed > 0;
+        if has_executed && session.identity.is_some() {
             *deadline = None;
         }
         if input.make_room().await.is_err() {
             return Err(Ending::Refusal("OVERLOADED no memory is free for large commands".into()));
         }
         // Commands that have arrived already join the batch that is waiting.
-        if !(session.has_batch() && read_what_has_arrived(session, input)?) {
-            session.flush().await?;
+        if session.has_batch() && read_what_has_arrived(session, input)? {
+            continue;
+        }
+        // The close comes with the last reply, so a client that looks before it sends loses no command.
+        let is_last = has_executed
+            && session.app.has_closed_ports()
+            && input.bytes.is_empty()
+            && session.transaction.is_none()
+            && !session.claims.are_open();
+        if is_last {
+            session.socket.stream.hold_back_until_closed()?;
+        }
+        session.flush().await?;
+        if !is_last {
             wait_for_input(session, input, deadline, app_ended.as_mut()).await?;
+        } else if !read_what_has_arrived(session, input)? {
+            return Err(Ending::Stop);
         }
     }
 }
@@ -164,21 +179,18 @@ async fn wait_for_input(
     Err(Ending::Refusal(refusal.into()))
 }
 
-/// Returns how many commands there were.
 async fn execute_whole_commands(
     session: &mut Session<'_>,
     input: &mut Input,
-) -> Result<usize, Ending> {
+) -> Result<(), Ending> {
     let parser = &mut input.parser;
-    let (mut rest, mut run, mut executed) =
-        (&mut input.bytes[input.executed..], KeyRun::default(), 0);
+    let (mut rest, mut run) = (&mut input.bytes[input.executed..], KeyRun::default());
     let malformed = loop {
         let size = match parser.parse(rest, session.command_limit()) {
             Ok(Some(size)) => size,
             parsed => break parsed.err(),
         };
         input.executed += size;
-        executed += 1;
         let command = &*rest.split_off_mut(..size).expect("a command is part of the input");
         let args = parser.args(command);
         if !dispatch::try_plain_read(session, &mut run, args.clone(), command) {
@@ -199,6 +211,6 @@ async fn execute_whole_commands(
     run.finish(session);
     match malformed {
         Some(error) => Err(Ending::Refusal(format!("ERR Protocol error: {error}"))),
-        None => Ok(executed),
+        None => Ok(()),
     }
 }

@@ -2,8 +2,10 @@
 
 use std::io::{BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -64,6 +66,25 @@ fn shutdown_answers_the_requests_under_way_then_leaves_the_fleet() {
     node.runtime.block_on(stopping).unwrap();
     assert!(!shed.status().attached);
     peer.await_metric("snowshed_nodes", 1.0);
+}
+
+#[test]
+fn requests_that_are_sent_as_the_ports_close_are_answered() {
+    let mut node = Node::start("");
+    let mut resp: Vec<_> = (0..20).map(|_| node.resp()).collect();
+    let mut http: Vec<_> = (0..20).map(|_| connect(node.http_addr)).collect();
+    // It is polled only once, so its wait for last requests never ends.
+    let mut stopping = pin!(node.server.take().unwrap().shutdown());
+    node.runtime.block_on(async { assert!((&mut stopping).now_or_never().is_none()) });
+    eventually("the ports are closed", || {
+        [node.resp_addr, node.http_addr].iter().all(|port| TcpStream::connect(port).is_err())
+    });
+    for (resp, mut http) in resp.iter_mut().zip(http.drain(..)) {
+        assert_eq!(resp.run("PING"), "+PONG");
+        assert_eq!(resp.reply(), "closed");
+        http.write_all(b"GET /v1/item/1 HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+        assert_eq!(Reply::read(http).body, item(1));
+    }
 }
 
 #[test]
