@@ -331,3 +331,57 @@ async fn a_member_that_is_left_in_a_group_that_has_ended_serves_nothing_old_afte
     assert!(started.elapsed() < seconds(1));
     assert_eq!(read(&rows, "k").await, "v2");
 }
+
+/// A node whose tasks stop for good once the flag is set.
+fn stoppable(fleet: &Fleet, seed: u64) -> (Shed, Arc<AtomicBool>) {
+    let is_stopped = Arc::<AtomicBool>::default();
+    let flag = is_stopped.clone();
+    let builder = Shed::builder().simulated(
+        fleet.store.clone(),
+        seed,
+        Arc::new(move |mut task| {
+            let flag = flag.clone();
+            Box::pin(std::future::poll_fn(move |context| match flag.load(SeqCst) {
+                true => std::task::Poll::Pending,
+                false => task.poll_unpin(context),
+            }))
+        }),
+    );
+    (builder.build().unwrap(), is_stopped)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_that_another_overtakes_still_waits_until_every_node_has_the_end() {
+    let it = Followed::new();
+    let follow = async |shed: &Shed, log: ChangeLog| {
+        let origin = shed.origin("db").build();
+        let rows = in_batches(shed.cache("rows").origin(&origin), &it.fleet.origin);
+        shed.follow(Follow::new(&origin, "").max_lag(seconds(60)).cache(&rows), log);
+        ready(shed, rows).await
+    };
+    let (leader, asker) = (it.fleet.shed(), it.fleet.shed());
+    let ((slow, stop_slow), (member, stop_member)) =
+        (stoppable(&it.fleet, 1), stoppable(&it.fleet, 2));
+    let leaders_rows = follow(&leader, ChangeLog { has_no_handover: true, ..it.log.clone() }).await;
+    let rows = follow(&member, it.log.clone()).await;
+    tokio::try_join!(slow.sync(), asker.sync()).unwrap();
+    assert_eq!(read(&rows, "k").await, "v1");
+    it.log.is_stuck.store(true, SeqCst);
+    it.write("k", "v2");
+
+    // The first request is confirmed when `slow` has lapsed. By then the end and a second request have come.
+    stop_slow.store(true, SeqCst);
+    sleep(LIVENESS / 2).await;
+    let first = async {
+        asker.sync().await.unwrap();
+        assert!(!is_held(&rows, "k"));
+    };
+    let second = async {
+        sleep(millis(100)).await;
+        stop_member.store(true, SeqCst);
+        drop(leaders_rows);
+        sleep(millis(100)).await;
+        asker.sync().await.unwrap();
+    };
+    tokio::join!(first, second);
+}

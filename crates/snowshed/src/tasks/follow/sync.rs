@@ -99,15 +99,15 @@ impl Syncs {
 
         let request =
             self.heard.lock().requests.get(name).filter(|it| it.0 >= number).map(|it| it.1);
-        // Once a group is done, this says whether that is by an end which came after the request.
+        // Once a group is done, this says whether that is only by its end, which other nodes may not have yet.
         let is_done = |group: &FollowGroup| {
             let (heard, request) = (self.heard.lock(), request?);
             let of_group = heard.groups.get(&group.id).copied().unwrap_or_default();
             let has_no_members =
                 of_group.allowed.max(heard.since) + micros(group.max_lag) < started;
-            let has_just_ended = of_group.ended.has_reached(request);
+            let has_ended = of_group.is_over || of_group.ended.has_reached(request);
             let is_done = has_no_members || of_group.covered.has_reached(request);
-            (is_done || has_just_ended || of_group.is_over).then_some(has_just_ended)
+            (is_done || has_ended).then_some(!is_done)
         };
         let wait = async |group: &FollowGroup| {
             let run_out = host.clock.sleep_until(written + micros(group.max_lag));
