@@ -188,10 +188,10 @@ impl Follower for DatabaseFollower {
         if lead.handover().is_none() {
             self.reconnect();
         }
-        let first = place::of(&self.origin).await?;
+        let place = place::Watch::start(&self.origin).await?;
         tokio::select! {
-            ended = term::run(self, lead) => ended,
-            moved = place::until_moved(&self.origin, first) => Err(moved.into()),
+            ended = term::run(self, lead, &place) => ended,
+            Err(moved) = place.until_moved() => Err(moved.into()),
         }
     }
 

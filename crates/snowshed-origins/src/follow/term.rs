@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::change::{Cause, Event, TableId};
 use super::follower::{DatabaseFollower, FollowedCache};
+use super::place;
 use super::rules::{Effects, Pending, Rules};
 use super::stream::{Batch, Control, Reader, Stream, Versions, Watched};
 use crate::source::unbudgeted;
@@ -23,6 +24,7 @@ const OVERLAP: usize = 4;
 /// A stream, for as long as the schema stays the same.
 struct Pipeline<'a> {
     lead: &'a Lead,
+    place: &'a place::Watch<'a>,
     caches: &'a [FollowedCache],
     /// For each cache, unless the database refuses its query.
     rules: &'a [Option<Rules>],
@@ -52,7 +54,11 @@ struct Owed {
     versions: Versions,
 }
 
-pub(super) async fn run(follower: &DatabaseFollower, lead: &Lead) -> Result<Infallible, BoxError> {
+pub(super) async fn run(
+    follower: &DatabaseFollower,
+    lead: &Lead,
+    place: &place::Watch<'_>,
+) -> Result<Infallible, BoxError> {
     let (mut stream, mut rules) = follower.open(lead.handover()).await?;
     let mut owed = Owed { sync: None, versions: stream.control.versions().await? };
     let has_no_gap = match stream.control.has_positions() {
@@ -62,7 +68,7 @@ pub(super) async fn run(follower: &DatabaseFollower, lead: &Lead) -> Result<Infa
     lead.begin(if has_no_gap { Start::Resumed } else { Start::Fresh }).await?;
     let caches = follower.caches();
     loop {
-        let last = follow(lead, caches, &rules, &mut stream, &mut owed).await?;
+        let last = follow(lead, place, caches, &rules, &mut stream, &mut owed).await?;
         let (next, new_rules) = follower.open(Some(&last.position)).await?;
         let before = std::mem::replace(&mut owed.versions, next.control.versions().await?);
         let after = stream.control.versions().await.unwrap_or_default();
@@ -84,13 +90,15 @@ pub(super) async fn run(follower: &DatabaseFollower, lead: &Lead) -> Result<Infa
 /// Returns the first step that changes the schema.
 async fn follow(
     lead: &Lead,
+    place: &place::Watch<'_>,
     caches: &[FollowedCache],
     rules: &[Option<Rules>],
     Stream { reader, control, .. }: &mut Stream,
     owed: &mut Owed,
 ) -> Result<Step, BoxError> {
     let (reached, queries_back) = Default::default();
-    let pipeline = Pipeline { lead, caches, rules, control: &**control, reached, queries_back };
+    let pipeline =
+        Pipeline { lead, place, caches, rules, control: &**control, reached, queries_back };
     let (sender, steps) = mpsc::channel(1);
     tokio::select! {
         Err(error) = pipeline.read(&mut **reader, sender) => Err(error),
@@ -229,6 +237,7 @@ impl Pipeline<'_> {
                 }
             }
             self.compare(versions).await?;
+            self.place.check_if_in_doubt().await?;
             if let Some(point) = sync.take() {
                 self.lead.synced(point).await?;
             }

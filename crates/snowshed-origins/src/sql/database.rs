@@ -85,6 +85,11 @@ impl Database {
         self.pool.retire();
     }
 
+    /// How often [`Self::reconnect`] has been called.
+    pub(crate) fn reconnects(&self) -> u64 {
+        self.pool.generation()
+    }
+
     pub(crate) fn options(&self) -> &str {
         self.driver.options()
     }

@@ -18,8 +18,8 @@ pub(crate) enum FollowMessage {
     /// Its `marks` end the values that were built from the group's caches. A member that has just joined
     /// gives none, since its leader may well be working.
     Window { group: u64, time: i64, marks: Vec<TagId> },
-    /// A leader starts afresh, so the origin may have moved.
-    Reconnect { group: u64 },
+    /// A leader starts afresh, so the origin may have moved. This is for all its groups.
+    Reconnect,
     /// The leader is closing, and another can go on from here.
     Handover { group: u64, position: Vec<u8> },
     /// A new leader is about to do that, or has done it.

@@ -94,6 +94,10 @@ impl Pool {
         self.generation.fetch_add(1, SeqCst);
     }
 
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(SeqCst)
+    }
+
     /// Does `work` in a task of its own, which outlives this future for as long as it takes to stop.
     pub(super) async fn run<T, F>(
         self: &Arc<Self>,
@@ -170,7 +174,7 @@ impl Pool {
 
     /// An idle connection that still answers, or else a new one.
     async fn take(self: &Arc<Self>, access: Access, call: &Call) -> Result<Pooled, Error> {
-        let generation = self.generation.load(SeqCst);
+        let generation = self.generation();
         let idle = (access == Access::Read).then(|| self.pop_idle(generation)).flatten();
         let mut found = None;
         if let Some(mut pooled) = idle {

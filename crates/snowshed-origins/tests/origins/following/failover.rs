@@ -9,6 +9,7 @@ async fn every_node_moves_to_the_new_primary(
     old: SqlServer,
     replica_of: fn(u16) -> SqlServer,
     promote: &str,
+    reloads: bool,
 ) {
     let (redis, link, database) = (Redis::start(), Proxy::to(old.port()), old.database());
     database.execute(
@@ -16,9 +17,9 @@ async fn every_node_moves_to_the_new_primary(
     );
     let query = "SELECT price FROM item WHERE id = :key".into();
     let cache = CacheSettings { name: "item".into(), key: INT, query, many: true, filter: None };
-    let fleet = Fleet::start(&redis, &database.url_through(link.port()), None, &[cache]).await;
+    let mut fleet = Fleet::start(&redis, &database.url_through(link.port()), None, &[cache]).await;
     // Each node has a key of its own, and so loads through its own connections.
-    let all_have = async |price: u32| {
+    let all_have = async |fleet: &Fleet, price: u32| {
         let mut prices = Vec::new();
         for (id, node) in fleet.nodes.iter().enumerate() {
             prices.push(
@@ -32,15 +33,19 @@ async fn every_node_moves_to_the_new_primary(
     eventually("the replica has the rows", || {
         copy.try_query("SELECT id FROM item").is_ok_and(|rows| rows.len() == 2)
     });
-    assert!(all_have(1).await);
+    assert!(all_have(&fleet, 1).await);
 
     copy.execute(promote);
     link.redirect(new.port());
     copy.execute("UPDATE item SET price = 2");
-    eventually_async("both nodes have the new primary's rows", async || all_have(2).await).await;
+    if reloads {
+        fleet.follow_anew();
+    }
+    eventually_async("both nodes have the new primary's rows", async || all_have(&fleet, 2).await)
+        .await;
     copy.execute("UPDATE item SET price = 3");
     fleet.sync(1).await;
-    assert!(all_have(3).await);
+    assert!(all_have(&fleet, 3).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -49,6 +54,7 @@ async fn every_node_moves_to_the_new_postgres_primary() {
         Postgres::start(),
         Postgres::replica_of,
         "SELECT pg_promote()",
+        false,
     )
     .await;
 }
@@ -56,5 +62,13 @@ async fn every_node_moves_to_the_new_postgres_primary() {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_node_moves_to_the_new_mariadb_primary() {
     let promote = "STOP REPLICA; RESET REPLICA ALL";
-    every_node_moves_to_the_new_primary(MariaDb::start(), MariaDb::replica_of, promote).await;
+    every_node_moves_to_the_new_primary(MariaDb::start(), MariaDb::replica_of, promote, false)
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_on_the_old_primary_does_not_spare_a_new_group_its_cutover() {
+    let promote = "SELECT pg_promote()";
+    every_node_moves_to_the_new_primary(Postgres::start(), Postgres::replica_of, promote, true)
+        .await;
 }

@@ -39,6 +39,8 @@ pub struct Node {
     pub shed: Shed,
     pub caches: Vec<Cache<Vec<u8>, Vec<u8>>>,
     following: Following,
+    origin: snowshed::Origin,
+    follower: DatabaseFollower,
 }
 
 pub struct Fleet {
@@ -80,12 +82,20 @@ impl Fleet {
                 origin.execute(&follower.setup().await.unwrap()).await.unwrap();
             }
             let follow = Follow::new(&budget, &follower.fingerprint()).max_lag(HOUR / 12);
-            let following = shed.follow(built.iter().fold(follow, Follow::cache), follower);
+            let following = shed.follow(built.iter().fold(follow, Follow::cache), follower.clone());
             shed.ready().await.unwrap();
-            fleet.nodes.push(Node { shed, caches: built, following });
+            fleet.nodes.push(Node { shed, caches: built, following, origin: budget, follower });
         }
         fleet.sync(0).await;
         fleet
+    }
+
+    /// Has each node follow the same caches in another group, as after a reload.
+    pub fn follow_anew(&mut self) {
+        for Node { shed, caches, following, origin, follower } in &mut self.nodes {
+            let follow = Follow::new(origin, "anew").max_lag(HOUR / 12);
+            *following = shed.follow(caches.iter().fold(follow, Follow::cache), follower.clone());
+        }
     }
 
     pub async fn sync(&self, node: usize) {

@@ -37,7 +37,8 @@ pub trait Follower: Send + Sync + 'static {
     fn lead(&self, lead: &Lead) -> impl Future<Output = Result<Infallible, BoxError>> + Send;
 
     /// Is called on every node when the origin may have moved to another server. Loads that start later must
-    /// not use a connection that is open now. It must not wait.
+    /// not use a connection that is open now, and a leader must not answer a later
+    /// [`Lead::next_sync`] from the old server's log. It must not wait.
     fn reconnect(&self) {}
 }
 
@@ -83,7 +84,7 @@ impl Lead {
     /// earlier follower on this node has kept up to date.
     pub async fn begin(&self, start: Start) -> Result<(), Error> {
         if start == Start::Fresh {
-            self.member.write(FollowMessage::Reconnect { group: self.group }).await?;
+            self.member.write(FollowMessage::Reconnect).await?;
             let caches = self.caches_with_a_gap().await?;
             try_join_all(caches.iter().map(|it| self.cutover(it.name(), "start"))).await?;
         }

@@ -226,7 +226,7 @@ impl Member {
                 (state.must_cover, state.wants_heartbeat) = (at, true);
                 self.allow(state, 0, state.window);
             }
-            FollowMessage::Reconnect { group } if Some(*group) == own => self.reconnect(),
+            FollowMessage::Reconnect => self.reconnect(),
             FollowMessage::Handover { group, position } if Some(*group) == own => {
                 (state.handover, state.successor_has_begun) = (Some((position.clone(), now)), None);
             }
