@@ -33,7 +33,7 @@ const MYSQL_GTIDS: [u8; 2] = [33, 42];
 const NO_GTID: u8 = 34;
 const XA_PREPARE: u8 = 38;
 const COMPRESSED_TRANSACTION: u8 = 40;
-const CHECKPOINT: u8 = 161;
+pub(super) const CHECKPOINT: u8 = 161;
 const MARIADB_GTID: u8 = 162;
 const COMPRESSED_QUERY: u8 = 165;
 /// Headers, notes, a group's bookkeeping, and the values and files for a statement that follows.
@@ -98,12 +98,17 @@ impl Decoded {
 }
 
 impl Decoder {
-    pub(super) fn new(watched: &Watched, catalog: Catalog, place: Place) -> Self {
+    pub(super) fn new(
+        watched: &Watched,
+        catalog: Catalog,
+        place: Place,
+        awaits_checkpoint: bool,
+    ) -> Self {
         Self {
             watched: watched.clone(),
             catalog,
             place,
-            awaits_checkpoint: false,
+            awaits_checkpoint,
             open: None,
             prepared: HashMap::default(),
             done: Decoded::empty(place),
@@ -127,10 +132,7 @@ impl Decoder {
                 self.place = Place::new(&String::from_utf8_lossy(body.0), offset)?;
                 self.awaits_checkpoint = true;
             }
-            CHECKPOINT => {
-                let name = String::from_utf8_lossy(body.counted(4).unwrap_or_default());
-                self.awaits_checkpoint = Place::new(&name, 0)?.file < self.place.file;
-            }
+            CHECKPOINT => self.awaits_checkpoint = checkpoint_file(event)? < self.place.file,
             MARIADB_GTID => {
                 self.end_group();
                 let is_one_statement = body.0.get(12).is_some_and(|flags| flags & 1 == 1);
@@ -264,6 +266,12 @@ impl Decoder {
             changes.append_to(&mut done.events);
         }
     }
+}
+
+/// The file that a checkpoint names. All those before it are wholly committed.
+pub(super) fn checkpoint_file(event: &LogEvent) -> Result<u64, Error> {
+    let name = Bytes(event.data()).counted(4).unwrap_or_default();
+    Ok(Place::new(&String::from_utf8_lossy(name), 0)?.file)
 }
 
 /// An XA transaction's name as the log's statements spell it, in lower case.

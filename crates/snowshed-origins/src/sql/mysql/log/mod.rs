@@ -27,7 +27,7 @@ use self::connection::{EndOfLog, LogConnection};
 use self::decoder::Decoder;
 use self::place::Place;
 use self::prerequisites::{Prerequisites, check_filters};
-use self::receive::{LogReader, Markers, skip_header};
+use self::receive::{LogReader, Markers, has_checkpoint, skip_header};
 use super::server::Server;
 use crate::error::bail;
 use crate::follow::stream::{ChangeLog, Pending, Stream, Watched, within};
@@ -69,7 +69,9 @@ impl ChangeLog for Arc<Server> {
             };
             // After the start is fixed, so that any later change to a table is in the stream.
             let catalog = Catalog::read(&mut *markers.connection.lock().await, watched).await?;
-            let decoder = Decoder::new(watched, catalog, start);
+            let awaits_checkpoint =
+                opening.awaits_checkpoint(&*markers.connection.lock().await, start).await;
+            let decoder = Decoder::new(watched, catalog, start, awaits_checkpoint);
             let reader = LogReader::new(log, decoder, &markers, opening.end.stem).await;
             Ok(Stream { reader: Box::new(reader), control: markers, is_resumed })
         })
@@ -100,6 +102,14 @@ impl<'a> Opening<'a> {
         let (place, server_run) = str::from_utf8(position).ok()?.split_once(' ')?;
         Place::parse(place)
             .filter(|place| server_run == connection.server_run && *place <= self.end.place)
+    }
+
+    /// Whether MariaDB's checkpoint for the file of `start` may be yet to come. It usually follows within a
+    /// second of the file's head, so little is read. If that fails, a yes only slows commits until the next file.
+    async fn awaits_checkpoint(&self, connection: &LogConnection, start: Place) -> bool {
+        let head = Place { offset: Place::FIRST_OFFSET, ..start };
+        let search = async { has_checkpoint(self.dump(connection, head).await?, start).await };
+        connection.is_mariadb && !within(CONNECT_TIMEOUT, search).await.unwrap_or(false)
     }
 
     async fn dump(&self, connection: &LogConnection, start: Place) -> Result<BinlogStream, Error> {

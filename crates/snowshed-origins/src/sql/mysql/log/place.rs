@@ -13,6 +13,9 @@ pub(super) struct Place {
 }
 
 impl Place {
+    /// Where a file's first event is.
+    pub(super) const FIRST_OFFSET: u64 = 4;
+
     pub(super) fn new(file_name: &str, offset: u64) -> Result<Self, Error> {
         match file_name.rsplit_once('.').and_then(|(_, number)| number.parse().ok()) {
             Some(file) => Ok(Self { file, offset }),

@@ -10,7 +10,7 @@ use mysql_async::{BinlogStream, Row};
 use tokio::sync::{Mutex, watch};
 
 use super::connection::LogConnection;
-use super::decoder::{Decoder, FORMAT};
+use super::decoder::{CHECKPOINT, Decoder, FORMAT, checkpoint_file};
 use super::place::Place;
 use super::visibility;
 use crate::Error;
@@ -70,6 +70,19 @@ impl Control for Markers {
 pub(super) async fn skip_header(log: &mut BinlogStream) -> Result<(), Error> {
     while receive(log).await?.header().event_type_raw() != FORMAT {}
     Ok(())
+}
+
+/// Reads a file from its head, and says whether its own checkpoint comes before `place`.
+pub(super) async fn has_checkpoint(mut log: BinlogStream, place: Place) -> Result<bool, Error> {
+    loop {
+        let event = receive(&mut log).await?;
+        if event.header().event_type_raw() == CHECKPOINT && checkpoint_file(&event)? == place.file {
+            return Ok(true);
+        }
+        if u64::from(event.header().log_pos()) >= place.offset {
+            return Ok(false);
+        }
+    }
 }
 
 async fn receive(log: &mut BinlogStream) -> Result<LogEvent, Error> {

@@ -321,6 +321,52 @@ async fn a_commit_that_waits_for_a_replica_is_told_only_once_it_is_visible() {
 }
 
 #[tokio::test]
+async fn a_stream_that_opens_before_a_checkpoint_does_not_take_that_for_a_commit() {
+    // MySQL's log has no checkpoints.
+    if MariaDb::is_mysql() {
+        return;
+    }
+    let log = Log::alone();
+    log.run(
+        "SET GLOBAL innodb_flush_log_at_timeout = 2700, GLOBAL rpl_semi_sync_master_timeout = 600000,
+           GLOBAL rpl_semi_sync_master_wait_point = AFTER_SYNC",
+    );
+    let status = |name: &str| log.database.query(&format!("SHOW STATUS LIKE '{name}'")).remove(0);
+    // A checkpoint waits until the engine has flushed the last file's commits, which it may also do unasked.
+    for id in 0..20 {
+        log.run(&format!(
+            "SET GLOBAL innodb_flush_log_at_trx_commit = 0; {}; FLUSH BINARY LOGS",
+            insert(100 + id)
+        ));
+        let mut open = log.open(None).await;
+        log.run("SET GLOBAL rpl_semi_sync_master_enabled = ON");
+        let database = log.database.clone();
+        let writer = std::thread::spawn(move || database.execute(&insert(id)));
+        let is_waiting = async || status("rpl_semi_sync_master_wait_sessions")[1] == "1";
+        eventually_async("the commit waits", is_waiting).await;
+
+        let file = status("binlog_snapshot_file").remove(1);
+        let events = || log.database.query(&format!("SHOW BINLOG EVENTS IN '{file}'"));
+        eventually_async("the checkpoint is written", async || {
+            log.run("SET GLOBAL innodb_flush_log_at_trx_commit = 1; FLUSH LOCAL ENGINE LOGS");
+            events().iter().any(|event| event[5] == file)
+        })
+        .await;
+        let is_after_the_commit = events().pop().unwrap()[5] == file;
+
+        let mut next = open.stream.reader.next();
+        assert!(timeout(Duration::from_millis(500), &mut next).await.is_err());
+        log.run("SET GLOBAL rpl_semi_sync_master_enabled = OFF");
+        assert!(matches!(next.await.unwrap().events[..], [Event::Rows(_)]));
+        writer.join().unwrap();
+        if is_after_the_commit {
+            return;
+        }
+    }
+    panic!("each checkpoint came before the commit");
+}
+
+#[tokio::test]
 async fn a_stream_resumes_only_where_nothing_can_be_missed() {
     let server = MariaDb::start();
     let log = Log::on(server.database(), FILM);
