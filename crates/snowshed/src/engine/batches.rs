@@ -201,13 +201,21 @@ impl Batch {
             let waited = Duration::from_micros(lane.budget.queue_time().saturating_sub(since));
             limits.queue_wait.saturating_sub(waited)
         };
+        let mut borrowed = None;
         // The rare waits are boxed, since a loader of one key at a time has a task for each.
         if let (Some(turns), None) = (self.batches.turns(kind.suspicion), &self.turn) {
             // A healthy key must not fail for the time that it takes to find the slow ones.
             let is_doubtful = kind.suspicion.is_doubtful();
             let patience = if is_doubtful { limits.timeout } else { time_left(since) };
-            let turn = Box::pin(timeout(patience, turns.take())).await;
-            self.turn = Some(turn.map_err(|_| Error::Overloaded)?);
+            // A lent permit needs no turn. The loads that wait for this one may hold them all.
+            let turn_or_loan = async {
+                match select(pin!(turns.take()), pin!(self.borrow())).await {
+                    Either::Left((turn, _)) => (Some(turn), None),
+                    Either::Right((permit, _)) => (None, Some(permit)),
+                }
+            };
+            let granted = Box::pin(timeout(patience, turn_or_loan)).await;
+            (self.turn, borrowed) = granted.map_err(|_| Error::Overloaded)?;
             if is_doubtful {
                 since = lane.budget.queue_time();
             }
@@ -220,6 +228,9 @@ impl Batch {
                 room.map_err(|_| Error::Overloaded)?
             }
         };
+        if let Some(permit) = borrowed {
+            return lane.budget.check_pause().map(|()| (room, permit));
+        }
         let priority = if kind.background {
             Priority::Background(awaited_in_background.clone())
         } else {

@@ -1,5 +1,8 @@
 //! Values that a loader builds from other cached values.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
 use snowshed::{BoxError, Cutover, Error, Shed};
 use testkit::CountingOrigin;
 use tokio::time::sleep;
@@ -134,7 +137,7 @@ async fn loaders_that_read_their_own_origin_neither_starve_nor_pass_its_limit() 
 #[tokio::test(start_paused = true)]
 async fn a_recursive_loader_needs_only_one_permit() {
     let shed = Shed::embedded();
-    let cell = std::sync::Arc::new(std::sync::OnceLock::<snowshed::Cache<u64, u64>>::new());
+    let cell = Arc::new(OnceLock::<snowshed::Cache<u64, u64>>::new());
     let (origin, own) = (shed.origin("sum").max_concurrency(1).build(), cell.clone());
     let fibonacci = shed.cache("fibonacci").origin(&origin).build(move |n: u64| {
         let own = own.get().unwrap().clone();
@@ -147,6 +150,28 @@ async fn a_recursive_loader_needs_only_one_permit() {
     });
     let fibonacci = cell.get_or_init(|| fibonacci);
     assert_eq!(*fibonacci.get(&50).await.unwrap().unwrap(), 12_586_269_025);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recursive_loader_recovers_after_all_its_keys_have_failed() {
+    let shed = Shed::embedded();
+    let cell = Arc::new(OnceLock::<snowshed::Cache<u64, u64>>::new());
+    let is_down = Arc::new(AtomicBool::new(true));
+    let (own, is_failing) = (cell.clone(), is_down.clone());
+    let depth = shed.cache("depth").build(move |n: u64| {
+        let (own, is_failing) = (own.get().unwrap().clone(), is_failing.load(Relaxed));
+        async move {
+            match n {
+                0 if is_failing => Err(BoxError::from("down")),
+                0 => Ok(Some(0)),
+                _ => Ok(Some(*own.get(&(n - 1)).await?.unwrap() + 1)),
+            }
+        }
+    });
+    let depth = cell.get_or_init(|| depth);
+    depth.get(&10).await.unwrap_err();
+    is_down.store(false, Relaxed);
+    assert_eq!(*depth.get(&10).await.unwrap().unwrap(), 10);
 }
 
 #[tokio::test(start_paused = true)]
