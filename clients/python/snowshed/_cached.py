@@ -46,7 +46,6 @@ class Definition:
     key_rule: Callable[[Any], object] | None
     batch: Callable[..., Any] | None
     storing: Storing
-    decode: Callable[[bytes], object]
     copy: bool
 
 
@@ -114,7 +113,7 @@ class _AwaitedCalls(_Calls, Generic[R]):
         return [unwrapped(outcome) for outcome in outcomes]
 
     def invalidate(self, /, *args: object, **kwargs: object) -> Awaitable[None]:
-        """Ends once no process can serve the old value. Outside an event loop, it blocks."""
+        """Ends once no process can serve the old value. If it is not awaited, it blocks."""
         return _awaitable(self._of_one(args, kwargs))
 
     def invalidate_many(self, keys: Iterable[Any]) -> Awaitable[None]:
@@ -142,10 +141,37 @@ class _Done(Coroutine[Any, Any, None]):
         yield from ()
 
 
+class _Pending(Coroutine[Any, Any, None]):
+    """A write to await. Dropped without that, as by a plain function on the loop, it blocks."""
+
+    def __init__(self, write: Write) -> None:
+        self._write = write
+
+    @functools.cached_property
+    def _steps(self) -> Coroutine[Any, Any, None]:
+        return self._write._asubmit()
+
+    def send(self, value: object) -> Any:
+        return self._steps.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._steps.throw(*error)
+
+    def close(self) -> None:
+        self._steps.close()
+
+    def __await__(self) -> Generator[Any, Any, None]:
+        return self._steps.__await__()
+
+    def __del__(self) -> None:
+        if "_steps" not in vars(self):
+            self._write._submit()
+
+
 def _awaitable(write: Write) -> Awaitable[None]:
     with suppress(RuntimeError):
         asyncio.get_running_loop()
-        return write._asubmit()
+        return _Pending(write)
     write._submit()
     return _Done()
 
@@ -165,7 +191,7 @@ class _Function(_native.Function):
     _bound: Args = ()
 
     def __new__(cls, definition: Definition) -> Self:
-        keys, decode = definition.keys.native, definition.decode
+        keys, decode = definition.keys.native, definition.storing.decode
         return super().__new__(cls, keys, decode, definition.copy, definition.is_async)
 
     def __init__(self, definition: Definition) -> None:
@@ -221,6 +247,7 @@ class _Function(_native.Function):
 
     async def _read_many(self, bound: Args, items: list[Any], ignored: Kwargs) -> list[Any]:
         definition, keys = self._definition, self._definition.keys
+        keys.check_ignored(ignored)
         lead = keys.lead(*bound) if bound else ()
         every = [keys.parts_of(lead, item) for item in items]
         accepted = [self._accept(keys.of_parts(parts), parts) for parts in every]

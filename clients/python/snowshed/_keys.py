@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
+from functools import cached_property
 from inspect import BoundArguments, Parameter, Signature
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
@@ -26,6 +27,10 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 class Key(NamedTuple):
     variant: str
     spelt: bytes
+
+
+class _Plain:
+    """An instance of this is as large as one that has only its `__dict__`."""
 
 
 class Keys:
@@ -87,18 +92,23 @@ class Keys:
 
     def parts_of(self, lead: Args, item: Any) -> Args:
         """An item of `get_many` is the one argument, or else a tuple of the arguments."""
-        is_single = len(self.names) - len(lead) == 1 and not self._is_variadic
-        return (*lead, *item) if isinstance(item, tuple) and not is_single else (*lead, item)
+        return (*lead, *item) if self._is_several(lead, item) else (*lead, item)
 
     def item_of(self, lead: Args, parts: Args) -> object:
         own = parts[len(lead) :]
-        return own[0] if len(own) == 1 else own
+        return own[0] if len(own) == 1 and not self._is_several(lead, own[0]) else own
+
+    def _is_several(self, lead: Args, item: object) -> bool:
+        is_single = len(self.names) - len(lead) == 1 and not self._is_variadic
+        return isinstance(item, tuple) and not is_single
+
+    def check_ignored(self, given: Kwargs) -> None:
+        for name in given.keys() - self._ignored:
+            raise TypeError(f"{name} is not an ignored parameter, so it belongs in each key")
 
     def call_of(self, parts: Args, ignored: Kwargs) -> tuple[Args, Kwargs]:
         if self._is_positional and not self._ignored:
             return parts, ignored
-        for name in ignored.keys() - self._ignored:
-            raise TypeError(f"{name} is not an ignored parameter, so it belongs in each key")
         given = self._kept.bind(*parts).arguments | ignored
         bound = BoundArguments(self._whole, given)
         bound.apply_defaults()
@@ -138,9 +148,12 @@ class Keys:
             return self._name_of(kind), text, True
         if (data := _data_of(value, is_self=parameter == "self")) is not None:
             return self._name_of(kind), data, False
+        lack = (
+            "attributes beside its fields" if dataclasses.is_dataclass(kind) else "no stable text"
+        )
         raise TypeError(
-            f"the argument {parameter} can't be part of a key, since {kind.__qualname__} has no "
-            f"stable text. Pass an id, give the class a __cache_key__ method, or, if the result "
+            f"the argument {parameter} can't be part of a key, since {kind.__qualname__} has "
+            f"{lack}. Pass an id, give the class a __cache_key__ method, or, if the result "
             f'does not depend on it, use ignore=["{parameter}"]'
         )
 
@@ -187,10 +200,24 @@ def _data_of(value: Any, *, is_self: bool) -> object:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return tuple(value)
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    # Such an instance has no state at all, so its class stands for it.
-    is_empty = getattr(value, "__dict__", None) == {} and all(
-        base is object or (base.__module__ != "builtins" and not vars(base).get("__slots__"))
-        for base in type(value).__mro__
+        return _fields_of(value)
+    return () if is_self and _has_no_state(value) else None
+
+
+def _fields_of(value: Any) -> dict[str, object] | None:
+    """None if the instance holds more than its fields, as one of a subclass may."""
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    others = getattr(value, "__dict__", {}).keys() - fields.keys() - {"__orig_class__"}
+    is_whole = all(isinstance(getattr(type(value), name, None), cached_property) for name in others)
+    return fields if is_whole else None
+
+
+def _has_no_state(value: object) -> bool:
+    kind = type(value)
+    return (
+        getattr(value, "__dict__", None) == {}
+        and not any(vars(base).get("__slots__") for base in kind.__mro__)
+        # A base class that is written in C keeps its state outside `__dict__`.
+        and kind.__basicsize__ <= _Plain.__basicsize__
+        and kind.__itemsize__ == 0
     )
-    return () if is_self and is_empty else None

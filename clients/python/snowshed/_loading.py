@@ -6,7 +6,7 @@ It is written once, as coroutines. For a plain function they never suspend, and 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from inspect import isawaitable
@@ -52,6 +52,7 @@ class Storing:
 
     name: str
     encode: Callable[[Any], bytes]
+    decode: Callable[[bytes], object]
     tags: list[str]
     tags_of: Callable[[Any], Iterable[str]] | None
     valid_until: Callable[[Any], datetime | None] | None
@@ -68,6 +69,13 @@ class Storing:
             tags,
             None if end is None else to_microseconds("valid_until", end),
         )
+
+    def as_if_stored(self, outcome: object) -> object:
+        """A result that only its own caller gets is a copy too, with the types of any other."""
+        if type(outcome) is not Raised:
+            with suppress(Exception):
+                return self.decode(self.encode(outcome))
+        return outcome
 
 
 # `call` runs the function for the keys at some places. `split` makes a value for each of that.
@@ -95,17 +103,19 @@ class Miss:
             own: dict[int, Any] = {}
             answers = await self._claim(wanted, own)
             if answers is None:
-                outcomes |= own
+                outcomes |= {place: self.storing.as_if_stored(it) for place, it in own.items()}
                 break
             for place, answer in zip(wanted, answers, strict=True):
                 self._settle(place, answer, own, outcomes)
+            self._log_hidden_error(own, outcomes)
             wanted = [place for place in wanted if place not in outcomes]
             if not wanted:
                 break
         if wanted := [place for place in wanted if place not in outcomes]:
             with Frame() as frame:
                 frame.make_private()
-                outcomes.update(zip(wanted, await self._run(wanted), strict=True))
+                results = await self._run(wanted)
+            outcomes.update(zip(wanted, map(self.storing.as_if_stored, results), strict=True))
         return [outcomes[place] for place in range(len(self.keys))]
 
     async def _claim(self, wanted: list[int], own: dict[int, Any]) -> _Answers | None:
@@ -179,6 +189,13 @@ class Miss:
                 results = [Raised(error)] * len(results)
         return load.fail(text_of(results[0].error)), results
 
+    def _log_hidden_error(self, own: dict[int, Any], outcomes: dict[int, Any]) -> None:
+        for place, result in own.items():
+            if type(result) is Raised and outcomes.get(place) is not result:
+                name, text = self.storing.name, text_of(result.error)
+                log.warning("a load of %s failed, so its old value is served: %s", name, text)
+                return
+
     def _settle(
         self,
         place: int,
@@ -207,4 +224,4 @@ class Miss:
             # The value is past one of the library's limits.
             outcomes[place] = Raised(answer)
         else:
-            outcomes[place] = own[place]
+            outcomes[place] = self.storing.as_if_stored(own[place])

@@ -36,9 +36,17 @@ def positive(name: str, given: int | None) -> int | None:
     return given
 
 
+def check_functions(**given: object) -> None:
+    for name, function in given.items():
+        if function is not None and not callable(function):
+            raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+
+
 def checked_tags(tags: Iterable[str]) -> list[str]:
     if isinstance(tags, str):
         raise TypeError("tags must be a list of strings, not one string")
+    if not isinstance(tags, Iterable):
+        raise TypeError(f"tags must be a list of strings, not {type(tags).__name__}")
     tags = list(tags)
     for tag in tags:
         if not isinstance(tag, str):
@@ -76,6 +84,8 @@ class Filter:
     version: str | None = None
 
     def _native(self, bytes_of: BytesOf) -> dict[str, object]:
+        check_functions(keys=self.keys)
+
         def scan(_as_of: datetime, reply: Reply) -> None:
             for key in _finished(self.keys()):
                 reply.add(bytes_of(key))
@@ -102,6 +112,8 @@ class Cutover:
     ready: Callable[[datetime], object] | None = None
 
     def _native(self) -> dict[str, object]:
+        check_functions(ready=self.ready)
+
         def ready(as_of: datetime, reply: Reply) -> None:
             reply.done(is_ready=bool(self.ready and _finished(self.ready(as_of))))
 
@@ -121,6 +133,8 @@ class Changes:
     overlap: Duration | None = None
 
     def _native(self, bytes_of: BytesOf) -> dict[str, object]:
+        check_functions(since=self.since)
+
         def since(time: datetime, reply: Reply) -> None:
             rows = _finished(self.since(time))
             changed = [(bytes_of(key), to_microseconds("a change's time", at)) for key, at in rows]

@@ -17,7 +17,16 @@ from ._cached import AsyncCached, Cached, Definition
 from ._errors import Closed
 from ._keys import Keys
 from ._loading import Storing
-from ._settings import Changes, Cutover, Duration, Filter, checked_tags, duration, positive
+from ._settings import (
+    Changes,
+    Cutover,
+    Duration,
+    Filter,
+    check_functions,
+    checked_tags,
+    duration,
+    positive,
+)
 from ._waiting import block_on, wait_for
 from .transactions import Write
 
@@ -157,9 +166,14 @@ class Shed:
         for group, kind in [(filter, Filter), (cutover, Cutover), (changes, Changes)]:
             if group is not None and not isinstance(group, kind):
                 raise TypeError(f"{kind.__name__.lower()} must be a snowshed.{kind.__name__}")
+        check_functions(batch=batch, valid_until=valid_until, key_rule=key_rule)
+        if key is not None and not isinstance(key, Mapping):
+            raise TypeError('key must be a dict of key rules, such as {"type": "int"}')
+        if duration("timeout", timeout) == timedelta(0):
+            raise ValueError("timeout must be more than 0")
         encode, decode = ENCODINGS[encoding]
         tags_of, fixed_tags = (tags, []) if callable(tags) else (None, checked_tags(tags))
-        storing = Storing(name, encode, fixed_tags, tags_of, valid_until)
+        storing = Storing(name, encode, decode, fixed_tags, tags_of, valid_until)
         limits = {
             "identity": identity,
             "max_concurrency": positive("max_concurrency", max_concurrency),
@@ -205,7 +219,6 @@ class Shed:
                 key_rule=key_rule,
                 batch=batch,
                 storing=storing,
-                decode=decode,
                 copy=bool(copy),
             )
             return self._add(definition, str(version))
@@ -235,12 +248,12 @@ class Shed:
         self._functions[definition.name, version] = cached
         return cached
 
-    def _invalidation(self, cache: str, keys: Iterable[object]) -> Write:
+    def _invalidation(self, cache: str, keys: tuple[object, ...]) -> Write:
         _native.Node.check_name("cache name", cache)
         for key in keys:
             if type(key) not in (int, str, UUID):
                 raise TypeError(f"a key must be an int, a str or a UUID, not {type(key).__name__}")
-        spelt = [_ONE_PART.of_parts((key,)).spelt for key in keys]
+        spelt = [_ONE_PART.of_parts((key,)).spelt for key in keys or [""]]
         return Write(lambda: self._node().invalidate(cache, spelt))
 
     def _purge(self, tags: Iterable[str]) -> Write:
@@ -262,7 +275,10 @@ class Shed:
         return node.close() if node else None
 
     def invalidate(self, cache: str, *keys: int | str | UUID) -> None:
-        """Invalidates keys of any cache in the fleet, such as a server's."""
+        """Invalidates keys of any cache in the fleet, such as a server's.
+
+        With no keys, it invalidates the one value of a cache whose key has no parts.
+        """
         self._invalidation(cache, keys)._submit()
 
     async def ainvalidate(self, cache: str, *keys: int | str | UUID) -> None:

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use snowshed::{Answer, BatchGuard, Claims, Error, Loaded, Timestamp};
+use snowshed::{Answer, BadKey, BatchGuard, Claims, Error, Loaded, Timestamp};
 
 use crate::errors::raised;
 use crate::fork::NotInherited;
@@ -117,8 +117,9 @@ impl Load {
         self.end(|guard| guard.fill(fills.into_iter().map(loaded)))
     }
 
+    /// Python code also raises for "no such row", so one key's exception must not pause the loads of others.
     fn fail(&self, message: String) -> Option<Task> {
-        self.end(|guard| guard.fail(message))
+        self.end(|guard| guard.fail(BadKey(message.into())))
     }
 
     /// Hands on this load and the rest of its claim, unless it has ended.

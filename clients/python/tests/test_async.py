@@ -78,6 +78,23 @@ def test_writes_can_be_awaited_and_outside_a_loop_they_block(shed: Shed) -> None
     asyncio.run(shed.aclose())
 
 
+def test_a_write_that_is_not_awaited_on_a_loop_blocks(shed: Shed) -> None:
+    count = itertools.count()
+
+    @shed.cached("film")
+    async def film(key: int) -> int:
+        return next(count)
+
+    async def main() -> None:
+        assert await film(1) == 0
+        film.invalidate(1)
+        assert await film(1) == 1
+        await asyncio.create_task(film.invalidate(1))
+        assert await film(1) == 2
+
+    asyncio.run(main())
+
+
 def test_a_cancelled_runner_hands_the_load_on_and_a_cancelled_waiter_leaves(shed: Shed) -> None:
     async def main() -> None:
         started = asyncio.Event()

@@ -85,6 +85,14 @@ def test_the_runner_gets_its_own_exception_and_waiters_an_origin_error(
     assert there(1) == "found"
 
 
+def test_keys_that_raise_do_not_fail_the_others(shed: Shed) -> None:
+    film = shed.cached("film")(lambda key: {0: "found"}[key])
+    for key in range(1, 100):
+        with pytest.raises(KeyError):
+            film(key)
+    assert film(0) == "found"
+
+
 def test_an_invalidation_during_a_slow_load_leaves_no_stale_value(connect: Connect) -> None:
     gate, database = Gate(), {"price": 1}
 
@@ -160,12 +168,16 @@ def test_functions_of_one_origin_share_its_budget(shed: Shed) -> None:
         shed.cached("third", origin="db", max_concurrency=2)(lambda: 3)
 
 
-def test_stale_for_answers_in_place_of_an_exception(shed: Shed) -> None:
+def test_stale_for_answers_in_place_of_an_exception(
+    shed: Shed, caplog: pytest.LogCaptureFixture
+) -> None:
     values = ["old"]
     rate = shed.cached("rate", ttl=0.3, stale_for=60)(lambda: values.pop())
     assert rate() == "old"
     time.sleep(0.35)
     assert rate() == "old"
+    # A caller whose claim takes 100 ms gets the old value without running the function.
+    until(lambda: rate() and "old value is served: IndexError" in caplog.text)
     rate.invalidate()
     with pytest.raises((IndexError, snowshed.OriginError), match="pop from empty list"):
         rate()
@@ -225,6 +237,11 @@ def test_two_functions_cannot_share_a_name_by_accident(shed: Shed) -> None:
         ({"stale_for": -1}, "stale_for must be from 0"),
         ({"jitter": 2}, "jitter must be from 0 to 1"),
         ({"tags": "menu"}, "not one string"),
+        ({"tags": None}, "tags must be a list"),
+        ({"timeout": 0}, "timeout must be more than 0"),
+        ({"batch": 5}, "batch must be a function"),
+        ({"key": lambda key: key}, "key must be a dict"),
+        ({"filter": snowshed.Filter([1, 2])}, "keys must be a function"),
         ({"ignore": ["db"]}, "no parameter named db"),
         ({"key": {"typ": "int"}}, "unknown field `typ`"),
         ({"max_concurrency": 0}, "max_concurrency must be"),
@@ -254,7 +271,7 @@ def test_a_closed_node_answers_nothing(shed: Shed) -> None:
 
 def test_the_librarys_logs_reach_logging(shed: Shed, caplog: pytest.LogCaptureFixture) -> None:
     with pytest.raises(ZeroDivisionError):
-        shed.cached("share")(lambda: 1 / 0)()
+        shed.cached("share", batch=lambda keys: 1 / 0)(lambda key: key).get_many([1, 2])
     (line,) = until(lambda: [it for it in caplog.records if 'cache="share"' in it.getMessage()])
     assert (line.name, line.levelno) == ("snowshed", logging.WARNING)
     assert line.getMessage().startswith("a load failed")

@@ -3,12 +3,13 @@
 import inspect
 import itertools
 import random
-from collections import namedtuple
+from collections import deque, namedtuple
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, IntEnum
+from functools import cached_property
 from pathlib import PurePath
 from uuid import UUID
 
@@ -120,6 +121,46 @@ def test_an_argument_with_no_stable_text_is_an_error(shed: Shed) -> None:
     endless.append(endless)
     with pytest.raises(ValueError, match="nested more than 32 deep"):
         echo(endless)
+
+
+def test_an_argument_with_state_that_its_key_would_miss_is_an_error(shed: Shed) -> None:
+    class Queue(deque):
+        pass
+
+    class OwnedBox(Box):
+        @cached_property
+        def double(self) -> int:
+            return 2 * self.content
+
+    echo, box = shed.cached("echo")(lambda self: 1), OwnedBox(1)
+    with pytest.raises(TypeError, match="Queue has no stable text"):
+        echo(Queue([1]))
+    assert (box.double, echo(box)) == (2, 1)
+    box.owner = "a"
+    with pytest.raises(TypeError, match="OwnedBox has attributes beside its fields"):
+        echo(box)
+
+
+@pytest.mark.parametrize("batch", [None, lambda keys, lang="en": dict.fromkeys(keys, lang)])
+def test_get_many_takes_no_part_of_the_key_by_name(shed: Shed, batch: object) -> None:
+    title = shed.cached("title", batch=batch)(lambda film_id, lang="en": lang)
+    with pytest.raises(TypeError, match="lang is not an ignored parameter"):
+        title.get_many([1], lang="de")
+    assert title(1) == "en"
+
+
+def test_a_batch_gets_each_key_in_a_form_that_names_it(shed: Shed) -> None:
+    echo = shed.cached("echo", batch=lambda keys: {key: key for key in keys})(lambda *parts: parts)
+    keys = [1, (1, 2), ((1, 2),)]
+    assert echo.get_many(keys) == keys
+
+
+def test_a_cache_with_no_key_is_invalidated_by_its_name_alone(shed: Shed) -> None:
+    count = itertools.count()
+    catalog = shed.cached("catalog")(lambda: next(count))
+    assert catalog() == 0
+    shed.invalidate("catalog")
+    assert catalog() == 1
 
 
 def test_an_ignored_argument_reaches_the_function_but_not_the_key(shed: Shed) -> None:

@@ -101,3 +101,15 @@ def test_what_is_built_from_a_private_load_is_private(shed: Shed, watcher: Watch
             watcher.has_written = False
 
     assert [asyncio.run(page()) for _ in range(2)] == [0, 1]
+
+
+def test_a_private_value_is_a_copy_like_any_other(shed: Shed, watcher: Watcher) -> None:
+    prices = shed.cached("prices", encoding="json")(lambda: {1: (2, 3)})
+    watcher.has_written = True
+    private = prices()
+    watcher.is_open = True
+    prices.invalidate()
+    bypassed = prices()
+    watcher.deferred.clear()
+    watcher.has_written = False
+    assert private == bypassed == prices() == {"1": [2, 3]}
