@@ -126,13 +126,14 @@ impl Loads {
         self.report(suspicion, count, rows.as_ref().err());
         if let (Ok(_), tags @ 1..) = (&rows, sources.tags.len()) {
             // Both the keys and their tags grow with the batch.
-            let fitting = (MAX_SHARED_TAGS * count / tags).isqrt();
-            self.most_keys.store((fitting * 3 / 4).max(1), Relaxed);
+            let most_keys = ((MAX_SHARED_TAGS * count / tags).isqrt() * 3 / 4).max(1);
+            self.most_keys.store(most_keys, Relaxed);
             if count > 1 && count * tags > MAX_SHARED_TAGS {
-                tickets.iter_mut().for_each(|ticket| ticket.most_keys = (fitting * 3 / 4).max(1));
+                tickets.iter_mut().for_each(|ticket| ticket.most_keys = most_keys);
                 return BatchEnd::Split;
             }
         }
+        // Asking first spares the other caches an allocation.
         if self.periods.schedule().is_some() {
             Box::pin(self.periods.wait_out_early_change()).await;
         }

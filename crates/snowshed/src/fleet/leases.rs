@@ -53,6 +53,11 @@ impl Leases {
         self.claim_for(claims, self.presence.liveness()).await
     }
 
+    /// The same without taking any lease.
+    pub async fn read(&self, claims: &[Claim]) -> Option<Vec<Result<Claimed, Error>>> {
+        self.claim_for(claims, Duration::ZERO).await
+    }
+
     async fn claim_for(
         &self,
         claims: &[Claim],
@@ -62,11 +67,6 @@ impl Leases {
             return None;
         }
         until(self.presence.detached(), self.store.claim(claims, length)).await
-    }
-
-    /// The same without taking any lease.
-    pub async fn read(&self, claims: &[Claim]) -> Option<Vec<Result<Claimed, Error>>> {
-        self.claim_for(claims, Duration::ZERO).await
     }
 
     /// The size of each key's entry. If the store can't say, no claim will read it either.
