@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import json
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -73,6 +74,11 @@ class _Calls:
     def _of_all(self) -> Write:
         definition = self._function._definition
         return Write(lambda: definition.node().cutover(definition.name))
+
+    def inspect(self, /, *args: object, **kwargs: object) -> dict[str, Any]:
+        """Says what is held for a key, with its age and tags. It loads nothing, and blocks."""
+        key = self._function._definition.keys.of_parts((*self._lead(), *args), kwargs)
+        return dict(json.loads(block_on(self._function._own_cache(key.variant).inspect(key.spelt))))
 
     async def ainvalidate(self, /, *args: object, **kwargs: object) -> None:
         """`invalidate`, without blocking the event loop."""

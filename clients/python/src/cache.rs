@@ -66,6 +66,15 @@ impl Cache {
         Ok(Task::new(self.process, async move { answers(cache.get_each(&keys, None).await) }))
     }
 
+    /// Explains a key, in JSON.
+    fn inspect(&self, key: Vec<u8>) -> PyResult<Task> {
+        let cache = self.cache.need()?.clone();
+        Ok(Task::new(self.process, async move {
+            let json = cache.inspect(&key).await.map(|found| serde_json::json!(found).to_string());
+            Box::new(|py: Python<'_>| json.map_err(raised)?.into_py_any(py)) as Unmade
+        }))
+    }
+
     /// Makes a value that can't be decoded a miss for this process. Other processes keep it.
     fn reject(&self, key: &[u8], value: &Value) {
         value.0.mark_undecodable();

@@ -16,6 +16,21 @@ from snowshed import Shed
 Connect = Callable[..., Shed]
 
 
+def test_inspect_explains_a_key_and_loads_nothing(connect: Connect) -> None:
+    loaded = []
+
+    @connect().cached("film", ttl=300, tags=["films"])
+    def film(film_id: int) -> int:
+        loaded.append(film_id)
+        return film_id
+
+    assert film(42) == 42
+    held, missing = film.inspect(film_id=42), film.inspect(7)
+    assert (held["key"], held["local"], held["tags"]) == ("42", True, ["films"])
+    assert 0 < held["ttl_ms"] <= 330_000
+    assert (missing["local"], missing["shared"], loaded) == (False, False, [42])
+
+
 def test_get_many_loads_the_misses_in_one_batch(connect: Connect) -> None:
     batches = []
 

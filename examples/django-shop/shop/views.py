@@ -1,6 +1,7 @@
 """Pages are cached whole. Nothing here invalidates them."""
 
 import os
+from contextlib import suppress
 
 import snowshed
 from django.db.models import F
@@ -44,7 +45,9 @@ def buy(request: HttpRequest, id: int) -> HttpResponse:
     if not Product.objects.filter(id=id, stock__gt=0).update(stock=F("stock") - 1):
         return HttpResponse("Sold out", status=409)
     # Following takes a few milliseconds, and the buyer's very next page must show the sale.
-    shed.sync()
+    # If no server is following, the sale stands all the same.
+    with suppress(snowshed.Error):
+        shed.sync()
     return redirect(product, id)
 
 

@@ -158,7 +158,9 @@ fn explain_refusal(body: &[u8]) -> String {
     };
     let hint = match code.as_str() {
         "unauthorized" => "; give a token in SNOWSHED_TOKEN, --token or --config",
-        "unknown-cache" => "; give the name alone, as `snowshed status` lists it",
+        "unknown-cache" => {
+            "; give the name as `snowshed status` lists it, and any key apart from it"
+        }
         _ => "",
     };
     format!(": {}{hint}", one_line(&detail))

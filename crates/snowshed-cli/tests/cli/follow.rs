@@ -42,6 +42,7 @@ fn check_and_serve_say_what_to_run_and_after_it_writes_show_by_themselves() {
     let setup = with_config("setup", &config, &url);
     assert_eq!(database.value("SELECT count(*) FROM pg_publication"), "0");
     database.execute(&setup.succeeds().repeat(2));
+    with_config("check", &config, &url).fails_with("Restart PostgreSQL");
     server.restart();
     assert!(with_config("check", &config, &url).succeeds().contains("cache.products.follow"));
 

@@ -9,7 +9,8 @@ use crate::load_tokens::Load;
 use crate::routes::Route;
 
 pub fn unknown_cache(key: &[u8]) -> String {
-    format!("ERR unknown cache for the key '{}': a key is CACHE:KEY", shortened(key))
+    let hint = "a key is CACHE:KEY, and `snowshed status` lists the caches";
+    format!("ERR unknown cache for the key '{}': {hint}", shortened(key))
 }
 
 /// The cache and the key in `CACHE:KEY`.

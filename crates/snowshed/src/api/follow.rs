@@ -72,8 +72,8 @@ impl Shed {
     }
 
     /// Once this has returned `Ok`, no read of a followed cache, on any node, gets anything older than the
-    /// commits that had returned before the call. If a leader doesn't answer, it takes `max_lag`. A node that
-    /// calls this has presence from then on, even with no cache.
+    /// commits that had returned before the call. If a leader doesn't answer, it takes `max_lag`. It fails
+    /// if all the nodes that followed have gone. A node that calls this has presence from then on, even with no cache.
     pub async fn sync(&self) -> Result<(), Error> {
         self.node().followers.sync(None).await
     }

@@ -215,6 +215,22 @@ async fn each_config_has_a_leader_and_one_that_is_gone_delays_no_sync_for_long()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sync_fails_while_no_node_is_left_to_follow() {
+    let it = Followed::new();
+    let ((follower, _rows), stranger) = (it.node().await, it.fleet.shed());
+    it.log.is_stuck.store(true, SeqCst);
+    stranger.sync().await.unwrap();
+    it.log.is_stuck.store(false, SeqCst);
+    follower.close().await;
+    for _ in 0..3 {
+        assert!(matches!(stranger.sync().await, Err(Error::NotFollowed)));
+        assert!(matches!(stranger.sync_origin("db").await, Err(Error::NotFollowed)));
+    }
+    let _successor = it.node().await;
+    stranger.sync().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn following_resumes_after_the_store_is_flushed() {
     let it = Followed::new();
     let nodes = [it.node().await, it.node().await];

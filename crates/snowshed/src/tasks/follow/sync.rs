@@ -1,6 +1,7 @@
 //! Waits until no node can answer from before the commits that have returned so far. For each group that is
 //! when a heartbeat covers this node's request, or when all that the group was allowed to serve has run out,
-//! or when every node has heard that the group has ended.
+//! or when every node has heard that the group has ended. If no group is left, it fails: nobody would end the
+//! values that are tagged with their keys.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,8 +37,9 @@ struct GroupNews {
     /// When its last heartbeat or window came.
     allowed: Time,
     covered: Position,
-    /// The place of its last end, and whether no heartbeat or window has come since.
+    /// The place and time of its last end, and whether no heartbeat or window has come since.
     ended: Position,
+    ended_at: Time,
     is_over: bool,
 }
 
@@ -70,7 +72,7 @@ impl Syncs {
             }
             FollowMessage::End { group, .. } => {
                 let group = heard.groups.entry(group).or_default();
-                (group.ended, group.is_over) = (at, true);
+                (group.ended, group.ended_at, group.is_over) = (at, now, true);
             }
             _ => return,
         }
@@ -92,9 +94,15 @@ impl Syncs {
         let number = self.requests.fetch_add(1, Relaxed) + 1;
         writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
         let (written, groups) = (host.clock.now(), catalog.groups(origin));
-        let is_own = |member: &Arc<Member>| *member.budget.name == *name;
-        if origin.is_some() && groups.is_empty() && !members.iter().any(is_own) {
-            return Err(Error::invalid(format_args!("no node follows the origin {name:.140?}")));
+        let follows_itself = members.iter().any(|it| origin.is_none() || *it.budget.name == *name);
+        if groups.is_empty() && !follows_itself {
+            if origin.is_some() {
+                return Err(Error::invalid(format_args!(
+                    "no node follows the origin {name:.140?}"
+                )));
+            }
+            tracing::warn!("a sync did nothing, since no node of this fleet follows a database");
+            return Ok(());
         }
 
         let request =
@@ -117,6 +125,10 @@ impl Syncs {
             // A node that has this record has that end too.
             writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
         }
-        Ok(())
+        // A heartbeat, a window and an end each deal with the tagged values from before them.
+        let (groups, heard) = (catalog.groups(origin), self.heard.lock());
+        let has_answered = |news: &GroupNews| news.allowed.max(news.ended_at) >= started;
+        let mut news = groups.iter().filter_map(|group| heard.groups.get(&group.id));
+        if follows_itself || news.any(has_answered) { Ok(()) } else { Err(Error::NotFollowed) }
     }
 }

@@ -114,9 +114,6 @@ impl Survey {
         refuse_to_be_standby(&self.settings.standbys, &self.settings.application_name)?;
         let mut faults = Vec::new();
         let mut advice = Vec::new();
-        if !self.settings.is_logical {
-            faults.push("`wal_level` is not `logical`".into());
-        }
         if !self.settings.may_replicate {
             faults.push(format!("the role {} may not replicate", self.settings.role));
         }
@@ -136,9 +133,18 @@ impl Survey {
                 ));
             }
         }
+        if !self.settings.is_logical {
+            if faults.is_empty() && !self.settings.is_rds {
+                bail!(
+                    "`wal_level` is not `logical`. Restart PostgreSQL if you have run `snowshed setup`, \
+                     or else run `ALTER SYSTEM SET wal_level = logical` first"
+                );
+            }
+            faults.push("`wal_level` is not `logical`, which takes a restart".into());
+        }
         if !faults.is_empty() {
             bail!(
-                "{}. Run this, which `snowshed setup` prints, as an administrator:\n\n{}",
+                "{}. Run this SQL, which `snowshed setup` prints, as an administrator.\n\n{}",
                 faults.join("; "),
                 self.setup()?.trim_end()
             );
