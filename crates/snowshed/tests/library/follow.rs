@@ -279,6 +279,22 @@ async fn a_cache_that_is_followed_anew_stays_warm_and_misses_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_member_that_starts_during_a_handover_takes_it_up() {
+    for delay in (0..100).step_by(3) {
+        let it = Followed::new();
+        let nodes = [it.node().await, it.node().await];
+        assert_eq!(read(&nodes[0].1, "k").await, "v1");
+        for (shed, rows) in &nodes {
+            let origin = shed.origin("db").build();
+            shed.follow(Follow::new(&origin, "").cache(rows), it.log.clone());
+            sleep(millis(delay)).await;
+        }
+        sleep(seconds(8)).await;
+        assert!(is_held(&nodes[0].1, "k"), "with the second node {delay} ms later");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cache_is_cut_over_if_its_old_follower_is_stuck_when_the_new_one_starts() {
     let it = Followed::new();
     let (shed, rows) = it.node().await;

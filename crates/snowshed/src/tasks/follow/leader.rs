@@ -16,14 +16,14 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::member::Member;
+use super::offers::{Offers, SUCCESSOR_BEGINS};
 use super::succession::FollowedCache;
 use crate::base::{BoxError, Error, KeyBuf, KeyBytes, TagId, Time, check_tag, micros, until, when};
 use crate::fleet::{Change, Fleet, FollowMessage, node_name};
 use crate::store::{Position, origin_key};
 
-/// How long a closing leader waits for a successor to show itself, and then to begin.
+/// How long a closing leader waits for a successor to show itself.
 const SUCCESSOR_SHOWS: Duration = Duration::from_millis(500);
-const SUCCESSOR_BEGINS: Duration = Duration::from_secs(5);
 /// The pause after a follower fails. It doubles while they keep failing.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -176,7 +176,7 @@ impl Lead {
         self.member.write(message).await.is_ok()
     }
 
-    /// Whether this node has a newer member of this group. That hears no offer until it knows its group.
+    /// Whether this node has a newer member of this group. That may still be finding out which group it is in.
     async fn has_younger_member(&self) -> bool {
         let Some(younger) = self.member.state.lock().younger.upgrade() else { return false };
         let group = when(&younger.changed, || younger.group.get().map(|group| group.id));
@@ -214,12 +214,17 @@ impl Lead {
 }
 
 /// Leads whenever no other member does, until this one is stopped.
-pub(super) async fn take_turns(member: &Arc<Member>, group: u64, follower: &impl Follower) {
+pub(super) async fn take_turns(
+    member: &Arc<Member>,
+    group: u64,
+    offers: &Offers,
+    follower: &impl Follower,
+) {
     let Fleet { host, presence, .. } = &member.fleet;
     let mut pause = FIRST_PAUSE;
     while until(member.stopped(), presence.attached()).await.is_some() && !host.closing.is_set() {
-        let (started, handover) = (host.clock.now(), recent_handover(member));
-        let rest = match take_turn(member, group, follower).await {
+        let (started, handover) = (host.clock.now(), offers.open_to(group));
+        let rest = match take_turn(member, group, offers, follower).await {
             // The last leader has offered its place, and is about to give up its lease.
             Ok(()) if handover.is_some() => Duration::from_millis(20),
             Ok(()) => presence.liveness() / 10,
@@ -235,7 +240,7 @@ pub(super) async fn take_turns(member: &Arc<Member>, group: u64, follower: &impl
             }
         };
         let offered = when(&member.changed, || {
-            recent_handover(member).filter(|it| Some(it) != handover.as_ref())
+            offers.open_to(group).filter(|it| Some(it) != handover.as_ref())
         });
         if until(until(offered, sleep(rest)), member.stopped()).await.is_some() {
             return;
@@ -243,22 +248,16 @@ pub(super) async fn take_turns(member: &Arc<Member>, group: u64, follower: &impl
     }
 }
 
-fn recent_handover(member: &Member) -> Option<Vec<u8>> {
-    let (handover, now) = (member.state.lock().handover.clone(), member.fleet.host.clock.now());
-    handover
-        .filter(|(_, offered)| now < offered + micros(SUCCESSOR_BEGINS))
-        .map(|(position, _)| position)
-}
-
 /// Runs the follower if this node gets the lease, until it fails, loses that, or has handed over.
 async fn take_turn(
     member: &Arc<Member>,
     group: u64,
+    offers: &Offers,
     follower: &impl Follower,
 ) -> Result<(), BoxError> {
     let lead = OnceLock::new();
     let follow = async {
-        let (handover, (offered, heartbeat_due)) = (recent_handover(member), Default::default());
+        let (handover, (offered, heartbeat_due)) = (offers.open_to(group), Default::default());
         if handover.is_some() {
             member.send(FollowMessage::Successor { group, has_begun: false });
         }
@@ -275,7 +274,7 @@ async fn take_turn(
     };
     let mut follow = Box::pin(follow);
     let lease = origin_key(group, "leader");
-    // Every member hears of the offer before the lease is free, so whichever gets that can take it up.
+    // Every node hears of the offer before the lease is free, so whichever member gets that can take it up.
     let mut is_offered = false;
     let offer = async {
         member.stopped().await;

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::leader::{self, Follower};
+use super::offers::Offers;
 use super::succession::FollowedCache;
 use crate::base::{Error, Latch, Time, micros, until, when};
 use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage};
@@ -56,9 +57,7 @@ pub(super) struct MemberState {
     own_request: (u64, Option<Position>),
     /// What the last heartbeat covers.
     covered: Position,
-    /// What a closing leader has offered, and when.
-    pub handover: Option<(Vec<u8>, Time)>,
-    /// Since then, whether a successor has shown itself, and if so, whether it has begun.
+    /// Since the last offer to hand over, whether a successor has shown itself, and if so, whether it has begun.
     pub successor_has_begun: Option<bool>,
     /// The node's latest other member on this origin, which may be that successor.
     pub younger: Weak<Member>,
@@ -93,7 +92,7 @@ impl Member {
         })
     }
 
-    pub(super) async fn run(self: &Arc<Self>, follower: impl Follower) {
+    pub(super) async fn run(self: &Arc<Self>, offers: &Offers, follower: impl Follower) {
         let _ended = SetOnDrop(&self.has_ended);
         let follower = Arc::new(follower);
         let told = follower.clone();
@@ -111,7 +110,7 @@ impl Member {
         self.fleet.declare(|| Declaration::follow(self.group.get_or_init(|| group)));
         self.changed.notify_waiters();
         let windows = until(self.stopped(), self.write_windows(id));
-        join(windows, leader::take_turns(self, id, &*follower)).await;
+        join(windows, leader::take_turns(self, id, offers, &*follower)).await;
     }
 
     /// Ends when the node closes, or nobody needs this member any more.
@@ -227,12 +226,11 @@ impl Member {
                 self.allow(state, 0, state.window);
             }
             FollowMessage::Reconnect => self.reconnect(),
-            FollowMessage::Handover { group, position } if Some(*group) == own => {
-                (state.handover, state.successor_has_begun) = (Some((position.clone(), now)), None);
+            FollowMessage::Handover { group, .. } if Some(*group) == own => {
+                state.successor_has_begun = None;
             }
             FollowMessage::Successor { group, has_begun } if Some(*group) == own => {
                 state.successor_has_begun = Some(*has_begun);
-                state.handover.take_if(|_| *has_begun);
             }
             _ => return,
         }

@@ -9,11 +9,13 @@
 //! |---|---|
 //! | `member` | One node's part in one group: how long its caches may answer |
 //! | `leader` | Elections, handovers, and what the follower is given |
+//! | `offers` | What closing leaders have offered their successors |
 //! | `succession` | Passes a cache from one member to another, when the node's config changes |
 //! | `sync` | Waits until every group of an origin has caught up |
 
 mod leader;
 mod member;
+mod offers;
 mod succession;
 mod sync;
 
@@ -22,6 +24,7 @@ use std::sync::Arc;
 pub use self::leader::{Follower, Lead, Start, SyncPoint};
 pub use self::member::FollowStatus;
 pub(crate) use self::member::Member;
+use self::offers::Offers;
 pub(crate) use self::succession::{FollowedCache, MemberHandle, Succession};
 use self::sync::Syncs;
 use crate::base::{Error, Registry};
@@ -33,13 +36,15 @@ pub(crate) struct Followers {
     fleet: Fleet,
     /// By origin.
     members: Registry<Member>,
+    offers: Offers,
     syncs: Syncs,
 }
 
 impl Followers {
     pub fn new(fleet: &Fleet) -> Arc<Self> {
-        let members = Registry::default();
-        let followers = Arc::new(Self { fleet: fleet.clone(), members, syncs: Syncs::new(fleet) });
+        let (members, offers) = (Registry::default(), Offers::new(fleet.host.clock));
+        let followers =
+            Arc::new(Self { fleet: fleet.clone(), members, offers, syncs: Syncs::new(fleet) });
         let listener: Arc<dyn FollowListener> = followers.clone();
         fleet.log.set_follow_listener(Arc::downgrade(&listener));
         followers
@@ -55,10 +60,7 @@ impl Followers {
         });
         // The task keeps this listener for as long as it hands over.
         let (listener, member) = (self.clone(), member.clone());
-        self.fleet.host.spawn(async move {
-            member.run(follower).await;
-            drop(listener);
-        });
+        self.fleet.host.spawn(async move { member.run(&listener.offers, follower).await });
     }
 
     pub fn members(&self) -> Vec<Arc<Member>> {
@@ -74,6 +76,7 @@ impl FollowListener for Followers {
     fn hear(&self, origin: &str, at: Position, message: &FollowMessage) {
         let members =
             if origin == ALL_ORIGINS { self.members() } else { self.members.named(origin) };
+        self.offers.hear(message);
         members.iter().for_each(|member| member.hear(at, message));
         self.syncs.hear(origin, at, message);
     }
