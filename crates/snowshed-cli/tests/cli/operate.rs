@@ -61,7 +61,7 @@ fn what_redis_has_not_confirmed_is_a_failure() {
 fn a_wrong_cache_port_or_silent_node_is_a_failure() {
     let (_shop, node) = one_node();
     let invalidate = |more: &[&str]| run(node.command(&["invalidate", "product", "1"]).args(more));
-    run(&mut node.command(&["invalidate", "product:1"])).fails_with("the name alone");
+    run(&mut node.command(&["invalidate", "product:1"])).fails_with("any key apart from it");
     for port in [node.resp, free_port()] {
         invalidate(&["--url", &format!("127.0.0.1:{port}")]).fails_with("a node's HTTP port");
     }

@@ -65,5 +65,5 @@ async fn eviction_passes_pinned_keys_by() {
 
     rows.pin(&keys(0..5000)).await.unwrap();
     assert!(shed.status().memory_used <= 50_000, "even pins keep to the limit");
-    assert!(rows.pin(&keys(0..100_001)).await.unwrap_err().to_string().contains("100000 pins"));
+    assert!(rows.pin(&keys(0..100_001)).await.unwrap_err().to_string().contains("100000 pinned"));
 }
