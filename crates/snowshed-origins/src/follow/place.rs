@@ -58,7 +58,7 @@ impl<'a> Watch<'a> {
     }
 
     /// A connection that fails says nothing: the server may only be full.
-    pub(super) async fn check(&self) -> Result<(), Error> {
+    async fn check(&self) -> Result<(), Error> {
         if of(self.origin).await.is_ok_and(|now| now != self.first) {
             bail!("the URL now leads to another server");
         }

@@ -70,8 +70,10 @@ pub(super) async fn run(
     loop {
         let last = follow(lead, place, caches, &rules, &mut stream, &mut owed).await?;
         let (next, new_rules) = follower.open(Some(&last.position)).await?;
-        // A stream on another server needs a fresh start, for which every node reconnects.
-        place.check().await?;
+        // It may be on another server. That needs a fresh start, for which every node reconnects.
+        if next.control.has_positions() && !next.is_resumed {
+            return Err("could not go on from the same place after a change of schema".into());
+        }
         let before = std::mem::replace(&mut owed.versions, next.control.versions().await?);
         let after = stream.control.versions().await.unwrap_or_default();
         let is_outdated = |at: usize| {

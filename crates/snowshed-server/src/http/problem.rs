@@ -79,9 +79,7 @@ impl From<Error> for Problem {
             Error::Origin { .. } => (StatusCode::BAD_GATEWAY, "origin"),
             Error::Timeout => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             Error::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
-            Error::NotReady | Error::NotFollowed | Error::Closed => {
-                (StatusCode::SERVICE_UNAVAILABLE, "not-ready")
-            }
+            Error::NotReady | Error::Closed => (StatusCode::SERVICE_UNAVAILABLE, "not-ready"),
             Error::Store(_) => (StatusCode::SERVICE_UNAVAILABLE, "store"),
             Error::Throttled => (StatusCode::TOO_MANY_REQUESTS, "throttled"),
             Error::NotCached => (StatusCode::NOT_FOUND, "not-cached"),

@@ -72,13 +72,14 @@ impl Shed {
     }
 
     /// Once this has returned `Ok`, no read of a followed cache, on any node, gets anything older than the
-    /// commits that had returned before the call. If a leader doesn't answer, it takes `max_lag`. It fails
-    /// if all the nodes that followed have gone. A node that calls this has presence from then on, even with no cache.
+    /// commits that had returned before the call. If a leader doesn't answer, it takes `max_lag`, and
+    /// ends the values that are tagged with its caches' keys. A node that calls this has presence from then on, even
+    /// with no cache.
     pub async fn sync(&self) -> Result<(), Error> {
         self.node().followers.sync(None).await
     }
 
-    /// As [`Shed::sync`], for the caches of one origin. It fails if no node follows that.
+    /// As [`Shed::sync`], for the caches of one origin. It fails if no node has followed that.
     pub async fn sync_origin(&self, origin: &str) -> Result<(), Error> {
         check_name("origin name", origin)?;
         self.node().followers.sync(Some(origin)).await

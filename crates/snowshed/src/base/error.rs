@@ -40,9 +40,6 @@ pub enum Error {
     /// The cache has no loader, and nobody has filled this key.
     #[error("the key is not cached, and its cache has no loader")]
     NotCached,
-    /// A sync found that all the nodes which followed the database have gone.
-    #[error("no running node follows the database, so earlier commits may not show")]
-    NotFollowed,
     /// A setting or an argument is wrong, or past its limit.
     #[error("{0}")]
     Invalid(Arc<str>),

@@ -70,6 +70,12 @@ impl TagId {
         Self(xxh3_64_with_seed(family, 1))
     }
 
+    /// What ends every value that names a key of this cache, or was built from one. The full name of a cache's
+    /// only key has no colon, and so no family.
+    pub(crate) fn of_cache(name: &str) -> [Self; 2] {
+        [Self::of_family(name.as_bytes()), Self::of(name.as_bytes())]
+    }
+
     /// For a family's number, the one that only values which name such a tag have. A value that was built
     /// from that key has the key's own tags instead.
     pub(crate) fn named(self) -> Self {

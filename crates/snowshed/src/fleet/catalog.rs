@@ -6,7 +6,8 @@
 //! takes a record only from a writer that has read the whole catalog. A rule stays after its last node has
 //! gone, since its values may still be in the shared tier.
 //!
-//! It also lists the families of tags that are [watched](super::Watch), and the groups that follow origins.
+//! It also lists the families of tags that are [watched](super::Watch), the groups that follow origins, and the caches that
+//! are followed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
@@ -32,6 +33,8 @@ const SCHEDULE: u8 = 5;
 const WATCH: u8 = 3;
 /// A declaration of its own, whose content is a [`FollowGroup`].
 const FOLLOW: u8 = 4;
+/// A declaration of its own, whose content is the names of an origin and of a cache that is followed on it.
+const FOLLOWED: u8 = 6;
 
 /// The nodes that follow one database for the same caches.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,7 +47,8 @@ pub(crate) struct FollowGroup {
 /// Stands in a change for the name of every cache.
 pub(crate) const ALL_CACHES: &str = "";
 
-/// That a node has a cache, and how it spells its keys; or that a family is watched; or that it is in a group.
+/// That a node has a cache, and how it spells its keys; or that a family is watched; or that it is in a group; or
+/// that a cache is followed.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Declaration {
     pub(super) bytes: Vec<u8>,
@@ -71,6 +75,12 @@ impl Declaration {
     pub fn follow(group: &FollowGroup) -> Self {
         let mut bytes = Vec::new();
         fields::push(&mut bytes, FOLLOW, group);
+        Self { bytes }
+    }
+
+    pub fn followed(origin: &str, cache: &str) -> Self {
+        let mut bytes = Vec::new();
+        fields::push(&mut bytes, FOLLOWED, &(origin, cache));
         Self { bytes }
     }
 
@@ -123,6 +133,8 @@ struct KnownCaches {
     families: BTreeSet<TagId>,
     watched: BTreeSet<TagId>,
     groups: BTreeSet<FollowGroup>,
+    /// The followed caches of each origin.
+    followed: BTreeMap<String, BTreeSet<String>>,
     /// The schedules of the caches of each family.
     schedules: BTreeMap<TagId, Vec<Cutover>>,
 }
@@ -135,6 +147,10 @@ impl KnownCaches {
         }
         if first.kind == FOLLOW {
             return self.groups.extend(first.read::<FollowGroup>());
+        }
+        if let (FOLLOWED, Ok((origin, cache))) = (first.kind, first.read()) {
+            self.followed.entry(origin).or_default().insert(cache);
+            return;
         }
         let (CACHE, Ok(name)) = (first.kind, first.read::<String>()) else { return };
         let family = TagId::of_family(name.as_bytes());
@@ -191,7 +207,9 @@ impl KnownCaches {
         match change {
             Change::Purge(tags) => return self.add_purge(record, cache, tags),
             Change::Follow(
-                FollowMessage::Window { marks, .. } | FollowMessage::End { marks, .. },
+                FollowMessage::Window { marks, .. }
+                | FollowMessage::End { marks, .. }
+                | FollowMessage::Unanswered { marks },
             ) => record.family_marks.extend(marks),
             Change::MarkFamily(family) => return record.family_marks.push(*family),
             Change::Cutover if cache == ALL_CACHES => {
@@ -209,8 +227,7 @@ impl KnownCaches {
             record.marks.push(TagId::within(cache, Letters::TAG.as_bytes()));
         }
         if change == Change::Cutover || keys.len() > 0 && self.is_marked_whole(family) {
-            // The full name of a cache's only key has no colon, and so no family.
-            let whole = [family, TagId::of(cache.as_bytes())];
+            let whole = TagId::of_cache(cache);
             let has_only_key = keys.len() == 0 || keys.any(|key| key.is("".into()));
             record.family_marks.extend(&whole[..1 + usize::from(has_only_key)]);
         } else {
@@ -295,6 +312,16 @@ impl Catalog {
     pub fn groups(&self, origin: Option<&str>) -> Vec<FollowGroup> {
         let is_wanted = |group: &&FollowGroup| origin.is_none_or(|origin| group.origin == origin);
         self.0.read().groups.iter().filter(is_wanted).cloned().collect()
+    }
+
+    pub fn followed_origins(&self) -> Vec<String> {
+        self.0.read().followed.keys().cloned().collect()
+    }
+
+    /// The caches that are followed on any of these origins.
+    pub fn followed_caches(&self, origins: &BTreeSet<&str>) -> BTreeSet<String> {
+        let followed = &self.0.read().followed;
+        origins.iter().filter_map(|origin| followed.get(*origin)).flatten().cloned().collect()
     }
 
     /// The number of declarations known.

@@ -27,6 +27,9 @@ pub(crate) enum FollowMessage {
     /// The leader has left the group, and nobody went on. Any member that is left loses its right to answer, so a
     /// `sync` need not wait for that to run out. The `marks` are as a window's.
     End { group: u64, marks: Vec<TagId> },
+    /// A `sync` has had no heartbeat from some group. The `marks` are those of the caches that no leader has
+    /// answered for.
+    Unanswered { marks: Vec<TagId> },
 }
 
 /// No method may wait: they run on the thread that keeps presence.

@@ -214,20 +214,48 @@ async fn each_config_has_a_leader_and_one_that_is_gone_delays_no_sync_for_long()
     assert!(started.elapsed() < millis(20));
 }
 
+/// A node that follows nothing, and tags its values with the keys of `rows`.
+async fn pages(fleet: &Fleet) -> (Shed, Rows) {
+    let shed = fleet.shed();
+    let settings: Settings = shed.cache("pages");
+    let pages = in_batches(settings.tags(|key, _| [format!("rows:{key}")]), &fleet.origin);
+    let pages = ready(&shed, pages).await;
+    (shed, pages)
+}
+
+async fn follower_of(fleet: &Fleet, origin: &str, cache: &str) -> (Shed, Rows) {
+    let shed = fleet.shed();
+    let origin = shed.origin(origin).build();
+    let rows = in_batches(shed.cache(cache).origin(&origin), &fleet.origin);
+    shed.follow(Follow::new(&origin, "").cache(&rows), ChangeLog::default());
+    let rows = ready(&shed, rows).await;
+    (shed, rows)
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_sync_fails_while_no_node_is_left_to_follow() {
+async fn a_sync_ends_tagged_values_itself_while_no_node_is_left_to_follow_their_origin() {
     let it = Followed::new();
-    let ((follower, _rows), stranger) = (it.node().await, it.fleet.shed());
-    it.log.is_stuck.store(true, SeqCst);
-    stranger.sync().await.unwrap();
-    it.log.is_stuck.store(false, SeqCst);
+    let ((follower, _rows), (shed, pages)) = (it.node().await, pages(&it.fleet).await);
+    let _other = follower_of(&it.fleet, "billing", "bills").await;
     follower.close().await;
-    for _ in 0..3 {
-        assert!(matches!(stranger.sync().await, Err(Error::NotFollowed)));
-        assert!(matches!(stranger.sync_origin("db").await, Err(Error::NotFollowed)));
+    for round in 0..4 {
+        read(&pages, "k").await;
+        it.write("k", round);
+        if round % 2 == 0 { shed.sync().await } else { shed.sync_origin("db").await }.unwrap();
+        assert_eq!(read(&pages, "k").await, round.to_string());
     }
-    let _successor = it.node().await;
-    stranger.sync().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_leaves_tagged_values_once_their_cache_is_followed_again_under_any_name() {
+    let it = Followed::new();
+    let ((follower, _rows), (shed, pages)) = (it.node().await, pages(&it.fleet).await);
+    follower.close().await;
+    let _successor = follower_of(&it.fleet, "renamed", "rows").await;
+    sleep(2 * MAX_LAG).await;
+    read(&pages, "k").await;
+    shed.sync().await.unwrap();
+    assert!(is_held(&pages, "k"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -168,7 +168,7 @@ impl Lead {
     /// Offers the position to the group, and says whether there may be anybody to take it.
     async fn offer(&self) -> bool {
         let has_others = self.has_younger_member().await
-            || self.member.fleet.store.nodes().await.is_ok_and(|nodes| nodes.len() > 1);
+            || !self.member.fleet.store.nodes().await.is_ok_and(|nodes| nodes.len() <= 1);
         let Some(position) = self.offered.lock().take().filter(|_| has_others) else {
             return false;
         };

@@ -113,6 +113,11 @@ impl Member {
         join(windows, leader::take_turns(self, id, offers, &*follower)).await;
     }
 
+    /// Tells a node that syncs which caches to answer for itself, should no leader do so.
+    pub(super) fn followed(&self) -> impl Iterator<Item = Declaration> {
+        self.caches.iter().map(|cache| Declaration::followed(&self.budget.name, cache.name()))
+    }
+
     /// Ends when the node closes, or nobody needs this member any more.
     pub(super) async fn stopped(&self) {
         until(self.fleet.host.closing.wait(), self.stopping.wait()).await;

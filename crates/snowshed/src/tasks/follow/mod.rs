@@ -58,6 +58,7 @@ impl Followers {
             member.reset(progress.at);
             self.members.add(&member.budget.name, member);
         });
+        member.followed().for_each(|declaration| self.fleet.declare(|| declaration));
         // The task keeps this listener for as long as it hands over.
         let (listener, member) = (self.clone(), member.clone());
         self.fleet.host.spawn(async move { member.run(&listener.offers, follower).await });
@@ -68,7 +69,7 @@ impl Followers {
     }
 
     pub async fn sync(&self, origin: Option<&str>) -> Result<(), Error> {
-        self.syncs.sync(origin, &self.members()).await
+        self.syncs.sync(origin).await
     }
 }
 
@@ -87,10 +88,9 @@ impl FollowListener for Followers {
     }
 
     fn declarations(&self) -> Vec<Declaration> {
-        self.members()
-            .iter()
-            .filter_map(|member| member.group.get().map(Declaration::follow))
-            .collect()
+        let members = self.members();
+        let groups = members.iter().filter_map(|it| it.group.get().map(Declaration::follow));
+        groups.chain(members.iter().flat_map(|member| member.followed())).collect()
     }
 
     fn is_idle(&self) -> bool {

@@ -54,8 +54,7 @@ impl FollowedCache {
 
     /// What ends the values that were built from this cache's.
     pub(super) fn marks(&self) -> [TagId; 2] {
-        let name = self.name().as_bytes();
-        [TagId::of_family(name), TagId::of(name)]
+        TagId::of_cache(self.name())
     }
 
     /// The other member that is in charge, if there is one.

@@ -1,18 +1,17 @@
 //! Waits until no node can answer from before the commits that have returned so far. For each group that is
 //! when a heartbeat covers this node's request, or when all that the group was allowed to serve has run out,
-//! or when every node has heard that the group has ended. If no group is left, it fails: nobody would end the
-//! values that are tagged with their keys.
+//! or when every node has heard that the group has ended. Values that are tagged with followed keys don't run out,
+//! so the node ends those itself, for each cache that no heartbeat has answered for.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{ALL_ORIGINS, Member};
-use crate::base::{Error, Time, micros, until, when};
+use super::ALL_ORIGINS;
+use crate::base::{Error, TagId, Time, micros, until, when};
 use crate::fleet::{Change, Fleet, FollowGroup, FollowMessage};
 use crate::store::Position;
 
@@ -21,6 +20,18 @@ pub(super) struct Syncs {
     requests: AtomicU64,
     heard: Mutex<FollowNews>,
     changed: Notify,
+    has_warned: AtomicBool,
+}
+
+/// Why a sync need wait no longer for a group.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    CaughtUp,
+    NoMembers,
+    /// Other nodes may not have heard of that yet.
+    Ended,
+    /// All that it was allowed to serve has run out.
+    Silent,
 }
 
 /// What this node has heard since it last had a gap in the log.
@@ -37,16 +48,15 @@ struct GroupNews {
     /// When its last heartbeat or window came.
     allowed: Time,
     covered: Position,
-    /// The place and time of its last end, and whether no heartbeat or window has come since.
+    /// The place of its last end, and whether no heartbeat or window has come since.
     ended: Position,
-    ended_at: Time,
     is_over: bool,
 }
 
 impl Syncs {
     pub fn new(fleet: &Fleet) -> Self {
-        let (requests, heard, changed) = Default::default();
-        Self { fleet: fleet.clone(), requests, heard, changed }
+        let (requests, heard, changed, has_warned) = Default::default();
+        Self { fleet: fleet.clone(), requests, heard, changed, has_warned }
     }
 
     pub fn hear(&self, origin: &str, at: Position, message: &FollowMessage) {
@@ -72,7 +82,7 @@ impl Syncs {
             }
             FollowMessage::End { group, .. } => {
                 let group = heard.groups.entry(group).or_default();
-                (group.ended, group.ended_at, group.is_over) = (at, now, true);
+                (group.ended, group.is_over) = (at, true);
             }
             _ => return,
         }
@@ -84,7 +94,7 @@ impl Syncs {
             FollowNews { since: self.fleet.host.clock.now(), ..FollowNews::default() };
     }
 
-    pub async fn sync(&self, origin: Option<&str>, members: &[Arc<Member>]) -> Result<(), Error> {
+    pub async fn sync(&self, origin: Option<&str>) -> Result<(), Error> {
         let Fleet { node, host, presence, writer, catalog, .. } = &self.fleet;
         let (name, started) = (origin.unwrap_or(ALL_ORIGINS), host.clock.now());
         // The answers come through the log, which only a node with presence reads.
@@ -94,41 +104,80 @@ impl Syncs {
         let number = self.requests.fetch_add(1, Relaxed) + 1;
         writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
         let (written, groups) = (host.clock.now(), catalog.groups(origin));
-        let follows_itself = members.iter().any(|it| origin.is_none() || *it.budget.name == *name);
-        if groups.is_empty() && !follows_itself {
+        let mut origins = catalog.followed_origins();
+        origins.retain(|it| origin.is_none() || it == name);
+        if origins.is_empty() && groups.is_empty() {
             if origin.is_some() {
                 return Err(Error::invalid(format_args!(
                     "no node follows the origin {name:.140?}"
                 )));
             }
-            tracing::warn!("a sync did nothing, since no node of this fleet follows a database");
+            self.warn_once("a sync did nothing, since no node of this fleet follows a database");
             return Ok(());
         }
 
         let request =
             self.heard.lock().requests.get(name).filter(|it| it.0 >= number).map(|it| it.1);
-        // Once a group is done, this says whether that is only by its end, which other nodes may not have yet.
-        let is_done = |group: &FollowGroup| {
-            let (heard, request) = (self.heard.lock(), request?);
-            let of_group = heard.groups.get(&group.id).copied().unwrap_or_default();
-            let has_no_members =
-                of_group.allowed.max(heard.since) + micros(group.max_lag) < started;
-            let has_ended = of_group.is_over || of_group.ended.has_reached(request);
-            let is_done = has_no_members || of_group.covered.has_reached(request);
-            (is_done || has_ended).then_some(!is_done)
-        };
         let wait = async |group: &FollowGroup| {
             let run_out = host.clock.sleep_until(written + micros(group.max_lag));
-            until(run_out, when(&self.changed, || is_done(group))).await
+            let answer = || self.heard.lock().answer(group, request?, started);
+            until(run_out, when(&self.changed, answer)).await.unwrap_or(Answer::Silent)
         };
-        if join_all(groups.iter().map(wait)).await.contains(&Some(true)) {
-            // A node that has this record has that end too.
-            writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
+        let answers: Vec<_> = groups.iter().zip(join_all(groups.iter().map(wait)).await).collect();
+        let caches = self.unanswered(&origins, &answers);
+        if caches.is_empty() {
+            self.has_warned.store(false, Relaxed);
+        } else {
+            self.warn_once(
+                "no node is keeping up with the database, so each sync ends all values that are tagged with followed keys",
+            );
         }
-        // A heartbeat, a window and an end each deal with the tagged values from before them.
-        let (groups, heard) = (catalog.groups(origin), self.heard.lock());
-        let has_answered = |news: &GroupNews| news.allowed.max(news.ended_at) >= started;
-        let mut news = groups.iter().filter_map(|group| heard.groups.get(&group.id));
-        if follows_itself || news.any(has_answered) { Ok(()) } else { Err(Error::NotFollowed) }
+        if !caches.is_empty() || answers.iter().any(|(_, answer)| *answer == Answer::Ended) {
+            // A node that has this record has that end too.
+            let marks = caches.iter().flat_map(|cache| TagId::of_cache(cache)).collect();
+            writer.write(name, Change::Follow(FollowMessage::Unanswered { marks })).await?;
+        }
+        Ok(())
+    }
+
+    /// The caches that may have a silent leader, or have none. A cache whose origin has been renamed is
+    /// answered for under the new name.
+    fn unanswered(
+        &self,
+        origins: &[String],
+        answers: &[(&FollowGroup, Answer)],
+    ) -> BTreeSet<String> {
+        let with = |wanted: Answer| -> BTreeSet<_> {
+            let groups = answers.iter().filter(|(_, answer)| *answer == wanted);
+            groups.map(|(group, _)| &*group.origin).collect()
+        };
+        let (catalog, caught_up) = (&self.fleet.catalog, with(Answer::CaughtUp));
+        let others = origins.iter().map(String::as_str).filter(|it| !caught_up.contains(it));
+        let mut caches = catalog.followed_caches(&others.collect());
+        if !caches.is_empty() {
+            caches = &caches - &catalog.followed_caches(&caught_up);
+        }
+        &caches | &catalog.followed_caches(&with(Answer::Silent))
+    }
+
+    /// A program may sync for each of its requests.
+    fn warn_once(&self, message: &str) {
+        if !self.has_warned.swap(true, Relaxed) {
+            tracing::warn!("{message}");
+        }
+    }
+}
+
+impl FollowNews {
+    /// What a group has made of a request, for a sync that `started` then. `None` if that is still open.
+    fn answer(&self, group: &FollowGroup, request: Position, started: Time) -> Option<Answer> {
+        let news = self.groups.get(&group.id).copied().unwrap_or_default();
+        if news.covered.has_reached(request) {
+            Some(Answer::CaughtUp)
+        } else if news.allowed.max(self.since) + micros(group.max_lag) < started {
+            Some(Answer::NoMembers)
+        } else {
+            (news.is_over || news.ended.has_reached(request)).then_some(Answer::Ended)
+        }
     }
 }
