@@ -58,6 +58,7 @@ pub(crate) trait SendsBatches: Send + Sync + Sized + 'static {
 pub(crate) struct BatchQueue<T> {
     host: Arc<Host>,
     state: Mutex<QueueState<T>>,
+    answering: tokio::sync::Mutex<()>,
 }
 
 struct QueueState<T> {
@@ -82,7 +83,21 @@ impl<T> BatchQueue<T> {
             turns: 0,
             starting: false,
         };
-        Self { host, state: Mutex::new(state) }
+        Self { host, state: Mutex::new(state), answering: Default::default() }
+    }
+
+    /// Runs `answer`, which wakes that many `callers`. A store that was idle replies to two halves at once. If the
+    /// callers of both then asked again together, it would stay idle half the time. So crowds go one by one.
+    pub async fn answer_in_turn(&self, callers: usize, answer: impl FnOnce()) {
+        if callers < SPLIT_WEIGHT / 4 {
+            return answer();
+        }
+        let _turn = self.answering.lock().await;
+        answer();
+        // The runtime takes a pass each to run the callers, to build their next batch, and to write it.
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+        }
     }
 
     /// The weight of what is waiting or being sent.

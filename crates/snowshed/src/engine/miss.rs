@@ -110,7 +110,10 @@ impl Misses {
         let mut claims = self.shared_tier.claim(tickets).await;
 
         // 2. Keep the values that were there in the local tier, and answer their callers.
-        self.finish(claims.answered, Source::Shared);
+        let answered = claims.answered;
+        self.claim_queue
+            .answer_in_turn(answered.len(), || self.finish(answered, Source::Shared))
+            .await;
 
         // 3. Where another node has the lease, start again at 1 once that ends.
         for (ticket, at_the_latest) in claims.waiting {
