@@ -45,7 +45,7 @@ def buy(request: HttpRequest, id: int) -> HttpResponse:
     if not Product.objects.filter(id=id, stock__gt=0).update(stock=F("stock") - 1):
         return HttpResponse("Sold out", status=409)
     # Following takes a few milliseconds, and the buyer's very next page must show the sale.
-    # If no server is following, the sale stands all the same.
+    # If Redis is out of reach, the sale stands all the same.
     with suppress(snowshed.Error):
         shed.sync()
     return redirect(product, id)

@@ -114,6 +114,7 @@ impl Misses {
         self.claim_queue
             .answer_in_turn(answered.len(), || self.finish(answered, Source::Shared))
             .await;
+        drop(claims.memory);
 
         // 3. Where another node has the lease, start again at 1 once that ends.
         for (ticket, at_the_latest) in claims.waiting {

@@ -5,6 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::SemaphorePermit;
+
 use super::contents::Contents;
 use super::expiry::Expiry;
 use super::flight::Purpose;
@@ -46,13 +48,15 @@ pub(super) struct SharedTier {
 
 /// Flights, sorted by what the shared tier said of them.
 #[derive(Default)]
-pub(super) struct SortedTickets {
+pub(super) struct SortedTickets<'a> {
     /// It had the value, or the error of the load that the flight waited for.
     pub answered: Vec<(Ticket, Result<Row, Error>)>,
     /// Each should claim again when it is woken, or after this time.
     pub waiting: Vec<(Ticket, Duration)>,
     /// These are this node's to load, nearly always because it now has their leases.
     pub to_load: Vec<Ticket>,
+    /// What was reserved for the values.
+    pub memory: Option<SemaphorePermit<'a>>,
 }
 
 /// When a claim was sent, by this node's clock and by the store's.
@@ -81,7 +85,7 @@ const CLAIM_AGAIN: NextStep = NextStep::Wait(Duration::ZERO);
 
 impl SharedTier {
     /// Either all of these flights only read, or none does.
-    pub async fn claim(&self, tickets: Vec<Ticket>) -> SortedTickets {
+    pub async fn claim(&self, tickets: Vec<Ticket>) -> SortedTickets<'_> {
         let only_reads = tickets.first().is_some_and(|it| it.flight.purpose == Purpose::ReadOnly);
         let mut sorted = self.sort(tickets).await;
         if only_reads {
@@ -91,7 +95,7 @@ impl SharedTier {
         sorted
     }
 
-    async fn sort(&self, mut tickets: Vec<Ticket>) -> SortedTickets {
+    async fn sort(&self, mut tickets: Vec<Ticket>) -> SortedTickets<'_> {
         let detached = tickets.extract_if(.., |ticket| ticket.stamp.is_none()).collect();
         let mut sorted = SortedTickets { to_load: detached, ..SortedTickets::default() };
         if tickets.is_empty() {
@@ -100,7 +104,7 @@ impl SharedTier {
         self.leases.fills_caught_up().await;
         let (count, bytes) = self.readable(&tickets).await;
         sorted.waiting.extend(tickets.drain(count..).map(|ticket| (ticket, Duration::ZERO)));
-        let _memory = self.memory.for_read(bytes).await;
+        sorted.memory = self.memory.for_read(bytes).await;
         // One token serves them all, since no two have the same key and stamp, and Redis's Lua
         // then keeps one copy of it.
         let token = self.host.random.next();

@@ -10,7 +10,7 @@
 //! are followed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -33,7 +33,7 @@ const SCHEDULE: u8 = 5;
 const WATCH: u8 = 3;
 /// A declaration of its own, whose content is a [`FollowGroup`].
 const FOLLOW: u8 = 4;
-/// A declaration of its own, whose content is the names of an origin and of a cache that is followed on it.
+/// A declaration of its own, whose content is a [`FollowedSet`].
 const FOLLOWED: u8 = 6;
 
 /// The nodes that follow one database for the same caches.
@@ -42,13 +42,23 @@ pub(crate) struct FollowGroup {
     pub origin: String,
     pub id: u64,
     pub max_lag: Duration,
+    /// The id of its [`FollowedSet`].
+    pub set: u64,
+}
+
+/// Caches that are followed together. Groups that differ only in their queries or database share one.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FollowedSet {
+    pub id: u64,
+    pub origin: String,
+    pub caches: Vec<String>,
 }
 
 /// Stands in a change for the name of every cache.
 pub(crate) const ALL_CACHES: &str = "";
 
 /// That a node has a cache, and how it spells its keys; or that a family is watched; or that it is in a group; or
-/// that a cache is followed.
+/// that caches are followed.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Declaration {
     pub(super) bytes: Vec<u8>,
@@ -78,9 +88,9 @@ impl Declaration {
         Self { bytes }
     }
 
-    pub fn followed(origin: &str, cache: &str) -> Self {
+    pub fn followed(set: &FollowedSet) -> Self {
         let mut bytes = Vec::new();
-        fields::push(&mut bytes, FOLLOWED, &(origin, cache));
+        fields::push(&mut bytes, FOLLOWED, set);
         Self { bytes }
     }
 
@@ -133,8 +143,7 @@ struct KnownCaches {
     families: BTreeSet<TagId>,
     watched: BTreeSet<TagId>,
     groups: BTreeSet<FollowGroup>,
-    /// The followed caches of each origin.
-    followed: BTreeMap<String, BTreeSet<String>>,
+    followed: BTreeSet<Arc<FollowedSet>>,
     /// The schedules of the caches of each family.
     schedules: BTreeMap<TagId, Vec<Cutover>>,
 }
@@ -148,9 +157,8 @@ impl KnownCaches {
         if first.kind == FOLLOW {
             return self.groups.extend(first.read::<FollowGroup>());
         }
-        if let (FOLLOWED, Ok((origin, cache))) = (first.kind, first.read()) {
-            self.followed.entry(origin).or_default().insert(cache);
-            return;
+        if first.kind == FOLLOWED {
+            return self.followed.extend(first.read::<FollowedSet>().map(Arc::new));
         }
         let (CACHE, Ok(name)) = (first.kind, first.read::<String>()) else { return };
         let family = TagId::of_family(name.as_bytes());
@@ -314,14 +322,10 @@ impl Catalog {
         self.0.read().groups.iter().filter(is_wanted).cloned().collect()
     }
 
-    pub fn followed_origins(&self) -> Vec<String> {
-        self.0.read().followed.keys().cloned().collect()
-    }
-
-    /// The caches that are followed on any of these origins.
-    pub fn followed_caches(&self, origins: &BTreeSet<&str>) -> BTreeSet<String> {
-        let followed = &self.0.read().followed;
-        origins.iter().filter_map(|origin| followed.get(*origin)).flatten().cloned().collect()
+    /// The caches that have been followed on this origin, or on any.
+    pub fn followed(&self, origin: Option<&str>) -> Vec<Arc<FollowedSet>> {
+        let is_wanted = |set: &&Arc<FollowedSet>| origin.is_none_or(|origin| set.origin == origin);
+        self.0.read().followed.iter().filter(is_wanted).cloned().collect()
     }
 
     /// The number of declarations known.

@@ -39,7 +39,7 @@ pub(crate) trait FollowListener: Send + Sync {
     /// The messages up to here may have been missed.
     fn reset(&self, at: Position);
 
-    /// The groups that this node is in.
+    /// The groups that this node is in, and their caches.
     fn declarations(&self) -> Vec<Declaration>;
 
     /// Whether no leader on this node is still handing over.

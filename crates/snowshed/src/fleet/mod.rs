@@ -32,7 +32,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::catalog::{ALL_CACHES, Catalog, Declaration, FollowGroup};
+pub(crate) use self::catalog::{ALL_CACHES, Catalog, Declaration, FollowGroup, FollowedSet};
 pub(crate) use self::confirm::Confirmations;
 use self::declarations::Declarations;
 pub(crate) use self::follow_message::{FollowListener, FollowMessage};

@@ -233,10 +233,11 @@ async fn follower_of(fleet: &Fleet, origin: &str, cache: &str) -> (Shed, Rows) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_sync_ends_tagged_values_itself_while_no_node_is_left_to_follow_their_origin() {
+async fn a_sync_ends_tagged_values_itself_while_no_node_is_left_to_follow_their_cache() {
     let it = Followed::new();
     let ((follower, _rows), (shed, pages)) = (it.node().await, pages(&it.fleet).await);
-    let _other = follower_of(&it.fleet, "billing", "bills").await;
+    let _on_the_same_origin = follower_of(&it.fleet, "db", "orders").await;
+    let _on_another = follower_of(&it.fleet, "billing", "bills").await;
     follower.close().await;
     for round in 0..4 {
         read(&pages, "k").await;
@@ -249,10 +250,11 @@ async fn a_sync_ends_tagged_values_itself_while_no_node_is_left_to_follow_their_
 #[tokio::test(start_paused = true)]
 async fn a_sync_leaves_tagged_values_once_their_cache_is_followed_again_under_any_name() {
     let it = Followed::new();
-    let ((follower, _rows), (shed, pages)) = (it.node().await, pages(&it.fleet).await);
-    follower.close().await;
+    it.node().await.0.close().await;
     let _successor = follower_of(&it.fleet, "renamed", "rows").await;
     sleep(2 * MAX_LAG).await;
+    // It has heard nothing of the first group, not even that it has gone quiet.
+    let (shed, pages) = pages(&it.fleet).await;
     read(&pages, "k").await;
     shed.sync().await.unwrap();
     assert!(is_held(&pages, "k"));

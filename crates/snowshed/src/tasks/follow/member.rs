@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::sleep;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::leader::{self, Follower};
 use super::offers::Offers;
 use super::succession::FollowedCache;
 use crate::base::{Error, Latch, Time, micros, until, when};
-use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage};
+use crate::fleet::{Change, Declaration, Fleet, FollowGroup, FollowMessage, FollowedSet};
 use crate::origin::{Budget, OriginIdentity};
 use crate::store::Position;
 
@@ -26,6 +26,8 @@ pub(crate) struct Member {
     pub(super) budget: Arc<Budget>,
     identity: Arc<OriginIdentity>,
     pub(super) caches: Vec<FollowedCache>,
+    /// Tells a node that syncs which caches to answer for itself, should no leader do so.
+    pub(super) set: FollowedSet,
     pub(super) max_lag: Duration,
     fingerprint: String,
     /// Known once the origin has said what it is.
@@ -75,12 +77,15 @@ impl Member {
         max_lag: Duration,
     ) -> Arc<Self> {
         let (group, reconnect, state, changed, stopping, has_ended) = Default::default();
-        let fleet = fleet.clone();
+        let (fleet, origin) = (fleet.clone(), budget.name.to_string());
+        let names: Vec<_> = caches.iter().map(|cache| cache.name().to_owned()).collect();
+        let id = xxh3_64(format!("{:?}", (&origin, &names)).as_bytes());
         Arc::new(Self {
             fleet,
             budget,
             identity,
             caches,
+            set: FollowedSet { id, origin, caches: names },
             max_lag,
             fingerprint,
             group,
@@ -100,22 +105,15 @@ impl Member {
         let Some(identity) = until(self.stopped(), self.identity.confirmed.wait()).await else {
             return;
         };
-        let names: Vec<_> = self.caches.iter().map(|cache| cache.name()).collect();
-        let what =
-            format!("{:?}", (&self.budget.name, names, &self.fingerprint, micros(self.max_lag)));
-        let (origin, id) =
-            (self.budget.name.to_string(), xxh3_64_with_seed(what.as_bytes(), *identity));
-        let group = FollowGroup { origin, id, max_lag: self.max_lag };
+        let (origin, set) = (self.set.origin.clone(), self.set.id);
+        let what = format!("{:?}", (set, &self.fingerprint, micros(self.max_lag)));
+        let id = xxh3_64_with_seed(what.as_bytes(), *identity);
+        let group = FollowGroup { origin, id, max_lag: self.max_lag, set };
         // A node that syncs must know of the group before this node answers as one of it.
         self.fleet.declare(|| Declaration::follow(self.group.get_or_init(|| group)));
         self.changed.notify_waiters();
         let windows = until(self.stopped(), self.write_windows(id));
         join(windows, leader::take_turns(self, id, offers, &*follower)).await;
-    }
-
-    /// Tells a node that syncs which caches to answer for itself, should no leader do so.
-    pub(super) fn followed(&self) -> impl Iterator<Item = Declaration> {
-        self.caches.iter().map(|cache| Declaration::followed(&self.budget.name, cache.name()))
     }
 
     /// Ends when the node closes, or nobody needs this member any more.

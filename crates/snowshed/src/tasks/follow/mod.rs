@@ -58,7 +58,7 @@ impl Followers {
             member.reset(progress.at);
             self.members.add(&member.budget.name, member);
         });
-        member.followed().for_each(|declaration| self.fleet.declare(|| declaration));
+        self.fleet.declare(|| Declaration::followed(&member.set));
         // The task keeps this listener for as long as it hands over.
         let (listener, member) = (self.clone(), member.clone());
         self.fleet.host.spawn(async move { member.run(&listener.offers, follower).await });
@@ -90,7 +90,7 @@ impl FollowListener for Followers {
     fn declarations(&self) -> Vec<Declaration> {
         let members = self.members();
         let groups = members.iter().filter_map(|it| it.group.get().map(Declaration::follow));
-        groups.chain(members.iter().flat_map(|member| member.followed())).collect()
+        groups.chain(members.iter().map(|member| Declaration::followed(&member.set))).collect()
     }
 
     fn is_idle(&self) -> bool {

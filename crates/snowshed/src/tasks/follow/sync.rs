@@ -4,7 +4,8 @@
 //! so the node ends those itself, for each cache that no heartbeat has answered for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::ALL_ORIGINS;
 use crate::base::{Error, TagId, Time, micros, until, when};
-use crate::fleet::{Change, Fleet, FollowGroup, FollowMessage};
+use crate::fleet::{Change, Fleet, FollowGroup, FollowMessage, FollowedSet};
 use crate::store::Position;
 
 pub(super) struct Syncs {
@@ -20,7 +21,7 @@ pub(super) struct Syncs {
     requests: AtomicU64,
     heard: Mutex<FollowNews>,
     changed: Notify,
-    has_warned: AtomicBool,
+    warned_of: Mutex<BTreeSet<Option<String>>>,
 }
 
 /// Why a sync need wait no longer for a group.
@@ -55,8 +56,8 @@ struct GroupNews {
 
 impl Syncs {
     pub fn new(fleet: &Fleet) -> Self {
-        let (requests, heard, changed, has_warned) = Default::default();
-        Self { fleet: fleet.clone(), requests, heard, changed, has_warned }
+        let (requests, heard, changed, warned_of) = Default::default();
+        Self { fleet: fleet.clone(), requests, heard, changed, warned_of }
     }
 
     pub fn hear(&self, origin: &str, at: Position, message: &FollowMessage) {
@@ -103,16 +104,19 @@ impl Syncs {
 
         let number = self.requests.fetch_add(1, Relaxed) + 1;
         writer.write(name, Change::Follow(FollowMessage::Sync { node: *node, number })).await?;
-        let (written, groups) = (host.clock.now(), catalog.groups(origin));
-        let mut origins = catalog.followed_origins();
-        origins.retain(|it| origin.is_none() || it == name);
-        if origins.is_empty() && groups.is_empty() {
+        let written = host.clock.now();
+        let (groups, sets) = (catalog.groups(origin), catalog.followed(origin));
+        if sets.is_empty() && groups.is_empty() {
             if origin.is_some() {
                 return Err(Error::invalid(format_args!(
                     "no node follows the origin {name:.140?}"
                 )));
             }
-            self.warn_once("a sync did nothing, since no node of this fleet follows a database");
+            if self.is_new_warning(None) {
+                tracing::warn!(
+                    "a sync did nothing, since no node of this fleet follows a database"
+                );
+            }
             return Ok(());
         }
 
@@ -121,51 +125,46 @@ impl Syncs {
         let wait = async |group: &FollowGroup| {
             let run_out = host.clock.sleep_until(written + micros(group.max_lag));
             let answer = || self.heard.lock().answer(group, request?, started);
-            until(run_out, when(&self.changed, answer)).await.unwrap_or(Answer::Silent)
+            let answer = until(run_out, when(&self.changed, answer)).await;
+            (group.set, answer.unwrap_or_else(|| self.heard.lock().lack_of_answer(group, written)))
         };
-        let answers: Vec<_> = groups.iter().zip(join_all(groups.iter().map(wait)).await).collect();
-        let caches = self.unanswered(&origins, &answers);
-        if caches.is_empty() {
-            self.has_warned.store(false, Relaxed);
-        } else {
-            self.warn_once(
-                "no node is keeping up with the database, so each sync ends all values that are tagged with followed keys",
+        let answers = join_all(groups.iter().map(wait)).await;
+        let caches = unanswered(&sets, &answers);
+        for &cache in caches.iter().filter(|cache| self.is_new_warning(Some(cache))) {
+            tracing::warn!(
+                cache,
+                "no leader answered a sync for this cache; while none does, each sync ends all values that are tagged with its keys"
             );
         }
         if !caches.is_empty() || answers.iter().any(|(_, answer)| *answer == Answer::Ended) {
             // A node that has this record has that end too.
-            let marks = caches.iter().flat_map(|cache| TagId::of_cache(cache)).collect();
+            let marks = caches.into_iter().flat_map(TagId::of_cache).collect();
             writer.write(name, Change::Follow(FollowMessage::Unanswered { marks })).await?;
         }
         Ok(())
     }
 
-    /// The caches that may have a silent leader, or have none. A cache whose origin has been renamed is
-    /// answered for under the new name.
-    fn unanswered(
-        &self,
-        origins: &[String],
-        answers: &[(&FollowGroup, Answer)],
-    ) -> BTreeSet<String> {
-        let with = |wanted: Answer| -> BTreeSet<_> {
-            let groups = answers.iter().filter(|(_, answer)| *answer == wanted);
-            groups.map(|(group, _)| &*group.origin).collect()
-        };
-        let (catalog, caught_up) = (&self.fleet.catalog, with(Answer::CaughtUp));
-        let others = origins.iter().map(String::as_str).filter(|it| !caught_up.contains(it));
-        let mut caches = catalog.followed_caches(&others.collect());
-        if !caches.is_empty() {
-            caches = &caches - &catalog.followed_caches(&caught_up);
-        }
-        &caches | &catalog.followed_caches(&with(Answer::Silent))
+    /// A program may sync for each of its requests, so a warning is given once.
+    fn is_new_warning(&self, cache: Option<&str>) -> bool {
+        self.warned_of.lock().insert(cache.map(String::from))
     }
+}
 
-    /// A program may sync for each of its requests.
-    fn warn_once(&self, message: &str) {
-        if !self.has_warned.swap(true, Relaxed) {
-            tracing::warn!("{message}");
-        }
+/// The caches that have a silent group, or none that has caught up. `answers` has each group's set.
+fn unanswered<'a>(sets: &'a [Arc<FollowedSet>], answers: &[(u64, Answer)]) -> BTreeSet<&'a str> {
+    let has = |set: &FollowedSet, answer| answers.contains(&(set.id, answer));
+    let caches = |is_wanted: &dyn Fn(&FollowedSet) -> bool| -> BTreeSet<_> {
+        sets.iter()
+            .filter(|set| is_wanted(set))
+            .flat_map(|set| &set.caches)
+            .map(String::as_str)
+            .collect()
+    };
+    let mut left = caches(&|set| !has(set, Answer::CaughtUp));
+    if !left.is_empty() {
+        left = &left - &caches(&|set| has(set, Answer::CaughtUp));
     }
+    &left | &caches(&|set| has(set, Answer::Silent))
 }
 
 impl FollowNews {
@@ -178,6 +177,16 @@ impl FollowNews {
             Some(Answer::NoMembers)
         } else {
             (news.is_over || news.ended.has_reached(request)).then_some(Answer::Ended)
+        }
+    }
+
+    /// What it means that a group has let `max_lag` pass since a request was `written`.
+    fn lack_of_answer(&self, group: &FollowGroup, written: Time) -> Answer {
+        let has_missed_nothing = self.since <= written;
+        if has_missed_nothing && !self.groups.contains_key(&group.id) {
+            Answer::NoMembers
+        } else {
+            Answer::Silent
         }
     }
 }
