@@ -26,7 +26,7 @@ pub(super) struct Syncs {
 
 /// Why a sync need wait no longer for a group.
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
+enum GroupAnswer {
     CaughtUp,
     NoMembers,
     /// Other nodes may not have heard of that yet.
@@ -136,7 +136,7 @@ impl Syncs {
                 "no leader answered a sync for this cache; while none does, each sync ends all values that are tagged with its keys"
             );
         }
-        if !caches.is_empty() || answers.iter().any(|(_, answer)| *answer == Answer::Ended) {
+        if !caches.is_empty() || answers.iter().any(|(_, answer)| *answer == GroupAnswer::Ended) {
             // A node that has this record has that end too.
             let marks = caches.into_iter().flat_map(TagId::of_cache).collect();
             writer.write(name, Change::Follow(FollowMessage::Unanswered { marks })).await?;
@@ -151,7 +151,10 @@ impl Syncs {
 }
 
 /// The caches that have a silent group, or none that has caught up. `answers` has each group's set.
-fn unanswered<'a>(sets: &'a [Arc<FollowedSet>], answers: &[(u64, Answer)]) -> BTreeSet<&'a str> {
+fn unanswered<'a>(
+    sets: &'a [Arc<FollowedSet>],
+    answers: &[(u64, GroupAnswer)],
+) -> BTreeSet<&'a str> {
     let has = |set: &FollowedSet, answer| answers.contains(&(set.id, answer));
     let caches = |is_wanted: &dyn Fn(&FollowedSet) -> bool| -> BTreeSet<_> {
         sets.iter()
@@ -160,33 +163,33 @@ fn unanswered<'a>(sets: &'a [Arc<FollowedSet>], answers: &[(u64, Answer)]) -> BT
             .map(String::as_str)
             .collect()
     };
-    let mut left = caches(&|set| !has(set, Answer::CaughtUp));
+    let mut left = caches(&|set| !has(set, GroupAnswer::CaughtUp));
     if !left.is_empty() {
-        left = &left - &caches(&|set| has(set, Answer::CaughtUp));
+        left = &left - &caches(&|set| has(set, GroupAnswer::CaughtUp));
     }
-    &left | &caches(&|set| has(set, Answer::Silent))
+    &left | &caches(&|set| has(set, GroupAnswer::Silent))
 }
 
 impl FollowNews {
     /// What a group has made of a request, for a sync that `started` then. `None` if that is still open.
-    fn answer(&self, group: &FollowGroup, request: Position, started: Time) -> Option<Answer> {
+    fn answer(&self, group: &FollowGroup, request: Position, started: Time) -> Option<GroupAnswer> {
         let news = self.groups.get(&group.id).copied().unwrap_or_default();
         if news.covered.has_reached(request) {
-            Some(Answer::CaughtUp)
+            Some(GroupAnswer::CaughtUp)
         } else if news.allowed.max(self.since) + micros(group.max_lag) < started {
-            Some(Answer::NoMembers)
+            Some(GroupAnswer::NoMembers)
         } else {
-            (news.is_over || news.ended.has_reached(request)).then_some(Answer::Ended)
+            (news.is_over || news.ended.has_reached(request)).then_some(GroupAnswer::Ended)
         }
     }
 
     /// What it means that a group has let `max_lag` pass since a request was `written`.
-    fn lack_of_answer(&self, group: &FollowGroup, written: Time) -> Answer {
+    fn lack_of_answer(&self, group: &FollowGroup, written: Time) -> GroupAnswer {
         let has_missed_nothing = self.since <= written;
         if has_missed_nothing && !self.groups.contains_key(&group.id) {
-            Answer::NoMembers
+            GroupAnswer::NoMembers
         } else {
-            Answer::Silent
+            GroupAnswer::Silent
         }
     }
 }
