@@ -19,7 +19,7 @@ pub const WAITERS_LIFE: Duration = Duration::from_secs(1);
 /// The shared tier and its leases.
 pub trait Entries: Send + Sync + 'static {
     /// Reads each key, or takes its lease for `length` if nobody holds it. If that is zero it only
-    /// reads, and [`Claimed::Leased`] says that there was nothing to read.
+    /// reads: it counts as no waiter, and [`Claimed::Leased`] says that there was nothing to read.
     fn claim<'a>(&'a self, claims: &'a [Claim], length: Duration) -> Answers<'a, Claimed>;
 
     /// Makes each lease end `length` from now. `false` means that it was lost.

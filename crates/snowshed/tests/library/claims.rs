@@ -129,6 +129,24 @@ async fn a_plain_read_neither_loads_nor_waits_and_nothing_loads_in_the_backgroun
     assert!(matches!(fleet.node().await.claim("k", None).await, Err(Error::Invalid(_))));
 }
 
+/// If a read counted as a waiter, it would find the copy that is kept a second for waiters, and that is due a refresh.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn plain_reads_that_overlap_a_fill_cause_no_second_load() {
+    let shed = Shed::embedded();
+    let pages: Rows = ready(&shed, shed.cache("pages").build_without_loader()).await;
+    for key in keys(0..2000) {
+        let held = guard(&pages, &key).await;
+        assert!(matches!(pages.get(&key).await, Err(Error::NotCached)));
+        let readers = [(); 4].map(|()| {
+            let (pages, key) = (pages.clone(), key.clone());
+            tokio::spawn(async move { while pages.get(&key).await.is_err() {} })
+        });
+        assert!(held.fill(row("v")).await);
+        join_all(readers).await;
+        assert!(matches!(pages.claim(&key, None).await, Ok(ValueOrGuard::Value(_))), "{key}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_failure_reaches_those_who_wait_and_is_not_kept() {
     let fleet = Fleet::new();

@@ -36,7 +36,7 @@ impl StampSlot {
     }
 
     /// The answer to a claim that is not to take the lease.
-    fn answer(&mut self, claim: &Claim, now: Time) -> Option<Claimed> {
+    fn answer(&mut self, claim: &Claim, waits: bool, now: Time) -> Option<Claimed> {
         if self.token == Some(claim.lease.token) {
             return Some(Claimed::Leased);
         }
@@ -49,7 +49,7 @@ impl StampSlot {
             return Some(Claimed::Failed(self.error.clone()));
         }
         let token = self.token.filter(|_| self.lease_until > now)?;
-        self.has_waiters = true;
+        self.has_waiters |= waits;
         let remaining = Duration::from_micros(self.lease_until - now);
         Some(Claimed::Busy { token, remaining, failures: self.failures })
     }
@@ -73,10 +73,12 @@ impl Entry {
     pub fn claim(&mut self, claim: &Claim, length: Duration, now: Time) -> Claimed {
         let Lease { stamp, token, .. } = claim.lease;
         let index = self.slots.iter().position(|slot| slot.stamp == stamp);
-        if let Some(answer) = index.and_then(|index| self.slots[index].answer(claim, now)) {
+        let only_reads = length.is_zero();
+        let answer = index.and_then(|index| self.slots[index].answer(claim, !only_reads, now));
+        if let Some(answer) = answer {
             return answer;
         }
-        if length.is_zero() {
+        if only_reads {
             return Claimed::Leased;
         }
         let slot = index.map(|index| self.slots.remove(index)).unwrap_or_default();

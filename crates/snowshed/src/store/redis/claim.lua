@@ -6,6 +6,7 @@
 --   {3, error} failed; {4, error} leased after that failure.
 
 local lease_until = now_ms + ARGV[1]
+local only_reads = lease_until == now_ms
 
 local function claim(i, entry, request)
   local stamp, token, rejected, seen = struct.unpack('<c8c8c8B', request)
@@ -20,7 +21,7 @@ local function claim(i, entry, request)
       return {3, slot.error}
     end
     if slot.token ~= NO_TOKEN and slot.lease_until > now_ms then
-      if slot.has_waiters == 0 then
+      if slot.has_waiters == 0 and not only_reads then
         slot.has_waiters = 1
         save(i, slots)
       end
@@ -32,7 +33,7 @@ local function claim(i, entry, request)
       error = '', value = ''}
     if #slots >= SLOTS then table.remove(slots, 1) end
   end
-  if lease_until == now_ms then return 0 end
+  if only_reads then return 0 end
   slot.token, slot.lease_until = token, lease_until
   slots[#slots + 1] = slot
   save(i, slots)

@@ -136,8 +136,10 @@ pub async fn a_fill_for_waiters_is_kept_only_if_there_are_some(it: &Subject) {
     let settle =
         |token| [Settlement { lease: lease(1, token), ending: value(b"row"), for_waiters: true }];
     it.claim(1, 10).await;
+    let read = it.store.claim(&[claim(lease(1, 13))], Duration::ZERO).await.remove(0);
+    assert!(matches!(read, Ok(Claimed::Busy { .. })));
     it.store.settle(&settle(10)).await;
-    assert_eq!(it.claim(1, 11).await, Claimed::Leased);
+    assert_eq!(it.claim(1, 11).await, Claimed::Leased, "one who only read is no waiter");
     it.claim(1, 12).await;
     it.store.settle(&settle(11)).await;
     assert!(matches!(it.claim(1, 12).await, Claimed::Hit { life, .. } if life <= WAITERS_LIFE));
